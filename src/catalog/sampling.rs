@@ -50,7 +50,7 @@ parameters! {
         omit: Option<Span>,
         /// Stop once the median's 95% interval is within this of the median. Default: 0.5%; 2% for nccl.
         precision: Option<Share>,
-        /// Stop sampling after this long, even if the interval is still wide. Default: 300ms; 150ms for nccl.
+        /// Stop sampling after this long, even if the interval is still wide. Default: 300ms; for nccl, 150ms or 30 batches.
         budget: Option<Seconds>,
         /// Time each iteration alone, and keep the first million values.
         keep_samples: Option<bool>,

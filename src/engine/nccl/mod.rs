@@ -289,6 +289,9 @@ impl<'a> Rig<'a> {
             most_in_batch: if self.settings.verify == Verify::Every { 1 } else { 1024 },
             precision: 0.02,
             budget_seconds: 0.15,
+            // A small collective's time is that of launching it, which drifts with the host by far
+            // more than the precision. More batches do not make it repeat any better.
+            budget_batches: 30,
         }
     }
 

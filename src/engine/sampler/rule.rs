@@ -20,14 +20,21 @@ pub struct Pace {
     /// For timed batches: what a batch costs to start must be spread over this many.
     pub fewest_in_batch: u64,
     pub most_in_batch: u64,
-    /// These two hold unless the job gives its own.
+    /// These hold unless the job gives its own. The budget is spent when either amount is.
     pub precision: f64,
     pub budget_seconds: f64,
+    pub budget_batches: usize,
 }
 
 impl Pace {
     pub const fn batches_up_to(most_in_batch: u64) -> Self {
-        Self { fewest_in_batch: 1, most_in_batch, precision: 0.005, budget_seconds: 0.3 }
+        Self {
+            fewest_in_batch: 1,
+            most_in_batch,
+            precision: 0.005,
+            budget_seconds: 0.3,
+            budget_batches: usize::MAX,
+        }
     }
 }
 
@@ -58,6 +65,10 @@ impl Rule {
     pub fn new(sampling: Sampling, mut pace: Pace) -> Self {
         if sampling.keep_samples == Some(true) {
             pace.most_in_batch = 1;
+        }
+        // Single iterations are too short to be counted as batches.
+        if pace.most_in_batch == 1 {
+            pace.budget_batches = usize::MAX;
         }
         Self {
             sampling,
@@ -124,7 +135,11 @@ impl Rule {
                 elapsed < time.0 || (stage == Stage::Timed && self.batches == 0)
             }
             (None, Stage::Timed) => {
-                let spent = elapsed >= s.budget.map_or(self.pace.budget_seconds, |budget| budget.0);
+                let Pace { budget_seconds, budget_batches, .. } = self.pace;
+                let spent = match s.budget {
+                    Some(budget) => elapsed >= budget.0,
+                    None => elapsed >= budget_seconds || self.batches >= budget_batches,
+                };
                 !(self.is_precise() || spent && self.batches >= FEWEST_FOR_BUDGET)
             }
             (None, _) => elapsed < WARMUP_SECONDS || self.batches < 2,
@@ -179,10 +194,15 @@ mod tests {
 
     /// Drives the rule with iterations that take `time(batch number)`. Gives each batch and the rule.
     fn drive(settings: &[&str], time: impl Fn(usize) -> f64) -> (Vec<(u64, bool)>, Rule, f64) {
-        let mut rule = Rule::new(
-            Sampling::read(&params(&ENGINE, settings)).unwrap(),
-            Pace::batches_up_to(u64::MAX),
-        );
+        drive_at(Pace::batches_up_to(u64::MAX), settings, time)
+    }
+
+    fn drive_at(
+        pace: Pace,
+        settings: &[&str],
+        time: impl Fn(usize) -> f64,
+    ) -> (Vec<(u64, bool)>, Rule, f64) {
+        let mut rule = Rule::new(Sampling::read(&params(&ENGINE, settings)).unwrap(), pace);
         let (mut now, mut batches) = (0.0, Vec::new());
         while let Some((count, timed)) = rule.next(now) {
             now += count as f64 * time(batches.len());
@@ -203,6 +223,16 @@ mod tests {
         assert!(rule.is_precise());
         let (_, rule, now) = drive(&["budget=200ms"], |n| 1e-3 * (1.0 + (n % 7) as f64));
         assert!(!rule.is_precise() && (0.2..0.25).contains(&now));
+    }
+
+    #[test]
+    fn a_budget_of_batches_holds_unless_the_job_gives_its_own() {
+        let pace = Pace { budget_batches: 30, ..Pace::batches_up_to(2) };
+        let noisy = |n| 1e-3 * (1.0 + (n % 7) as f64);
+        let (batches, rule, _) = drive_at(pace, &[], noisy);
+        assert_eq!(batches.iter().filter(|batch| batch.1).count(), 30);
+        assert!(rule.is_unsettled() && drive_at(pace, &["keep_samples=true"], noisy).2 > 0.3);
+        assert!(drive_at(pace, &["budget=500ms"], noisy).2 > 0.5);
     }
 
     #[test]

@@ -30,7 +30,7 @@ pub struct Args {
 pub fn main(args: Args) -> Result<u8, Failure> {
     let mut survey = Survey::new(evaluate::judge_job);
     for_each_run(&args.runs, &mut Default::default(), |name, record, attempts| {
-        survey.add(name, &record, attempts)
+        survey.add(name, &record, (0..record.plan.jobs.len()).map(attempts))
     })?;
     let baseline = survey.finish();
     for what in baseline.left_out.iter().take(MOST_SAID) {

@@ -8,7 +8,7 @@ use super::import::HintArgs;
 use super::{MISSED, PASSED, UNMEASURED, print};
 use crate::compare::diff::{Diff, Lineup, Rules, Side};
 use crate::model::quantity::parse_percent;
-use crate::model::{RunRecord, Verdict};
+use crate::model::{Attempts, RunRecord, Verdict};
 use crate::report;
 use crate::run::Failure;
 use crate::{evaluate, store};
@@ -64,11 +64,12 @@ pub fn main(args: Args) -> Result<u8, Failure> {
             lineup.add(side, name, record, attempts)
         })?;
     }
-    let diff = Diff::of(lineup, rules);
+    // The process ends next, and freeing a million jobs would take seconds.
+    let diff = std::mem::ManuallyDrop::new(Diff::of(lineup, rules));
     let colour = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     print(|out| match args.format {
         Format::Table => report::diff::table(&diff, colour, out),
-        Format::Json => report::json(&diff, out),
+        Format::Json => report::json(&*diff, out),
         Format::Markdown => report::diff::markdown(&diff, out),
         Format::Junit => report::diff::junit(&diff, out),
         Format::Html => report::diff::html(&diff, out),
@@ -85,7 +86,7 @@ pub fn main(args: Args) -> Result<u8, Failure> {
 pub fn for_each_run(
     paths: &[PathBuf],
     seen: &mut HashSet<PathBuf>,
-    mut visit: impl FnMut(&str, RunRecord, store::Attempts),
+    mut visit: impl FnMut(&str, RunRecord, Attempts),
 ) -> Result<(), Failure> {
     for path in paths {
         let (name, folder) = (path.display().to_string(), store::run_folder(path));
@@ -99,7 +100,7 @@ pub fn for_each_run(
                 .map_err(Failure::invalid)?;
         } else {
             let run = no_hints().read(std::slice::from_ref(path))?;
-            visit(&name, run.record, &mut run.attempts.into_iter());
+            run.visit(|record, attempts| visit(&name, record, attempts));
         }
     }
     Ok(())

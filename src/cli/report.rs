@@ -7,7 +7,7 @@ use super::format::{ReportFormat, print_report};
 use super::import::HintArgs;
 use super::{limit_words, run_command};
 use crate::evaluate;
-use crate::model::{Report, Run, RunRecord};
+use crate::model::{Attempts, Report, Run, RunRecord};
 use crate::plan::{Limits, Plan};
 use crate::run::{Failure, hold_to_plan, rejudge};
 use crate::store;
@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 pub fn main(Args { paths, plan, set, limits, format, hints }: Args) -> Result<u8, Failure> {
-    let judge = |record: RunRecord, attempts: store::Attempts| {
+    let judge = |record: RunRecord, attempts: Attempts| {
         judge(record, attempts, plan.as_deref(), &set, &limits)
     };
     let is_run = |path: &PathBuf| store::run_folder(path).is_some();
@@ -46,10 +46,7 @@ pub fn main(Args { paths, plan, set, limits, format, hints }: Args) -> Result<u8
         paths if paths.iter().any(|path| is_run(path) && path.exists()) => {
             return Err(Failure::invalid("give one run, or logs only"));
         }
-        logs => {
-            let Run { record, attempts } = hints.read(logs)?;
-            judge(record, &mut attempts.into_iter())
-        }
+        logs => hints.read(logs)?.visit(judge),
     };
     // The process ends next, and freeing a million jobs would take seconds.
     print_report(&std::mem::ManuallyDrop::new(report?), format)
@@ -57,7 +54,7 @@ pub fn main(Args { paths, plan, set, limits, format, hints }: Args) -> Result<u8
 
 fn judge(
     mut record: RunRecord,
-    attempts: store::Attempts,
+    attempts: Attempts,
     plan: Option<&str>,
     set: &[String],
     flags: &LimitArgs,
@@ -65,7 +62,7 @@ fn judge(
     let limits = Limits::open(&flags.baseline, flags.no_plan_limits)?;
     let is_imported = record.is_imported();
     if let Some(plan) = plan {
-        let run = Run { record, attempts: attempts.collect() };
+        let run = Run::gather(record, attempts);
         let mut run = hold_to_plan(run, &Plan::open(plan, set)?, &limits)?;
         if !is_imported {
             run.record.command = run_command(plan, set, flags);
@@ -75,7 +72,7 @@ fn judge(
     limits.apply(&mut record.plan, &record.inventory)?;
     record.command = record.command_with(limit_words(flags));
     if is_imported {
-        let mut run = Run { record, attempts: attempts.collect() };
+        let mut run = Run::gather(record, attempts);
         rejudge::hold_to_peak(&mut run.record, &run.attempts);
         return Ok(evaluate::judge(&run));
     }

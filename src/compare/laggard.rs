@@ -86,8 +86,18 @@ fn leading(judged: &JudgedJob) -> Option<(&String, &Metric)> {
 }
 
 fn standings(record: &RunRecord, jobs: &[JudgedJob]) -> Vec<Standing> {
+    // A sweep on one part has a family for each job, which would take more memory than the job.
+    let mut places: HashMap<&str, usize> = HashMap::with_capacity(jobs.len());
+    for job in jobs {
+        *places.entry(figures::split_id(&job.id).0).or_default() += 1;
+    }
+    places.retain(|_, count| *count >= LEAST_SIBLINGS);
+    places.shrink_to_fit();
     let mut families: HashMap<Kinship, Vec<(usize, f64)>> = HashMap::new();
-    for (at, (job, judged)) in record.plan.jobs.iter().zip(jobs).enumerate() {
+    let all = record.plan.jobs.iter().zip(jobs).enumerate();
+    for (at, (job, judged)) in
+        all.filter(|(_, (job, _))| places.contains_key(figures::split_id(&job.id).0))
+    {
         if let Some((kinship, value)) = kinship(record, job, judged) {
             families.entry(kinship).or_default().push((at, value));
         }

@@ -56,8 +56,12 @@ fn run(plan: &str, inventory: Inventory, mut rates: impl FnMut(&Job) -> Vec<f64>
 
 fn diff(before: Vec<Run>, after: Vec<Run>) -> Diff {
     let mut lineup = Lineup::new(judge_job);
-    before.into_iter().for_each(|run| lineup.add(Side::Before, "before", run.record, run.attempts));
-    after.into_iter().for_each(|run| lineup.add(Side::After, "after", run.record, run.attempts));
+    before.into_iter().for_each(|run| {
+        run.visit(|record, attempts| lineup.add(Side::Before, "before", record, attempts))
+    });
+    after.into_iter().for_each(|run| {
+        run.visit(|record, attempts| lineup.add(Side::After, "after", record, attempts))
+    });
     Diff::of(lineup, Rules::new(None, None))
 }
 

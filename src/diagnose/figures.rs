@@ -105,12 +105,14 @@ pub fn marginal(evidence: &Evidence) -> Option<Finding> {
             .copied()
             .chain(decided.interval())
             .map(|value| limit.bound.holds(value, bar));
+        if decided.extremes.is_some() || sides.all(|holds| holds == held) {
+            return None;
+        }
         let shown: Vec<String> = values.iter().map(|value| decided.unit.show(*value)).collect();
         let message = format!(
             "{limit} lies within the spread of the result; attempts gave {}",
             shown.join(", ")
         );
         finding(Code::Marginal, message, next_step(Code::Marginal))
-            .filter(|_| decided.extremes.is_none() && sides.any(|holds| holds != held))
     })
 }

@@ -1,5 +1,7 @@
 //! The verdict on one job. Every way to a pass goes through `decide`.
 
+use std::sync::Arc;
+
 use super::limits::{peak, planned_limits};
 use crate::catalog;
 use crate::diagnose::{self, Evidence};
@@ -17,7 +19,7 @@ pub fn judge_job(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> Jud
     let known =
         catalog::engine(&job.engine).map_or(Vec::new(), |engine| engine.metrics_of(&job.params));
     let soak = super::soak::weigh(record, job, attempts, &known, &mut metrics);
-    for (limit, planned) in limits.iter_mut().zip(&job.limits) {
+    for (limit, planned) in limits.iter_mut().zip(&*job.limits) {
         if matches!(planned.target, Target::ShareOfPeak(_))
             && !known.iter().any(|metric| metric.has_peak && *metric.name == *limit.metric)
         {
@@ -51,7 +53,6 @@ pub fn judge_job(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> Jud
     if shown.is_empty() {
         shown.extend(measured.take(1).map(|metric| metric.name.to_string()));
     }
-    shown.shrink_to_fit();
     let leading = shown.first().and_then(|name| {
         let value = |metric: Option<&Metric>| metric.map(|own| own.value);
         let wanted = value(metrics.get(name));
@@ -62,13 +63,13 @@ pub fn judge_job(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> Jud
         suite: job.suite.clone(),
         engine: job.engine.clone(),
         params: job.params.clone(),
-        hosts: job.hosts(&record.inventory),
+        hosts: job.hosts(&record.inventory).into(),
         ranks: job.ranks.clone(),
         verdict: Verdict::Error,
         reason: String::new(),
         judged_for_speed: false,
         verified: !attempts.is_empty() && attempts.iter().all(|attempt| attempt.reading.verified),
-        finished: job.blocked.is_some() || attempts.last().is_some_and(|last| !last.again),
+        finished: job.is_finished(attempts),
         attempts: attempts.len(),
         seconds: attempts.iter().fold(0.0, |sum, attempt| sum + attempt.seconds),
         parts: leading.map_or(Vec::new(), |attempt| attempt.reading.parts.clone()),
@@ -77,9 +78,9 @@ pub fn judge_job(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> Jud
         rerun: None,
         metrics,
         findings,
-        limits,
+        limits: limits.into(),
         peak,
-        shown,
+        shown: shown.into(),
         soak,
     };
     (judged.verdict, judged.reason) = match decide(record, job, attempts, failure, &mut judged) {
@@ -194,7 +195,7 @@ fn decide(
     if let Some(reason) =
         with_effect(Effect::VoidsLimits).or(moved_nothing).filter(|_| !judged.limits.is_empty())
     {
-        judged.limits.iter_mut().for_each(|limit| limit.held = None);
+        Arc::make_mut(&mut judged.limits).iter_mut().for_each(|limit| limit.held = None);
         return (Verdict::Error, reason);
     }
 

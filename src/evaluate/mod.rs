@@ -9,6 +9,9 @@ mod soak;
 pub mod tests;
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use rayon::prelude::*;
 
 pub use job::{judge_job, wants_another_attempt};
 pub use limits::planned_limits;
@@ -17,8 +20,8 @@ use crate::diagnose;
 use crate::diagnose::node::{Checkup, name_hosts};
 use crate::model::names::counted;
 use crate::model::{
-    Check, Code, FORMAT_VERSION, Finding, Job, JudgedJob, Measurement, Report, Run, RunRecord,
-    Summary, Verdict,
+    Attempts, Check, Code, FORMAT_VERSION, Finding, Job, JudgedJob, JudgedLimit, Measurement,
+    Params, Report, Run, RunRecord, Summary, Verdict, share_with_last,
 };
 
 pub fn judge(run: &Run) -> Report {
@@ -26,23 +29,40 @@ pub fn judge(run: &Run) -> Report {
     conclude(run, jobs.map(|(job, attempts)| judge_job(&run.record, job, attempts)).collect())
 }
 
-/// As `judge`, for attempts that are read one job at a time. It keeps only those that `conclude`
-/// looks at, so that a million need not be in memory at once.
-pub fn judge_as_read(record: RunRecord, read: impl Iterator<Item = Vec<Measurement>>) -> Report {
+/// As `judge`, on every core, for attempts that are read a job at a time. It keeps only those that
+/// `conclude` looks at, so that a million need not be in memory at once.
+pub fn judge_as_read(record: RunRecord, read: Attempts) -> Report {
     let counts_errors = new_errors::are_asked_about(&record);
     let is_unsound = |one: &Measurement| one.trouble.is_some() || one.reading.mismatch.is_some();
-    let (mut jobs, mut kept) = (Vec::with_capacity(record.plan.jobs.len()), Vec::new());
-    for (job, attempts) in record.plan.jobs.iter().zip(read) {
-        let mut judged = judge_job(&record, job, &attempts);
-        if let Some(last) = jobs.last().filter(|last: &&JudgedJob| last.details == judged.details) {
-            judged.details = last.details.clone();
-        }
-        jobs.push(judged);
+    let judge = |common: &mut Common, (at, job): (usize, &Job)| {
+        let attempts = read(at);
+        let judged = common.share(judge_job(&record, job, &attempts));
         let is_needed = counts_errors || attempts.iter().any(is_unsound);
-        kept.push(if is_needed { attempts } else { Vec::new() });
-    }
-    assert_eq!(jobs.len(), record.plan.jobs.len(), "each job has its list of attempts");
+        (judged, if is_needed { attempts } else { Vec::new() })
+    };
+    let (mut jobs, mut kept) = (Vec::new(), Vec::new());
+    let planned = record.plan.jobs.par_iter().enumerate();
+    planned.map_init(Common::default, judge).unzip_into_vecs(&mut jobs, &mut kept);
     conclude(&Run { record, attempts: kept }, jobs)
+}
+
+/// The parts of the last job that the next one is likely to repeat.
+#[derive(Default)]
+struct Common {
+    hosts: Arc<[String]>,
+    shown: Arc<[String]>,
+    limits: Arc<[JudgedLimit]>,
+    details: Params,
+}
+
+impl Common {
+    fn share(&mut self, mut judged: JudgedJob) -> JudgedJob {
+        share_with_last(&mut self.hosts, &mut judged.hosts);
+        share_with_last(&mut self.shown, &mut judged.shown);
+        share_with_last(&mut self.limits, &mut judged.limits);
+        share_with_last(&mut self.details, &mut judged.details);
+        judged
+    }
 }
 
 /// What the jobs say together. Of `run.attempts`, it may use only what `judge_as_read` keeps.

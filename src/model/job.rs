@@ -6,7 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, CpuList, Inventory, Limit, Params, Seconds, Text, Verdict};
+use super::{Bytes, CpuList, Inventory, Limit, Measurement, Params, Seconds, Text, Verdict};
 
 pub type Env = BTreeMap<String, String>;
 
@@ -34,8 +34,8 @@ pub struct Job {
     pub sharing: Sharing,
     pub route: Route,
     /// Every one of these must hold.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub limits: Vec<Limit>,
+    #[serde(default, skip_serializing_if = "<[Limit]>::is_empty")]
+    pub limits: Arc<[Limit]>,
     /// Why the job cannot run, where planning could tell.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blocked: Option<Blocked>,
@@ -87,9 +87,16 @@ impl Job {
 
     pub fn hosts(&self, inventory: &Inventory) -> Vec<String> {
         let host = |node: u32| inventory.nodes.get(node as usize).map(|node| node.host.clone());
-        let mut hosts: Vec<String> = self.nodes().into_iter().filter_map(host).collect();
-        hosts.shrink_to_fit();
-        hosts
+        self.nodes().into_iter().filter_map(host).collect()
+    }
+
+    pub fn add_limits(&mut self, more: impl IntoIterator<Item = Limit>) {
+        self.limits = self.limits.iter().cloned().chain(more).collect();
+    }
+
+    /// Whether nothing is left to run of it after these attempts.
+    pub fn is_finished(&self, attempts: &[Measurement]) -> bool {
+        self.blocked.is_some() || attempts.last().is_some_and(|last| !last.again)
     }
 
     /// Whether ranks share a GPU, so that the job's rate says nothing of any link.

@@ -28,6 +28,7 @@ pub use metrics::Metrics;
 pub use observed::*;
 pub use quantity::{Bytes, Dimension, Rate, Seconds};
 pub use run::*;
+pub use sharing::{share, share_with_last};
 pub use value::{Params, Text, Value, Written};
 pub use verdict::*;
 

@@ -107,3 +107,17 @@ pub struct Run {
     /// Each job's attempts, in the order of `record.plan.jobs`.
     pub attempts: Vec<Vec<Measurement>>,
 }
+
+/// Gives the attempts of the job at a position in the record.
+pub type Attempts<'a> = &'a (dyn Fn(usize) -> Vec<Measurement> + Sync);
+
+impl Run {
+    pub fn gather(record: RunRecord, attempts: Attempts) -> Self {
+        Self { attempts: (0..record.plan.jobs.len()).map(attempts).collect(), record }
+    }
+
+    /// Hands it to a reader of stored runs.
+    pub fn visit<T>(self, visitor: impl FnOnce(RunRecord, Attempts) -> T) -> T {
+        visitor(self.record, &|job| self.attempts[job].clone())
+    }
+}

@@ -14,11 +14,17 @@ pub fn read_jobs<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Job>, D::Erro
     from.deserialize_seq(Jobs)
 }
 
-fn share<T: Eq + Hash + ?Sized>(all: &mut HashSet<Arc<T>>, own: &mut Arc<T>) {
+/// Has `own` use the memory of its equal in `all`, or adds it.
+pub fn share<T: Eq + Hash + ?Sized>(all: &mut HashSet<Arc<T>>, own: &mut Arc<T>) {
     match all.get(own) {
         Some(same) => *own = same.clone(),
         None => drop(all.insert(own.clone())),
     }
+}
+
+/// Has `own` use the memory of `last` if they are equal, and makes it the last one if not.
+pub fn share_with_last<T: Clone + PartialEq>(last: &mut T, own: &mut T) {
+    if last == own { own.clone_from(last) } else { last.clone_from(own) }
 }
 
 struct Jobs;
@@ -31,20 +37,20 @@ impl<'de> Visitor<'de> for Jobs {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<Job>, A::Error> {
-        let (mut texts, mut tags, mut envs, mut ranks) = Default::default();
+        let (mut texts, mut tags, mut envs, mut ranks, mut limits) = Default::default();
         let mut jobs = Vec::new();
         while let Some(mut job) = list.next_element::<Job>()? {
             for text in [&mut job.suite, &mut job.engine, &mut job.placement] {
                 share(&mut texts, text);
             }
-            for limit in &mut job.limits {
+            for limit in Arc::make_mut(&mut job.limits) {
                 share(&mut texts, &mut limit.metric);
                 share(&mut texts, &mut limit.source);
             }
+            share_with_last(&mut limits, &mut job.limits);
             share(&mut tags, &mut job.tags);
             share(&mut envs, &mut job.env);
             share(&mut ranks, &mut job.ranks);
-            job.limits.shrink_to_fit();
             job.route.legs.shrink_to_fit();
             jobs.push(job);
         }

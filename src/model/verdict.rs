@@ -90,7 +90,7 @@ pub struct JudgedJob {
     pub suite: Text,
     pub engine: Text,
     pub params: Params,
-    pub hosts: Vec<String>,
+    pub hosts: Arc<[String]>,
     #[serde(skip)]
     pub ranks: Arc<[Rank]>,
     /// For each metric, the median attempt.
@@ -98,7 +98,7 @@ pub struct JudgedJob {
     pub verdict: Verdict,
     pub reason: String,
     pub findings: Vec<Finding>,
-    pub limits: Vec<JudgedLimit>,
+    pub limits: Arc<[JudgedLimit]>,
     /// Whether a limit was applied to a figure.
     pub judged_for_speed: bool,
     /// Whether the data was checked and right in every attempt.
@@ -112,7 +112,7 @@ pub struct JudgedJob {
     pub peak: Option<Rate>,
     /// The metrics that tables show, the leading one first.
     #[serde(skip)]
-    pub shown: Vec<String>,
+    pub shown: Arc<[String]>,
     /// For a soak, the attempt that dipped furthest.
     #[serde(skip)]
     pub soak: Option<Box<Soak>>,
@@ -147,7 +147,7 @@ impl JudgedJob {
     }
 }
 
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct JudgedLimit {
     pub metric: Text,
     pub bound: Bound,

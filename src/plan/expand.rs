@@ -239,10 +239,7 @@ pub fn add_limits<'a>(
         scope,
     };
     match lists.into_iter().try_for_each(|list| list.apply(&subject, &mut limits)) {
-        Ok(()) => {
-            job.limits.reserve_exact(limits.len());
-            job.limits.extend(limits);
-        }
+        Ok(()) => job.add_limits(limits),
         Err(Stop::Unknown(fact)) => {
             job.blocked =
                 Some(Blocked::error(format!("a limit needs `{fact}`, which is unknown here")))

@@ -190,7 +190,7 @@ impl Plan {
     ) -> Result<(), Problems> {
         let scope = scope_on(&Vars::default(), inventory, plan)?;
         for job in jobs.iter_mut().filter(takes_limits) {
-            job.limits.clear();
+            job.limits = Default::default();
             add_limits(
                 job,
                 catalog::engine(&job.engine)?,
@@ -264,7 +264,7 @@ impl Limits {
     /// Applies both to jobs that are placed already, as those of a stored run are.
     pub fn apply(&self, plan: &mut ResolvedPlan, inventory: &Inventory) -> Result<(), Problems> {
         if self.without_plan {
-            plan.jobs.iter_mut().for_each(|job| job.limits.clear());
+            plan.jobs.iter_mut().for_each(|job| job.limits = Default::default());
             plan.notes.push("--no-plan-limits: the plan's own limits were NOT applied".into());
         }
         let scope = scope_on(&Vars::default(), inventory, plan)?;

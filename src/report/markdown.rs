@@ -65,7 +65,7 @@ fn list(heading: &str, items: Vec<String>, out: &mut dyn Write) -> io::Result<()
 
 fn rest(count: usize, shown: usize, out: &mut dyn Write) -> io::Result<()> {
     match count > shown {
-        true => writeln!(out, "\n{} more are in the JSON report.", count - shown),
+        true => writeln!(out, "\nThe JSON report has {} more.", count - shown),
         false => Ok(()),
     }
 }

@@ -91,11 +91,7 @@ pub fn write(report: &Report, colour: bool, out: &mut dyn Write) -> io::Result<(
         text::explanation(job).lines().try_for_each(|line| writeln!(out, "       {line}"))?;
     }
     if bad.len() > MOST_EXPLAINED {
-        writeln!(
-            out,
-            "\n{} more are explained in the JUnit and JSON reports",
-            bad.len() - MOST_EXPLAINED
-        )?;
+        writeln!(out, "\nthe JUnit and JSON reports explain {} more", bad.len() - MOST_EXPLAINED)?;
     }
 
     writeln!(out)?;
@@ -112,7 +108,7 @@ pub fn write(report: &Report, colour: bool, out: &mut dyn Write) -> io::Result<(
         )?;
     }
     if let more @ 1.. = unmet.count() {
-        writeln!(out, "{more} more checks were not met; the JUnit and JSON reports have them")?;
+        writeln!(out, "unmet checks: the JUnit and JSON reports have {more} more")?;
     }
     writeln!(
         out,
@@ -207,7 +203,7 @@ fn write_causes(findings: &[Finding], out: &mut dyn Write) -> io::Result<()> {
             writeln!(out, "{code}: {}", one_line(&finding.message))?;
         }
         if let more @ 1.. = alike.len().saturating_sub(MOST_OF_A_CAUSE) {
-            writeln!(out, "{code}: {more} more are in the JSON report")?;
+            writeln!(out, "{code}: the JSON report has {more} more")?;
         }
         writeln!(out, "  next: {}", one_line(&alike[0].fix))?;
     }

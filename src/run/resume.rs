@@ -152,10 +152,7 @@ pub fn merge(old: Run, mut new: RunRecord, failed: bool) -> Result<Run, String> 
     if has_faults || jobs.len() != old.plan.jobs.len() {
         crate::schedule::assign_rounds(&mut jobs);
     }
-    let is_done = |(job, tried): (&Job, &Vec<Measurement>)| {
-        job.blocked.is_some() || tried.last().is_some_and(|last| !last.again)
-    };
-    if jobs.iter().zip(&attempts).all(is_done) {
+    if jobs.iter().zip(&attempts).all(|(job, tried)| job.is_finished(tried)) {
         notes[0] += &format!(", when nothing was left to measure of the run of {}", old.started);
     }
     new.plan.jobs = jobs;

@@ -24,9 +24,7 @@ pub struct Runner<'a> {
 pub fn due(run: &Run) -> Vec<(u32, usize)> {
     let jobs = run.record.plan.jobs.iter().zip(&run.attempts).zip(0..);
     let mut due: Vec<(u32, usize)> = jobs
-        .filter(|((job, attempts), _)| {
-            job.blocked.is_none() && attempts.last().is_none_or(|last| last.again)
-        })
+        .filter(|((job, attempts), _)| !job.is_finished(attempts))
         .map(|((job, _), at)| (job.round, at))
         .collect();
     due.sort_unstable();

@@ -7,7 +7,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-pub use read::{Attempts, read, read_record, run_folder, visit};
+pub use read::{read, read_record, run_folder, visit};
 
 use crate::model::{Measurement, Run, RunRecord};
 

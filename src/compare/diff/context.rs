@@ -7,7 +7,7 @@ use super::{Difference, JobDiff};
 use crate::catalog;
 use crate::compare::figures;
 use crate::model::names::{clip, counted};
-use crate::model::{Library, Measurement, Node, RunRecord};
+use crate::model::{Library, Node, RunRecord};
 
 /// Hosts, and values of one side, that are named before the rest are counted.
 const MOST_NAMED: usize = 4;
@@ -52,11 +52,11 @@ impl Context {
         self.is_imported[side as usize] |= record.is_imported();
     }
 
-    pub fn add_attempts(&mut self, side: Side, attempts: &[Measurement]) {
+    pub fn add_libraries(&mut self, side: Side, loaded: Vec<Library>) {
         let known = &mut self.libraries[side as usize];
-        for library in attempts.iter().flat_map(|attempt| &attempt.libraries) {
-            if known.len() < 256 && !known.contains(library) {
-                known.push(library.clone());
+        for library in loaded {
+            if known.len() < 256 && !known.contains(&library) {
+                known.push(library);
             }
         }
     }

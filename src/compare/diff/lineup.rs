@@ -1,8 +1,9 @@
 //! Gathers runs one at a time, and finds for each job its counterpart on the other side.
 
 use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
 use std::sync::Arc;
+
+use rayon::prelude::*;
 
 use super::context::Context;
 use super::{Difference, Source};
@@ -11,11 +12,14 @@ use crate::compare::Judge;
 use crate::compare::figures::{self, Ending, Steadiness};
 use crate::model::names::{clip, counted};
 use crate::model::{
-    Bound, Dimension, Env, Inventory, Job, JudgedJob, Measurement, Params, RunRecord, Text,
+    Attempts, Bound, Dimension, Env, Inventory, Job, JudgedJob, Library, Measurement, Params,
+    RunRecord, Text, share,
 };
 
 /// Jobs with other ids are not searched for a counterpart among more than this many that are alike.
 const MOST_ALIKE: usize = 256;
+/// How many are judged side by side before they are lined up.
+const JOBS_AT_ONCE: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -37,7 +41,7 @@ pub struct Seen {
     pub engine: Text,
     pub params: Params,
     pub env: Arc<Env>,
-    pub hosts: Rc<[String]>,
+    pub hosts: Arc<[String]>,
     pub steadiness: Steadiness,
     pub is_imported: bool,
     /// Runs of this side gave it different parameters.
@@ -66,9 +70,9 @@ pub struct Lineup {
     numbers: HashMap<String, usize>,
     sources: [Vec<Source>; 2],
     context: Context,
-    /// Names and lists of hosts, which many jobs share.
-    names: HashSet<Text>,
-    hosts: HashSet<Rc<[String]>>,
+    /// Names of metrics and lists of hosts, which many jobs share.
+    metrics: HashSet<Text>,
+    hosts: HashSet<Arc<[String]>>,
 }
 
 pub struct Lined {
@@ -87,19 +91,13 @@ impl Lineup {
             numbers: HashMap::new(),
             sources: Default::default(),
             context: Context::default(),
-            names: HashSet::new(),
+            metrics: HashSet::new(),
             hosts: HashSet::new(),
         }
     }
 
-    /// Keeps only what the diff needs of a run and its attempts, which are in the order of its jobs.
-    pub fn add(
-        &mut self,
-        side: Side,
-        name: &str,
-        mut record: RunRecord,
-        attempts: impl IntoIterator<Item = Vec<Measurement>>,
-    ) {
+    /// Keeps only what the diff needs of a run and its attempts.
+    pub fn add(&mut self, side: Side, name: &str, mut record: RunRecord, attempts: Attempts) {
         let numbers = self.number_nodes(&record.inventory);
         let is_renumbered = numbers.iter().enumerate().any(|(own, shared)| own != *shared);
         let run = self.sources.iter().map(Vec::len).sum::<usize>() + 1;
@@ -107,28 +105,28 @@ impl Lineup {
         self.context.add_run(side, &record, &numbers);
         let ids = record.plan.jobs.iter().map(|job| job.id.clone());
         let pairs: HashSet<Text> = ids.filter(|id| turn(id).is_some()).collect();
-        for (job, attempts) in std::mem::take(&mut record.plan.jobs).into_iter().zip(attempts) {
-            if job.follow_up.is_some() {
-                continue;
-            }
-            self.context.add_attempts(side, &attempts);
-            let judged = (self.judge)(&record, &job, &attempts);
-            let key = if is_renumbered { renumber(&job.id, &numbers) } else { job.id.clone() };
-            // A placement may give a pair in one order only, which other hosts can change.
-            let may_turn = turn(&job.id).is_some_and(|turned| !pairs.contains(turned.as_str()));
-            let at = self.row_of(key, may_turn);
-            let mut seen = self.see(&job, &judged, &attempts, run, is_imported);
-            let Row { key, sides } = &mut self.rows[at];
-            // What the sides have in common is kept once.
-            if seen.id == *key {
-                seen.id = key.clone();
-            }
-            if let Some(other) = sides.iter().flatten().find(|other| other.params == seen.params) {
-                seen.params = other.params.clone();
-            }
-            match &mut sides[side as usize] {
-                Some(earlier) => earlier.absorb(seen),
-                empty => *empty = Some(Box::new(seen)),
+        let judge = self.judge;
+        let jobs = std::mem::take(&mut record.plan.jobs).into_iter().enumerate();
+        self.by_key.reserve(jobs.len().saturating_sub(self.rows.len()));
+        let mut jobs = jobs.filter(|(_, job)| job.follow_up.is_none()).peekable();
+        while jobs.peek().is_some() {
+            let see = |(at, job): (usize, Job)| {
+                let attempts = attempts(at);
+                let seen =
+                    Seen::of(&job, &judge(&record, &job, &attempts), &attempts, run, is_imported);
+                (seen, attempts.into_iter().flat_map(|attempt| attempt.libraries).collect())
+            };
+            let some: Vec<(usize, Job)> = jobs.by_ref().take(JOBS_AT_ONCE).collect();
+            let all: Vec<(Seen, Vec<Library>)> = some.into_par_iter().map(see).collect();
+            for (seen, libraries) in all {
+                self.context.add_libraries(side, libraries);
+                let key =
+                    if is_renumbered { renumber(&seen.id, &numbers) } else { seen.id.clone() };
+                // A placement may give a pair in one order only, which other hosts can change.
+                let may_turn =
+                    turn(&seen.id).is_some_and(|turned| !pairs.contains(turned.as_str()));
+                let at = self.row_of(key, may_turn);
+                self.keep(at, side, seen);
             }
         }
         self.sources[side as usize].push(Source {
@@ -166,67 +164,20 @@ impl Lineup {
         self.rows.len() - 1
     }
 
-    fn name(&mut self, name: &str) -> Text {
-        self.names.get(name).cloned().unwrap_or_else(|| {
-            let name = Text::from(name);
-            self.names.insert(name.clone());
-            name
-        })
-    }
-
-    fn see(
-        &mut self,
-        job: &Job,
-        judged: &JudgedJob,
-        attempts: &[Measurement],
-        run: usize,
-        is_imported: bool,
-    ) -> Seen {
-        let ending = Ending::of(judged);
-        let infos = figures::shown_metrics(judged);
-        let mut series = Vec::with_capacity(infos.len());
-        for info in infos.iter().filter(|_| ending == Ending::Measured) {
-            // A plain number has no good side of its own, but a limit with one bound gives it one.
-            let mut limits = job.limits.iter().filter(|limit| *limit.metric == *info.name);
-            let by_limit = limits.next().map(|limit| limit.bound);
-            let by_limit = by_limit.filter(|bound| limits.all(|limit| limit.bound == *bound));
-            let guard = info.guard.or(by_limit);
-            let metrics = (attempts.iter())
-                .filter_map(|attempt| attempt.reading.metrics.get(&info.name))
-                .filter(|metric| metric.value.is_finite() && metric.unit == info.dimension);
-            let values: Vec<(usize, f64)> = (metrics.clone())
-                .map(|metric| (run, guard.map_or(metric.value, |guard| metric.against(guard))))
-                .collect();
-            let sampled = metrics.filter(|metric| metric.spread.is_some());
-            let within = sampled.map(|metric| metric.uncertainty()).reduce(f64::max);
-            if !values.is_empty() {
-                let metric = self.name(&info.name);
-                series.push(Series { metric, unit: info.dimension, guard, values, within });
-            }
+    /// Puts `seen` in a row. What it has in common with other jobs is kept once.
+    fn keep(&mut self, row: usize, side: Side, mut seen: Seen) {
+        let Row { key, sides } = &mut self.rows[row];
+        if seen.id == *key {
+            seen.id = key.clone();
         }
-        series.iter_mut().for_each(|series| series.values.shrink_to_fit());
-        if !self.hosts.contains(&judged.hosts[..]) {
-            self.hosts.insert(judged.hosts[..].into());
+        if let Some(other) = sides.iter().flatten().find(|other| other.params == seen.params) {
+            seen.params = other.params.clone();
         }
-        let lapse = match ending {
-            Ending::Measured if series.is_empty() => {
-                Some((Ending::Broken, "the result holds no finite figure".into()))
-            }
-            Ending::Measured => None,
-            _ => Some((ending, clip(judged.reason.lines().next().unwrap_or(""), 300))),
-        };
-        Seen {
-            id: job.id.clone(),
-            suite: self.name(&job.suite),
-            engine: self.name(&job.engine),
-            params: job.params.clone(),
-            env: job.env.clone(),
-            hosts: self.hosts.get(&judged.hosts[..]).cloned().unwrap_or_default(),
-            steadiness: Steadiness::of(job),
-            is_imported,
-            is_mixed: false,
-            series,
-            lapse,
+        share(&mut self.hosts, &mut seen.hosts);
+        seen.series.iter_mut().for_each(|series| share(&mut self.metrics, &mut series.metric));
+        match &mut sides[side as usize] {
+            Some(earlier) => earlier.absorb(seen),
+            empty => *empty = Some(Box::new(seen)),
         }
     }
 
@@ -246,6 +197,58 @@ impl Lineup {
 }
 
 impl Seen {
+    fn of(
+        job: &Job,
+        judged: &JudgedJob,
+        attempts: &[Measurement],
+        run: usize,
+        is_imported: bool,
+    ) -> Self {
+        let ending = Ending::of(judged);
+        let infos = figures::shown_metrics(judged);
+        let mut series = Vec::with_capacity(infos.len());
+        for info in infos.iter().filter(|_| ending == Ending::Measured) {
+            // A plain number has no good side of its own, but a limit with one bound gives it one.
+            let mut limits = job.limits.iter().filter(|limit| *limit.metric == *info.name);
+            let by_limit = limits.next().map(|limit| limit.bound);
+            let by_limit = by_limit.filter(|bound| limits.all(|limit| limit.bound == *bound));
+            let guard = info.guard.or(by_limit);
+            let metrics = (attempts.iter())
+                .filter_map(|attempt| attempt.reading.metrics.get(&info.name))
+                .filter(|metric| metric.value.is_finite() && metric.unit == info.dimension);
+            let values: Vec<(usize, f64)> = (metrics.clone())
+                .map(|metric| (run, guard.map_or(metric.value, |guard| metric.against(guard))))
+                .collect();
+            let sampled = metrics.filter(|metric| metric.spread.is_some());
+            let within = sampled.map(|metric| metric.uncertainty()).reduce(f64::max);
+            if !values.is_empty() {
+                let metric = Text::from(&*info.name);
+                series.push(Series { metric, unit: info.dimension, guard, values, within });
+            }
+        }
+        series.iter_mut().for_each(|series| series.values.shrink_to_fit());
+        let lapse = match ending {
+            Ending::Measured if series.is_empty() => {
+                Some((Ending::Broken, "the result holds no finite figure".into()))
+            }
+            Ending::Measured => None,
+            _ => Some((ending, clip(judged.reason.lines().next().unwrap_or(""), 300))),
+        };
+        Self {
+            id: job.id.clone(),
+            suite: job.suite.clone(),
+            engine: job.engine.clone(),
+            params: job.params.clone(),
+            env: job.env.clone(),
+            hosts: judged.hosts.clone(),
+            steadiness: Steadiness::of(job),
+            is_imported,
+            is_mixed: false,
+            series,
+            lapse,
+        }
+    }
+
     /// Adds what a later run of the same side saw.
     fn absorb(&mut self, mut later: Self) {
         if self.series.is_empty() {

@@ -9,7 +9,7 @@ mod weigh;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
@@ -120,7 +120,7 @@ pub struct JobDiff {
     pub suite: Text,
     pub engine: Text,
     pub params: Params,
-    pub hosts: Rc<[String]>,
+    pub hosts: Arc<[String]>,
     pub change: Change,
     pub reason: String,
     /// The one that decided `change` is first.

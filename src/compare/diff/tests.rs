@@ -1,7 +1,5 @@
 //! How often the method is wrong, over seeded trials with noise recorded on a real GPU.
 
-use std::rc::Rc;
-
 use super::lineup::{Row, Seen, Series};
 use super::{Change, Rules, weigh};
 use crate::compare::figures::Steadiness;
@@ -47,7 +45,7 @@ fn row(suite: &str) -> Row {
             engine: "".into(),
             params: Default::default(),
             env: Default::default(),
-            hosts: Rc::default(),
+            hosts: Default::default(),
             steadiness: if suite == "hbm" { Steadiness::Steady } else { Steadiness::Drifting },
             is_imported: false,
             is_mixed: false,

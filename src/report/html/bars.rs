@@ -43,7 +43,7 @@ fn draw(points: &[&Point]) -> String {
         body.extend(is_drawn.then(|| format!("<span><i class=\"key-{class}\"></i>{name}</span>")));
     }
     body += "</p>";
-    body += &left_out(rows.len(), MOST_BARS, "are in the table of jobs");
+    body += &left_out(rows.len(), MOST_BARS, "In the table of jobs");
     let places = rows.iter().map(|(_, points)| points.len()).max().unwrap_or(1);
     let of_places =
         if places > 1 { format!(", the worst of {places} places") } else { String::new() };

@@ -74,7 +74,7 @@ pub fn topology(report: &Report, out: &mut dyn Write) -> io::Result<()> {
             faults(&node.root, rest)
         )?;
     }
-    write!(out, "{}", left_out(faulty, MOST_DRAWN, "nodes with marked parts are not drawn"))
+    write!(out, "{}", left_out(faulty, MOST_DRAWN, "Not drawn, of the nodes with marked parts"))
 }
 
 /// What a place's name means that is no single part.
@@ -155,7 +155,7 @@ pub fn inventory(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         left_out(
             nodes.len(),
             MOST_LISTED,
-            "nodes have their parts listed in the checklist and in the JSON report"
+            "Nodes whose parts are in the checklist and the JSON report"
         )
     )
 }

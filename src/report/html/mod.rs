@@ -68,15 +68,15 @@ struct Figure<'a> {
 fn worst_first(mut figures: Vec<Figure>, what: &str) -> Vec<String> {
     figures.sort_by_key(|figure| Reverse(figure.verdict.max(Verdict::Pass)));
     let mut drawn: Vec<String> = figures.iter().take(MOST_SHOWN).map(|own| (own.draw)()).collect();
-    drawn.push(left_out(figures.len(), MOST_SHOWN, &format!("{what} are not drawn")));
+    drawn.push(left_out(figures.len(), MOST_SHOWN, &format!("Not drawn, of the {what}")));
     drawn.retain(|html| !html.is_empty());
     drawn
 }
 
 /// Says how many of `count` things were over the limit of `shown`, if any were.
-fn left_out(count: usize, shown: usize, what: &str) -> String {
+fn left_out(count: usize, shown: usize, label: &str) -> String {
     match count > shown {
-        true => format!("<p class=\"soft rest\">{} more {what}.</p>", count - shown),
+        true => format!("<p class=\"soft rest\">{label}: {} more.</p>", count - shown),
         false => String::new(),
     }
 }
@@ -113,11 +113,7 @@ fn causes(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         let (badge, reason) = (Badge(check.verdict, &check.id), Escaped(&check.reason));
         writeln!(out, "<div class=\"card cause {}\">{badge}<p>{reason}</p></div>", check.verdict)?;
     }
-    write!(
-        out,
-        "{}",
-        left_out(checks.len(), MOST_SHOWN, "checks did not pass; the table of jobs lists them")
-    )?;
+    write!(out, "{}", left_out(checks.len(), MOST_SHOWN, "Unmet checks in the table of jobs"))?;
     let first = report.findings.iter().take(MOST_FINDINGS);
     let mut findings: Vec<_> = first.map(|finding| (tone(finding, report), finding)).collect();
     findings.sort_by_key(|(tone, _)| Reverse(*tone));
@@ -133,7 +129,7 @@ fn causes(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     write!(
         out,
         "{}",
-        left_out(report.findings.len(), MOST_FINDINGS, "findings are in the JSON report")
+        left_out(report.findings.len(), MOST_FINDINGS, "Findings in the JSON report")
     )?;
     Ok(())
 }

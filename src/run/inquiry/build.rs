@@ -22,7 +22,7 @@ pub fn job(record: &RunRecord, question: &Question, outcome: &Outcome) -> Option
             .rsplit_once('#')
             .filter(|_| source.follow_up.is_some())
             .map_or(source.id.clone(), |(id, _)| id.into()),
-        limits: Vec::new(),
+        limits: Default::default(),
         required: false,
         follow_up: Some(Box::new(FollowUp {
             of: source.id.clone(),

@@ -120,8 +120,8 @@ fn unproven(blocked: Blocked) -> Blocked {
 
 /// What the log measured, under the plan's name and limits.
 fn answer(asked: &Job, ran: &Job, is_one_of_several: bool) -> Job {
-    let mut limits = asked.limits.clone();
-    limits.extend(ran.limits.iter().filter(|limit| !asked.limits.contains(limit)).cloned());
+    let own = ran.limits.iter().filter(|limit| !asked.limits.contains(limit));
+    let limits = asked.limits.iter().chain(own).cloned().collect();
     let id = if is_one_of_several {
         format!("{} by {}", asked.id, ran.id).into()
     } else {

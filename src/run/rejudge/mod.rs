@@ -44,7 +44,10 @@ pub fn hold_to_plan(run: Run, plan: &Plan, limits: &Limits) -> Result<Run, Probl
     let (jobs, mut attempts): (_, Vec<_>) =
         asked.into_iter().chain(others).chain(follow_ups).unzip();
     own.jobs = jobs;
-    own.jobs.iter_mut().filter(|job| job.follow_up.is_some()).for_each(|job| job.limits.clear());
+    own.jobs
+        .iter_mut()
+        .filter(|job| job.follow_up.is_some())
+        .for_each(|job| job.limits = Default::default());
     limits.apply(&mut own, &inventory)?;
     if is_imported {
         imported::adopt(&mut own, &theirs, &attempts[..asked_for]);
@@ -96,13 +99,13 @@ pub fn hold_to_peak(record: &mut RunRecord, attempts: &[Vec<Measurement>]) {
         {
             let (metric, source) = ("bandwidth".into(), "the peak of its path".into());
             let target = Target::ShareOfPeak(1.0);
-            record.plan.jobs[at].limits.push(Limit {
+            record.plan.jobs[at].add_limits([Limit {
                 metric,
                 bound: Bound::Max,
                 target,
                 basis: None,
                 source,
-            });
+            }]);
         }
     }
 }

@@ -22,8 +22,10 @@ suites:
       direction: [host_to_device, device_to_host, bidirectional]
       placement: all-gpus
 
+  # NVLink is so fast that a copy needs the 512 MiB of nvbandwidth to reach its figures.
   - name: pairs
     engine: transfer
+    with: { size: "{{ '512MiB' if size == 'auto' else size }}" }
     matrix:
       executor: [copy_engine, kernel]
       direction: [peer, peer_bidirectional]
@@ -32,6 +34,7 @@ suites:
 
   - name: fan
     engine: transfer
+    with: { size: "{{ '512MiB' if size == 'auto' else size }}" }
     matrix:
       executor: [copy_engine, kernel]
       direction: [all_to_one, one_to_all]

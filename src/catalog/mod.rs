@@ -173,6 +173,8 @@ pub struct Site<'a> {
     /// The NICs that the plan selects on each node.
     pub nics: &'a [Vec<u32>],
     pub skip_missing_libraries: bool,
+    /// The plan says that NVLink joins the GPUs.
+    pub expects_nvlink: bool,
 }
 
 impl Site<'_> {
@@ -275,7 +277,13 @@ pub mod testing {
         let seats = seats(inventory, gpus);
         let nics: Vec<Vec<u32>> =
             inventory.nodes.iter().map(|node| (0..node.nics.len() as u32).collect()).collect();
-        let site = Site { inventory, seats: &seats, nics: &nics, skip_missing_libraries: false };
+        let site = Site {
+            inventory,
+            seats: &seats,
+            nics: &nics,
+            skip_missing_libraries: false,
+            expects_nvlink: false,
+        };
         (engine.fit)(&mut params, &site).map(|layout| (params, layout))
     }
 

@@ -199,6 +199,7 @@ mod tests {
                 seats: &seats,
                 nics: &nics,
                 skip_missing_libraries: false,
+                expects_nvlink: false,
             },
         )
     }

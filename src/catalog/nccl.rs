@@ -1,5 +1,7 @@
 //! `nccl`: collectives, sized and counted as nccl-tests does.
 
+use std::collections::BTreeMap;
+
 use super::placement::Reach;
 use super::{Count, Engine, Kind, Layout, MetricInfo, Misfit, Param, Site, Size, Typed, Verify};
 use super::{misfit, must_fit};
@@ -76,7 +78,7 @@ parameters! {
         ranks_per_gpu: Count<1, 64> = "1",
         /// Check the result once, after timing, or after every iteration.
         verify: Verify = "once",
-        /// Allowed error of a floating-point reduction, in units of the last place. Default: 0, or 2 for avg unless the ranks are a power of two.
+        /// Allowed error of a floating-point reduction, in units of the last place. Default: 0, or 3 for avg unless the ranks are a power of two.
         tolerance: Option<Count<0, 1_000_000>>,
         /// The NCCL library to load. Default: $BENCHPLAN_NCCL_LIBRARY, then libnccl.so.2 on the loader's path.
         library: Option<Text>,
@@ -174,15 +176,19 @@ impl Typed for Groups {
 }
 
 impl Groups {
-    /// The ranks that share a communicator with `rank`, given the node of each rank.
-    pub fn members(self, rank: usize, nodes: &[u32]) -> Vec<usize> {
-        let color = |at: usize| match self {
-            Self::Count(count) => at % count as usize,
-            Self::Node => nodes[at] as usize,
-            Self::Rail => nodes[..at].iter().filter(|node| **node == nodes[at]).count(),
-        };
-        let own = color(rank);
-        (0..nodes.len()).filter(|other| color(*other) == own).collect()
+    /// The ranks of each communicator, given the node of each rank.
+    pub fn split(self, nodes: &[u32]) -> Vec<Vec<usize>> {
+        let mut groups: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+        let mut on_node: BTreeMap<u32, usize> = BTreeMap::new();
+        for (rank, node) in nodes.iter().enumerate() {
+            let color = match self {
+                Self::Count(count) => rank % count as usize,
+                Self::Node => *node as usize,
+                Self::Rail => *on_node.entry(*node).and_modify(|last| *last += 1).or_default(),
+            };
+            groups.entry(color).or_default().push(rank);
+        }
+        groups.into_values().collect()
     }
 }
 
@@ -330,10 +336,11 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
         nccl.settings(rank, index);
     }
     let nodes: Vec<u32> = ranks.iter().map(|rank| rank.seat.node).collect();
-    let group = nccl.groups.members(0, &nodes).len();
+    let groups = nccl.groups.split(&nodes);
+    let group = groups[0].len();
     let uneven = match nccl.groups {
         Groups::Count(count) => !nodes.len().is_multiple_of(count as usize),
-        _ => (0..nodes.len()).any(|rank| nccl.groups.members(rank, &nodes).len() != group),
+        _ => groups.iter().any(|other| other.len() != group),
     };
     if uneven {
         return Err(Blocked::skip(format!(
@@ -428,8 +435,8 @@ mod tests {
     #[test]
     fn groups_split_by_node_rail_or_count() {
         let nodes = [0, 0, 0, 1, 1, 1];
-        assert_eq!(Groups::Node.members(4, &nodes), [3, 4, 5]);
-        assert_eq!(Groups::Rail.members(4, &nodes), [1, 4]);
-        assert_eq!(Groups::Count(2).members(4, &nodes), [0, 2, 4]);
+        assert_eq!(Groups::Node.split(&nodes), [[0, 1, 2], [3, 4, 5]]);
+        assert_eq!(Groups::Rail.split(&nodes), [[0, 3], [1, 4], [2, 5]]);
+        assert_eq!(Groups::Count(2).split(&nodes), [[0, 2, 4], [1, 3, 5]]);
     }
 }

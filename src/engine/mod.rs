@@ -236,6 +236,7 @@ mod testing {
             seats: &seats,
             nics: &[],
             skip_missing_libraries: false,
+            expects_nvlink: false,
         };
         let own = (entry.fit)(&mut params, &site).unwrap().ranks.remove(0);
         let task = Task { engine: engine.into(), params, rank: 0, nodes: vec![0], own };

@@ -274,6 +274,7 @@ impl<'a> Jobs<'a> {
             seats,
             nics: &self.nics,
             skip_missing_libraries: false,
+            expects_nvlink: false,
         };
         let reach = if seats[0].gpu.is_none() { Reach::NoGpu } else { placement.reach() };
         let layout = (engine.check)(&mut fitted, reach)

@@ -30,6 +30,7 @@ pub struct Hardware<'a> {
     /// The nodes of each host group.
     pub groups: &'a BTreeMap<String, Vec<u32>>,
     pub skip_missing_libraries: bool,
+    pub expects_nvlink: bool,
 }
 
 /// What a job asks of its place.
@@ -76,13 +77,14 @@ impl<'a> Hardware<'a> {
             nics,
             groups: host_groups,
             skip_missing_libraries: *skip_missing_libraries,
+            expects_nvlink: plan.expect.gpu.nvlink_bandwidth.is_some(),
         }
     }
 
     /// What an engine is shown of a place.
     pub fn site(&self, seats: &'a [Seat]) -> Site<'a> {
-        let Self { inventory, nics, skip_missing_libraries, .. } = *self;
-        Site { inventory, seats, nics, skip_missing_libraries }
+        let Self { inventory, nics, skip_missing_libraries, expects_nvlink, .. } = *self;
+        Site { inventory, seats, nics, skip_missing_libraries, expects_nvlink }
     }
 
     /// At least one place: what the hardware cannot give is a place that is blocked.

@@ -18,8 +18,14 @@ fn seated(inventory: &Inventory, seating: Seating, placement: &str, bind: &str) 
         bind: bind.parse().ok(),
         ..Placing::default()
     };
-    Hardware { inventory, nics: &nics, groups: &BTreeMap::new(), skip_missing_libraries: false }
-        .places(&Wish { placing, seating, names_a_nic: false, most: usize::MAX })
+    Hardware {
+        inventory,
+        nics: &nics,
+        groups: &BTreeMap::new(),
+        skip_missing_libraries: false,
+        expects_nvlink: false,
+    }
+    .places(&Wish { placing, seating, names_a_nic: false, most: usize::MAX })
 }
 
 fn places(inventory: &Inventory, placement: &str, bind: &str) -> Vec<Place> {

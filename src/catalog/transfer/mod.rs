@@ -68,7 +68,7 @@ parameters! {
         blocks: Option<Count<1, 65_535>>,
         /// Whether the transfers of one executor have a stream each, or share one. Default: each; one for bidirectional by kernel.
         streams: Option<Streams>,
-        /// Keep a faster transfer running until the slowest ends. Default: true for host copies and pairs by `direction`.
+        /// Keep a faster transfer running until the slowest ends, unless `verify` is every. Default: true for host copies and pairs by `direction`.
         keep_busy: Option<bool>,
         /// latency chases pointers through the source from a kernel on the destination GPU.
         measure: Measure = "bandwidth",
@@ -263,7 +263,11 @@ impl Transfers {
         let fans_out = |direction| {
             matches!(direction, Direction::AllToOne | Direction::OneToAll | Direction::AllToAll)
         };
-        self.keep_busy.unwrap_or(self.direction.is_some_and(|direction| !fans_out(direction)))
+        // The extra copies would write over the one that is to be checked.
+        self.verify != Verify::Every
+            && self
+                .keep_busy
+                .unwrap_or(self.direction.is_some_and(|direction| !fans_out(direction)))
     }
 
     /// Whether a GPU's two directions to the host run on alternate warps of one kernel.
@@ -419,7 +423,8 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
             .min(asked.size.resolve(auto, demand.free, demand.buffers).map_err(Blocked::error)?);
     }
     let transfers = asked.expand(site, &members, size & !3)?;
-    if let Some(blocked) = transfers.iter().find_map(|transfer| obstacle(transfer, &members)) {
+    let obstacles = transfers.iter().filter_map(|one| obstacle(one, &members, site.expects_nvlink));
+    if let Some(blocked) = obstacles.min_by_key(|blocked| std::cmp::Reverse(blocked.verdict)) {
         return Err(blocked);
     }
     all_demands(&transfers)

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use super::form::{Executor, Memory, Transfer};
 use super::term::Member;
 use crate::catalog::rdma::port_is_down;
-use crate::model::{Blocked, Bytes, Node};
+use crate::model::{Blocked, Bytes, Gpu, Node, Nvlinks};
 
 /// Why `transfer` cannot run on `members` as written.
-pub fn obstacle(transfer: &Transfer, members: &[Member]) -> Option<Blocked> {
+pub fn obstacle(transfer: &Transfer, members: &[Member], expects_nvlink: bool) -> Option<Blocked> {
     let (path, node) = (transfer.path(), members[transfer.ranks.executor as usize].node);
     let gpu = match transfer.executor {
         Executor::Nic(nics) => {
@@ -32,12 +32,21 @@ pub fn obstacle(transfer: &Transfer, members: &[Member]) -> Option<Blocked> {
         "{path}: gpu{gpu} has no peer access to gpu{other}, so the data would pass through the host"
     );
     // Between GPUs that are built for it, that is a fault and not a missing feature.
-    let has_nvlink = |gpu: u32| node.gpus[gpu as usize].nvlink_bandwidth.is_some();
-    Some(if has_nvlink(gpu) && has_nvlink(other) {
-        Blocked::error(reason)
-    } else {
-        Blocked::skip(reason)
-    })
+    let [from, to] = [gpu, other].map(|gpu| &node.gpus[gpu as usize]);
+    let is_fault = expects_nvlink || could_link(from, other) && could_link(to, gpu);
+    Some(if is_fault { Blocked::error(reason) } else { Blocked::skip(reason) })
+}
+
+/// Whether `gpu` has NVLinks, and they are not all known to end at GPUs but `other`, as in a mesh.
+fn could_link(gpu: &Gpu, other: u32) -> bool {
+    let end_elsewhere = |links: &Nvlinks| {
+        links.to_gpus.get(other as usize) == Some(&0)
+            && links.to_gpus.iter().sum::<u32>() == links.total.unwrap_or(links.up)
+    };
+    match &gpu.nvlinks {
+        Some(links) if links.up > 0 => !end_elsewhere(links),
+        _ => gpu.nvlink_bandwidth.is_some(),
+    }
 }
 
 /// What the buffers of some transfers take of one memory.

@@ -1,6 +1,6 @@
 use super::*;
 use crate::catalog::testing::fit;
-use crate::model::{Bytes, Inventory, Medium, Verdict};
+use crate::model::{Bytes, Inventory, Medium, Nvlinks, Verdict};
 
 /// The paths, and each leg's medium and share.
 fn laid_out(pairs: &[&str], gpus: &[u32]) -> (Vec<String>, Vec<(Medium, f64)>) {
@@ -45,19 +45,42 @@ fn a_local_copy_gets_half_the_pins_and_is_held_to_the_cache_rule() {
 }
 
 #[test]
-fn a_pair_without_peer_access_is_never_measured() {
-    let mut inventory = Inventory::sample(1, 2);
-    inventory.nodes[0].gpus[0].peers.clear();
-    let blocked = fit(&ENGINE, &["direction=peer"], &inventory, &[0, 1]).unwrap_err();
-    assert!(
-        blocked.reason.contains("gpu0 has no peer access to gpu1")
-            && blocked.verdict == Verdict::Error
-    );
-    inventory.nodes[0].gpus[1].nvlink_bandwidth = None;
-    assert_eq!(
-        fit(&ENGINE, &["direction=peer"], &inventory, &[0, 1]).unwrap_err().verdict,
-        Verdict::Skip
-    );
+fn a_pair_without_peer_access_is_a_fault_only_where_nvlink_should_join_it() {
+    let verdict = |nvlinks: Option<Nvlinks>, expects_nvlink: bool| {
+        let mut inventory = Inventory::sample(1, 3);
+        for gpu in &mut inventory.nodes[0].gpus {
+            (gpu.peers, gpu.nvlinks, gpu.nvlink_bandwidth) = (Vec::new(), nvlinks.clone(), None);
+        }
+        let seats = [0, 1].map(|gpu| Seat { gpu: Some(gpu), ..Seat::default() });
+        let site = Site {
+            inventory: &inventory,
+            seats: &seats,
+            nics: &[],
+            skip_missing_libraries: false,
+            expects_nvlink,
+        };
+        let mut params = crate::catalog::testing::params(&ENGINE, &["direction=peer"]);
+        let blocked = (ENGINE.fit)(&mut params, &site).unwrap_err();
+        assert!(blocked.reason.contains("gpu0 has no peer access to gpu1"));
+        blocked.verdict
+    };
+    let links = |up, to_switches, to_gpus: &[u32]| {
+        Some(Nvlinks { up, total: Some(6), to_switches, to_gpus: to_gpus.into() })
+    };
+    assert_eq!([verdict(None, false), verdict(None, true)], [Verdict::Skip, Verdict::Error]);
+    assert_eq!(verdict(links(6, 6, &[]), false), Verdict::Error);
+    // A mesh joins some pairs only, and a link that is down may be this pair's.
+    assert_eq!(verdict(links(6, 0, &[0, 0, 6]), false), Verdict::Skip);
+    assert_eq!(verdict(links(4, 0, &[0, 0, 4]), false), Verdict::Error);
+}
+
+#[test]
+fn nothing_writes_over_a_copy_before_it_is_checked() {
+    let keeps_busy = |verify: &str| {
+        let params = crate::catalog::testing::params(&ENGINE, &["direction=both", verify]);
+        Transfers::read(&params).unwrap().keeps_busy()
+    };
+    assert_eq!(["verify=once", "verify=every"].map(keeps_busy), [true, false]);
 }
 
 #[test]
@@ -68,8 +91,13 @@ fn a_line_with_ranks_places_itself_and_gives_each_node_its_part() {
     assert_eq!(params.get("placement"), Some(&"n0+n1".into()));
     let (inventory, nics) = (Inventory::sample(2, 8), vec![(0..8).collect(); 2]);
     let seats = [0, 1].map(|node| Seat { node, ..Seat::default() });
-    let site =
-        Site { inventory: &inventory, seats: &seats, nics: &nics, skip_missing_libraries: false };
+    let site = Site {
+        inventory: &inventory,
+        seats: &seats,
+        nics: &nics,
+        skip_missing_libraries: false,
+        expects_nvlink: false,
+    };
     let Layout { ranks, route, .. } = (ENGINE.fit)(&mut params, &site).unwrap();
     assert_eq!([&ranks[0].gpus[..], &ranks[1].gpus], [&[1, 2][..], &[6]]);
     // Two NICs that write to one are bound by that one.

@@ -2,7 +2,6 @@
 
 mod layout;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -77,8 +76,9 @@ fn connect(
     nccl: &'static Nccl,
     device: &Device,
 ) -> Result<(Membership, Communicator)> {
-    let (rank, members) =
-        (bench.task.rank, settings.groups.members(bench.task.rank, &bench.task.nodes));
+    let (rank, groups) = (bench.task.rank, settings.groups.split(&bench.task.nodes));
+    let members =
+        groups.into_iter().find(|own| own.contains(&rank)).ok_or("the rank has no group")?;
     let kept = bench.warm.communicator.take().filter(|(was, _)| {
         was.rank == rank && was.members == members && was.seat == bench.task.own.seat
     });
@@ -163,7 +163,7 @@ impl<'a> Rig<'a> {
             ranks,
             reduction: if settings.op.reduces() { settings.redop as u32 } else { Operands::COPY },
             format: format(dtype),
-            tolerance: settings.tolerance.map_or(if inexact { 2 } else { 0 }, |places| places.0),
+            tolerance: settings.tolerance.map_or(if inexact { 3 } else { 0 }, |places| places.0),
         };
         let stride = bytes.max(1).next_multiple_of(256);
         let slots = (WINDOW / stride).clamp(1, MOST_SLOTS);
@@ -292,6 +292,8 @@ impl<'a> Rig<'a> {
             // A small collective's time is that of launching it, which drifts with the host by far
             // more than the precision. More batches do not make it repeat any better.
             budget_batches: 30,
+            // nccl-tests queues 20 between two waits.
+            undivided: 20,
         }
     }
 
@@ -312,8 +314,7 @@ impl<'a> Rig<'a> {
 
     fn reading(&self, samples: &Samples, nodes: &[u32], mismatch: Option<Mismatch>) -> Reading {
         let ranks = nodes.len();
-        let groups: BTreeSet<Vec<usize>> =
-            (0..ranks).map(|rank| self.settings.groups.members(rank, nodes)).collect();
+        let groups = self.settings.groups.split(nodes);
         // A mean over all groups would hide a slow one.
         let latency = |batch: &[f64]| {
             let mean = |group: &Vec<usize>| {

@@ -20,6 +20,8 @@ pub struct Pace {
     /// For timed batches: what a batch costs to start must be spread over this many.
     pub fewest_in_batch: u64,
     pub most_in_batch: u64,
+    /// A fixed count of iterations is not divided into batches smaller than this.
+    pub undivided: u64,
     /// These hold unless the job gives its own. The budget is spent when either amount is.
     pub precision: f64,
     pub budget_seconds: f64,
@@ -31,6 +33,7 @@ impl Pace {
         Self {
             fewest_in_batch: 1,
             most_in_batch,
+            undivided: 1,
             precision: 0.005,
             budget_seconds: 0.3,
             budget_batches: usize::MAX,
@@ -179,8 +182,10 @@ impl Rule {
         if self.stage != Stage::Timed || self.batches == 1 && self.batch == 1 {
             let wanted = BATCH_SECONDS.max(self.sampling.asked_time().0 / SAMPLES_OF_A_LONG_RUN);
             // A fixed count is spread over several batches, so that it too has an interval.
-            let share =
-                self.sampling.iterations.map_or(u64::MAX, |count| (u64::from(count.0) / 10).max(1));
+            let share = self
+                .sampling
+                .iterations
+                .map_or(u64::MAX, |count| (u64::from(count.0) / 10).max(self.pace.undivided));
             self.batch = ((wanted / seconds).ceil() as u64).clamp(1, share);
         }
     }
@@ -264,6 +269,13 @@ mod tests {
         assert_eq!(windows(&["duration=1m"]), 60);
         assert_eq!(windows(&["duration=10.25s", "soak_window=1s"]), 10);
         assert!((990..=1000).contains(&windows(&["duration=3d", "soak_window=1s"])));
+    }
+
+    #[test]
+    fn a_short_count_is_one_batch_where_waiting_costs_as_much_as_an_iteration() {
+        let pace = Pace { undivided: 20, ..Pace::batches_up_to(1024) };
+        let (batches, ..) = drive_at(pace, &["iterations=20", "warmup=5"], |_| 1e-5);
+        assert_eq!(batches.iter().filter(|batch| batch.1).collect::<Vec<_>>(), [&(20, true)]);
     }
 
     #[test]

@@ -7,7 +7,7 @@ vars:
   warmup: 20s
   # The shortest window. A long soak has 1000 longer ones.
   window: 1s
-  # In percent: of the median window's speed, of the speed at the start, and of the power limit.
+  # In percent: of the best tenth's speed, of the speed at the start, and of the power limit.
   max_dip: 10
   max_drift: 10
   min_power: 90

@@ -1,7 +1,7 @@
 //! The parameters of the one sampler.
 
 use super::{Count, MetricInfo, Misfit, Share, Span, misfit};
-use crate::model::{Dimension, Params, Seconds, Text};
+use crate::model::{Dimension, Job, Params, Seconds, Text};
 
 /// A `duration` this long is a soak, even without `soak_window`.
 const SHORTEST_SOAK: f64 = 60.0;
@@ -14,7 +14,7 @@ pub const POWER: &str = "power_percent";
 
 /// What a soak of any engine reports. They are worked out from its windows when it is judged.
 pub const SOAK_METRICS: &[MetricInfo] = &[
-    percent(DIP, "Soak: how much slower the worst window was than the median one."),
+    percent(DIP, "Soak: how much slower the worst window was than the median of the best tenth."),
     percent(DRIFT, "Soak: how much slower the last tenth of the windows was than the first."),
     percent(
         POWER,
@@ -55,6 +55,11 @@ parameters! {
         /// Time each iteration alone, and keep the first million values.
         keep_samples: Option<bool>,
     }
+}
+
+/// The name that a job shares with those that it must run beside. A follow-up runs alone.
+pub fn company(job: &Job) -> Option<Text> {
+    Sampling::read(&job.params).ok()?.together.filter(|_| job.follow_up.is_none())
 }
 
 impl Sampling {

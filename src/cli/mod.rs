@@ -59,8 +59,8 @@ fn dispatch(command: Command) -> Result<u8, Failure> {
         Command::Join(args) => hosts::join(args),
         Command::Plan(args) => plan::main(args),
         Command::Check(args) => check::main(args),
-        Command::Report(args) => report::main(args),
-        Command::Diff(args) => diff::main(args),
+        Command::Report(args) => start_threads().and_then(|()| report::main(args)),
+        Command::Diff(args) => start_threads().and_then(|()| diff::main(args)),
         Command::Baseline(args) => baseline::main(args),
         Command::Import(args) => import::main(args),
         Command::Topo(args) => topo::main(args),
@@ -82,6 +82,15 @@ fn dispatch(command: Command) -> Result<u8, Failure> {
             print(|out| out.write_all(&script))
         }
     }
+}
+
+/// For judging stored runs. A shared login node has hundreds of cores, and a low limit on threads.
+fn start_threads() -> Result<(), Failure> {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).use_current_thread();
+    Ok(pool
+        .build_global()
+        .map_err(|why| io::Error::other(format!("cannot start threads: {why}")))?)
 }
 
 /// Writes a result to standard output. A reader that leaves early, as `head` does, is no error.

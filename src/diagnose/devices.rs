@@ -76,6 +76,16 @@ impl<'a> Evidence<'a> {
     }
 }
 
+fn is_uncorrectable(name: &str) -> bool {
+    [counter::ECC_UNCORRECTED, counter::REMAP_FAILED].contains(&name)
+}
+
+/// Whether a GPU showed a fault that no later good result makes up for.
+pub fn is_damaged(gpu: &Watched) -> bool {
+    gpu.new_errors.keys().any(|name| is_uncorrectable(name))
+        || gpu.xids.iter().any(|xid| is_hardware_xid(*xid))
+}
+
 /// Whether an `ecc-errors` or `xid` finding fails its job.
 pub fn is_grave(code: Code, evidence: &Evidence) -> bool {
     match code {
@@ -86,11 +96,9 @@ pub fn is_grave(code: Code, evidence: &Evidence) -> bool {
 
 fn uncorrectable(evidence: &Evidence) -> Option<Finding> {
     let counted_now = evidence.about_a_gpu(Code::EccErrors, |_, gpu| {
-        let is_grave =
-            |name: &str| [counter::ECC_UNCORRECTED, counter::REMAP_FAILED].contains(&name);
         Some(format!(
             "has uncorrectable memory errors, which raised {}",
-            rises(&gpu.new_errors, is_grave)?
+            rises(&gpu.new_errors, is_uncorrectable)?
         ))
     });
     let failed_before = || {

@@ -15,7 +15,7 @@ pub mod soak;
 #[cfg(test)]
 mod tests;
 
-pub use devices::is_grave;
+pub use devices::{is_damaged, is_grave};
 pub use dips::mark_dips;
 pub use ending::describe;
 

@@ -55,7 +55,7 @@ fn dip(soak: &Soak, depth: f64) -> Option<Finding> {
     };
     let wall = jiff::Timestamp::from_second((soak.began + span[0]) as i64);
     let mut message = format!(
-        "from {} to {} of the soak ({which} of {}{}), {} reached {}, {:.0}% slower than the median",
+        "from {} to {} of the soak ({which} of {}{}), {} reached {}, {:.0}% slower than the best tenth",
         soak.clock(span[0]),
         soak.clock(span[1]),
         soak.windows.len(),

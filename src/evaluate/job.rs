@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::limits::{peak, planned_limits};
-use crate::catalog;
+use crate::catalog::{self, sampling::company};
 use crate::diagnose::{self, Evidence};
 use crate::model::{
     Bound, Code, Dimension, Effect, Finding, Job, JudgedJob, JudgedLimit, Measurement, Metric,
@@ -111,9 +111,13 @@ fn as_reason(finding: &Finding) -> String {
 }
 
 /// The command that runs `job` alone. A baseline that says nothing of it is left out, because a
-/// baseline that matches no job is an error.
+/// baseline that matches no job is an error. A job that is `together` needs the others' load.
 fn rerun(record: &RunRecord, job: &Job) -> Option<String> {
     record.command.first()?;
+    if company(job).is_some() {
+        let words = record.command_with(record.selection.clone());
+        return shlex::try_join(words.iter().map(String::as_str)).ok();
+    }
     let only = if job.id.starts_with('-') {
         vec![format!("--only={}", job.id)]
     } else {
@@ -256,10 +260,12 @@ fn explain(limit: &JudgedLimit, metrics: &Metrics, is_soak: bool) -> String {
 }
 
 /// Whether the first result's interval straddled a limit, and the median of more must decide.
+/// A job that is `together` would be measured again without the others' load.
 pub fn wants_another_attempt(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> bool {
     let is_sound =
         |attempt: &Measurement| attempt.trouble.is_none() && attempt.reading.mismatch.is_none();
     if job.limits.is_empty()
+        || company(job).is_some()
         || attempts.len() >= ATTEMPTS_WHEN_MARGINAL
         || !attempts.iter().all(is_sound)
     {

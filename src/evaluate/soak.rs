@@ -151,7 +151,7 @@ mod tests {
             [
                 "gpu0 on a was held by another process, between 2:00 and 2:10 of the soak",
                 "from 2:00 to 2:10 of the soak (windows 121 to 130 of 300, at 2027-01-15T08:02:00Z), \
-                 bandwidth reached 1500 GB/s, 50% slower than the median; \
+                 bandwidth reached 1500 GB/s, 50% slower than the best tenth; \
                  gpu0 on a was held by another process then"
             ]
         );
@@ -166,7 +166,21 @@ mod tests {
         let one = attempt(|second| if second == 200 { 0.95 } else { 1.0 }, hot);
         let job = judged("{ dip_percent: { max: 3 } }", &[one]);
         assert_eq!((job.verdict, &*job.reason), (Verdict::Fail, "dip_percent 5 is above 3"));
-        assert!(messages(&job)[1].ends_with("5% slower than the median"), "{:?}", messages(&job));
+        assert!(
+            messages(&job)[1].ends_with("5% slower than the best tenth"),
+            "{:?}",
+            messages(&job)
+        );
+    }
+
+    #[test]
+    fn a_dip_that_lasts_for_most_of_the_soak_is_a_dip() {
+        for fast in [&[0..30, 270..300][..], &[100..150, 0..0]] {
+            let speed =
+                |second| if fast.iter().any(|own| own.contains(&second)) { 1.0 } else { 0.5 };
+            let job = judged("{ dip_percent: { max: 10 } }", &[attempt(speed, |_| drawing(690))]);
+            assert_eq!(job.reason, "dip_percent 50 is above 10");
+        }
     }
 
     #[test]

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::catalog::placement::Device;
-use crate::catalog::sampling::Sampling;
-use crate::model::{Job, Medium, Rank, Seconds, Sharing, Text};
+use crate::catalog::sampling::{Sampling, company};
+use crate::model::{Job, Medium, Rank, Seconds, Sharing};
 
 /// The first round in which a node, and each of its devices, is free.
 #[derive(Default)]
@@ -45,11 +45,6 @@ impl Room {
         (*jobs, *cap) = (*jobs + 1, most.min(*cap));
         round
     }
-}
-
-/// The name that a job shares with those that it must run beside. A follow-up runs alone.
-fn company(job: &Job) -> Option<Text> {
-    Sampling::read(&job.params).ok()?.together.filter(|_| job.follow_up.is_none())
 }
 
 /// Gives each job the earliest round after the jobs that it conflicts with. Within a suite, jobs

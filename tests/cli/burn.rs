@@ -1,8 +1,5 @@
 //! Soaks of host memory, and the burn-in plan on a machine without GPUs.
 
-use std::time::Duration;
-
-use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::support::*;
@@ -43,48 +40,39 @@ fn suites_that_are_together_soak_at_the_same_time() {
 #[test]
 fn a_disturbed_soak_fails_and_names_the_time() {
     let site = Site::with_plan(
-        "fail_on: [dip]\nsuites: [{ name: a, engine: stream,
-           with: { size: 1MiB, threads: 1, warmup: 0, duration: 10s, soak_window: 500ms } }]",
+        r#"fail_on: [dip]
+suites: [{ name: a, engine: command, with: { duration: 6s, soak_window: 200ms,
+           command: [sh, -c, 'echo >>runs; sleep 0.05; test -e disturbed && echo v 10 || echo v 100'],
+           metrics: { bandwidth: { pattern: 'v (\d+)', unit: GB/s } } } }]"#,
     );
     let mut run = site.spawn("run plan.yaml --out out --no-experiments");
-    let has_threads = |pid: &u32| {
-        std::fs::read_dir(format!("/proc/{pid}/task")).is_ok_and(|tasks| tasks.count() > 1)
-    };
-    let worker = || {
-        let workers = site.processes().into_iter().filter(|(_, role)| role.contains("worker"));
-        workers.map(|(pid, _)| pid).find(has_threads)
-    };
-    eventually("the run begins", || site.path("out/junit.xml").exists());
-    std::thread::sleep(Duration::from_secs(2));
-    let mut found = None;
-    eventually("a worker measures", || {
-        found = worker();
-        found.is_some()
-    });
     let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+    eventually("the soak is under way", || site.read("runs").len() >= 5);
     let from = now();
-    let user_ticks = || {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", found.unwrap())).unwrap();
-        stat.rsplit_once(") ").unwrap().1.split(' ').nth(11).unwrap().to_owned()
-    };
-    // Several stops with work between them, because one may fall between two timed batches.
-    for _ in 0..8 {
-        signal(found.unwrap(), Signal::STOP);
-        std::thread::sleep(Duration::from_millis(300));
-        let before = user_ticks();
-        signal(found.unwrap(), Signal::CONT);
-        eventually("the worker goes on", || user_ticks() != before);
-    }
+    site.write("disturbed", "");
+    let before = site.read("runs").len();
+    eventually("a whole window is disturbed", || site.read("runs").len() >= before + 10);
+    std::fs::remove_file(site.path("disturbed")).unwrap();
     let to = now();
     assert_eq!(run.wait().unwrap().code(), Some(1));
 
     let report = site.run("report out --format json").json(1);
     let said = message(&jobs(&report)[0], "dip");
-    assert!(jobs(&report)[0]["metrics"]["dip_percent"]["value"].as_f64() > Some(75.0), "{said}");
+    assert_has(said, &["10 GB/s, 90% slower"]);
     let times = regex::Regex::new(r"^from 0:(\S+) to 0:(\S+) of the soak").unwrap();
     let (times, began) = (times.captures(said).expect(said), edges(&results(&site)[0])[0]);
     let [first, last] = [1, 2].map(|at| began + times[at].parse::<f64>().unwrap());
     assert!(first < to && last > from && last - first < to - from + 2.0, "{said}");
+}
+
+#[test]
+fn every_figure_that_a_soaked_program_prints_is_held_to_the_limit() {
+    let site = Site::with_plan(
+        r#"suites: [{ name: a, engine: command, thresholds: [{ errors: { max: 0 } }], with: {
+           command: [sh, -c, 'echo e 0; test -e once || echo e 99; touch once'],
+           metrics: { errors: { pattern: 'e (\d+)' } }, duration: 1s, soak_window: 100ms } }]"#,
+    );
+    assert_has(&jobs(&site.judged("--no-experiments", 1))[0]["reason"], &["worst window"]);
 }
 
 #[test]

@@ -177,7 +177,7 @@ fn the_docs_explain_every_code() {
 }
 
 /// Eight H200s with NVML, whose figures are files in the site's folder.
-fn watched_node() -> Site {
+pub fn watched_node() -> Site {
     let site = crate::driver::node("");
     site.library("nvml.c", "libnvidia-ml.so.1", &[]);
     let folder = site.path("").display().to_string();

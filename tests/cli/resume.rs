@@ -181,3 +181,50 @@ fn a_held_worker_gives_its_process_id_and_waits_past_its_timeout() {
     assert!(run.wait().unwrap().success());
     assert_eq!(site.read("ran").trim(), pid.to_string());
 }
+
+#[test]
+fn a_resume_keeps_what_was_wrong_with_a_node_until_it_is_asked_to_try_again() {
+    let site = crate::doctor::watched_node();
+    let job = suites(&[script("a", "true", "")]);
+    site.write("plan.yaml", format!("expect: {{ gpu: {{ nvlinks: 18 }} }}\n{job}"));
+    site.write("nvlinks", "12");
+    site.judged("", 1);
+    site.write("nvlinks", "18");
+    for _ in 0..2 {
+        let said = site.run("run --resume out").exits(1).out.clone();
+        assert_has(said, &["before-resume/expect/gpu.nvlinks@n0", "has 12"]);
+    }
+    assert_has(&site.run("run --resume out --failed").exits(0).out, &["has 12"]);
+}
+
+#[test]
+fn errors_that_a_gpu_counted_in_a_killed_job_are_not_lost() {
+    // Corrected errors fail this plan only; uncorrectable ones fail any, for good.
+    for (field, head, on_resume, on_retry) in
+        [("field3", "", 0, 0), ("field3", "fail_on: [ecc-errors]", 1, 0), ("field4", "", 1, 1)]
+    {
+        let site = crate::doctor::watched_node();
+        let steps = format!("test -e {field} || (echo 500 > {field}; sleep 60)");
+        let job = suites(&[script("a", &steps, "matrix: { placement: gpu0 }")]);
+        site.write("plan.yaml", format!("{head}\n{job}"));
+        let mut run = site.spawn("run plan.yaml --out out");
+        eventually("the job runs", || site.read(field).contains("500"));
+        run.kill().unwrap();
+        run.wait().unwrap();
+        for (flag, status) in [("", on_resume), (" --failed", on_retry)] {
+            let said = site.run(&format!("run --resume out{flag}")).exits(status).out.clone();
+            assert_has(said, &["gpu0 counted ecc_", "corrected 500"]);
+        }
+    }
+}
+
+#[test]
+fn a_job_that_is_together_is_not_tried_again_without_the_others() {
+    let jobs = suites(&[script("load", "echo >>load", ""), script("bad", "test -e mended", "")]);
+    let site = Site::with_plan(&format!("defaults: {{ with: {{ together: all }} }}\n{jobs}"));
+    let report = site.judged("", 3);
+    assert!(!report["jobs"][1]["rerun"].as_str().unwrap().contains("--only"));
+    site.write("mended", "");
+    site.run("run --resume out --failed").exits(0);
+    assert_eq!(site.read("load"), "\n\n");
+}

@@ -51,12 +51,15 @@ pub(super) fn measure(bench: &mut Bench) -> Result<Reading> {
 
     let samples = samples?;
     let others = bench.gather(reader.aside)?.concat();
+    let is_soak = bench.sampling.window().is_some();
     let mut reading = samples.reading([(WALL_TIME, samples.latency())], None);
     for (at, (name, unit)) in metrics.iter().enumerate() {
         let [metric, lowest, highest] =
             [1, 2, 3].map(|which| samples.metric(*unit, |batch| batch[3 * at + which]));
         let theirs = others.iter().filter(|(probe, _)| *probe == at).map(|(_, range)| *range);
-        let extremes = theirs.fold([lowest.value, highest.value], widen);
+        let in_windows = lowest.values.iter().zip(&highest.values).filter(|_| is_soak);
+        let ranges = in_windows.map(|(lowest, highest)| [*lowest, *highest]).chain(theirs);
+        let extremes = ranges.fold([lowest.value, highest.value], widen);
         let extremes = Some(extremes).filter(|[lowest, highest]| lowest != highest);
         reading.metrics.insert(name.clone(), Metric { extremes, ..metric });
     }

@@ -67,9 +67,13 @@ impl Soak {
         median(windows.iter().map(|window| -self.speed(window))).map_or(f64::NAN, |speed| -speed)
     }
 
-    /// The share by which each window is slower than the median one.
+    /// The share by which each window is slower than the soak's best tenth. The median of all would
+    /// hide a dip that lasts for most of it. A tenth has three windows at least, so that one lucky
+    /// window is no measure.
     pub fn shortfalls(&self) -> Vec<f64> {
-        let usual = self.usual_speed(&self.windows);
+        let tenths = self.windows.chunks_exact(self.windows.len().div_ceil(10).max(3));
+        let speeds = tenths.map(|tenth| self.usual_speed(tenth));
+        let usual = speeds.fold(self.usual_speed(&self.windows), f64::max);
         self.windows.iter().map(|window| 1.0 - self.speed(window) / usual).collect()
     }
 

@@ -7,7 +7,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde_json::json;
 
 use crate::evaluate::judge_job;
-use crate::model::{Blocked, Bound, Code, Job, Limit, Measurement, Run, RunRecord, Target, Text};
+use crate::model::{
+    Blocked, Bound, Code, Job, Limit, Measurement, ResolvedPlan, Run, RunRecord, Target, Text,
+};
 use crate::plan::{Limits, Plan, Problems, Selection};
 use crate::{catalog, import};
 
@@ -63,7 +65,7 @@ pub fn hold_to_plan(run: Run, plan: &Plan, limits: &Limits) -> Result<Run, Probl
         true => format!("the run itself had: {note}, which is not applied here"),
         false => format!("{prefix}{note}"),
     }));
-    record.plan = own;
+    record.plan = ResolvedPlan { hash: theirs.hash, ..own };
     hold_to_peak(&mut record, &attempts);
 
     // `require_limits` cannot demand a limit for a sound job that the plan did not ask for.

@@ -1,14 +1,19 @@
 //! Going on with a stored run: which of its results still stand on the hardware that is there now.
 
-use std::collections::HashMap;
+mod parts;
+mod verdicts;
 
-use crate::evaluate;
+use std::collections::{HashMap, HashSet};
+
+use crate::catalog::sampling::{Sampling, company};
 use crate::model::names::counted;
-use crate::model::{Job, Measurement, Node, Rank, Run, RunRecord, SetAside, Verdict};
+use crate::model::{Job, Measurement, Node, Run, RunRecord, SetAside, Text, Verdict};
+use crate::{diagnose, evaluate};
 
 /// `old` with the inventory of `new`, which is the same plan expanded again. Results that no longer
 /// stand are set aside, and stay on record. With `failed`, so are those of jobs that did not pass.
 pub fn merge(old: Run, mut new: RunRecord, failed: bool) -> Result<Run, String> {
+    let carried = verdicts::carry_over(&old, &new, failed);
     let Run { record: old, attempts } = old;
     if old.plan.hash != new.plan.hash {
         return Err("the plan, a file that it uses, or a `--set` has changed since the run began; start a new run".into());
@@ -33,6 +38,13 @@ pub fn merge(old: Run, mut new: RunRecord, failed: bool) -> Result<Run, String> 
     let has_faults =
         old.inventory.nodes.iter().chain(&new.inventory.nodes).any(|node| node.fault.is_some());
     let mut notes = vec![format!("resumed at {}", new.started)];
+    let is_begun_again = |(job, tried): (&Job, &Vec<Measurement>)| {
+        !job.is_finished(tried)
+            && Sampling::read(&job.params).is_ok_and(|own| own.window().is_some())
+    };
+    if old.plan.jobs.iter().zip(&attempts).any(is_begun_again) {
+        notes[0] += "; a soak that was cut short starts again, and its windows and Xids until then are not on record";
+    }
     let (before, after) = (&old.inventory.nodes, &mut new.inventory.nodes);
     if before.len() != after.len() {
         return Err(format!(
@@ -75,21 +87,23 @@ pub fn merge(old: Run, mut new: RunRecord, failed: bool) -> Result<Run, String> 
     let mut set_aside = old.set_aside.clone();
     for (job, tried) in old.plan.jobs.iter().zip(attempts).filter(|(job, _)| job.blocked.is_none())
     {
-        let swapped = swapped_part(job, &old, &new);
+        let swapped = parts::swapped_part(job, &old, &new);
         let at = fresh.remove(&job.id);
         let judged = || evaluate::judge_job(&old, job, &tried);
-        // Wrong data is not undone by right data from the same parts.
-        let may_retry = || tried.iter().all(|attempt| attempt.reading.mismatch.is_none());
+        // Wrong data is not undone by right data from the same parts, nor a broken GPU by a quiet run.
+        let had_wrong_data = tried.iter().any(|attempt| attempt.reading.mismatch.is_some());
+        let seen = || tried.iter().flat_map(|attempt| &attempt.observed);
+        let may_retry =
+            || !had_wrong_data && !seen().flat_map(|seen| &seen.gpus).any(diagnose::is_damaged);
         let lost_a_node = tried
             .iter()
             .any(|attempt| attempt.trouble.as_ref().is_some_and(|trouble| trouble.node_lost));
-        if swapped.is_some()
-            && !may_retry()
-            && parts(job, &old).iter().all(|part| is_in(&new, part))
-        {
+        if swapped.is_some() && !may_retry() && parts::are_all_in(job, &old, &new) {
             return Err(format!(
-                "{} had wrong data, and its parts are still in the run, in other places; give the hosts in their first order",
-                job.id
+                "{} had {}, and its parts are still in the run, in other places or under another host name; \
+                 give the hosts in their first order, or start a new run",
+                job.id,
+                if had_wrong_data { "wrong data" } else { "a hardware error" }
             ));
         }
         let demands = |job: &Job| {
@@ -122,16 +136,7 @@ pub fn merge(old: Run, mut new: RunRecord, failed: bool) -> Result<Run, String> 
             None => None,
         };
         let stands = why.is_none();
-        set_aside.extend(why.map(|why| {
-            let first = judged();
-            SetAside {
-                job: job.id.clone(),
-                attempts: tried.len() as u32,
-                verdict: first.verdict,
-                reason: first.reason,
-                why,
-            }
-        }));
+        set_aside.extend(why.map(|why| first_result(&old, job, &tried, why)));
         match (at, swapped) {
             (_, Some(_)) => {}
             (None, None) if job.follow_up.is_some() && !stands => {}
@@ -147,6 +152,14 @@ pub fn merge(old: Run, mut new: RunRecord, failed: bool) -> Result<Run, String> 
             }
         }
     }
+    set_aside.extend(recall_company(&old, &mut jobs));
+    let with_results = jobs.iter().filter(|(_, tried)| !tried.is_empty());
+    for node in with_results.flat_map(|(job, _)| job.nodes()) {
+        let [before, after] = [&old, &new].map(|run| &run.inventory.nodes[node as usize].health);
+        if before.telemetry == Some(false) && after.was_examined() {
+            new.inventory.nodes[node as usize].health.telemetry = Some(false);
+        }
+    }
     // A job that keeps its old round may not fit beside the new ones.
     let (mut jobs, attempts): (Vec<Job>, Vec<_>) = jobs.into_iter().unzip();
     if has_faults || jobs.len() != old.plan.jobs.len() {
@@ -156,12 +169,40 @@ pub fn merge(old: Run, mut new: RunRecord, failed: bool) -> Result<Run, String> 
         notes[0] += &format!(", when nothing was left to measure of the run of {}", old.started);
     }
     new.plan.jobs = jobs;
+    new.plan.checks.extend(carried.checks);
+    notes.extend(carried.notes);
     (new.plan.notes, new.plan.repeat) = (old.plan.notes, old.plan.repeat);
     new.plan.notes.extend(notes);
     new.plan.notes.extend(first_results(&set_aside[old.set_aside.len()..]));
 
     let record = RunRecord { started: old.started, commit: old.commit, set_aside, ..new };
     Ok(Run { record, attempts })
+}
+
+fn first_result(old: &RunRecord, job: &Job, tried: &[Measurement], why: String) -> SetAside {
+    let first = evaluate::judge_job(old, job, tried);
+    let (verdict, reason) = (first.verdict, first.reason);
+    SetAside { job: job.id.clone(), attempts: tried.len() as u32, verdict, reason, why }
+}
+
+/// Sets aside the passes of jobs that are `together` with one that is due on their nodes. Without
+/// their load, it would pass more easily.
+fn recall_company(old: &RunRecord, jobs: &mut [(Job, Vec<Measurement>)]) -> Vec<SetAside> {
+    let places = |job: &Job| -> Vec<(Text, u32)> {
+        let Some(name) = company(job) else { return Vec::new() };
+        job.nodes().into_iter().map(|node| (name.clone(), node)).collect()
+    };
+    let due = jobs.iter().filter(|(job, tried)| !job.is_finished(tried));
+    let due: HashSet<(Text, u32)> = due.flat_map(|(job, _)| places(job)).collect();
+    let recall = |(job, tried): &mut (Job, Vec<Measurement>)| {
+        places(job).iter().find(|place| due.contains(place))?;
+        let first = first_result(old, job, tried, "it is together with a job that was due".into());
+        (first.verdict == Verdict::Pass).then(|| {
+            tried.clear();
+            first
+        })
+    };
+    jobs.iter_mut().filter_map(recall).collect()
 }
 
 /// What every report says of results that were set aside: each failure, and how many passes.
@@ -186,56 +227,10 @@ fn first_results(set_aside: &[SetAside]) -> Vec<String> {
     notes
 }
 
-/// The host names, GPUs and NICs under `job`.
-fn parts(job: &Job, record: &RunRecord) -> Vec<String> {
-    let own = |rank: &Rank| {
-        let node = record.inventory.nodes.get(rank.seat.node as usize)?;
-        let gpus =
-            rank.gpus.iter().filter_map(|gpu| Some(node.gpus.get(*gpu as usize)?.uuid.clone()));
-        let nic = rank.seat.nic.and_then(|nic| node.nics.get(nic as usize)?.guid.clone());
-        Some(gpus.chain(nic).chain([node.host.clone()]).collect::<Vec<_>>())
-    };
-    job.ranks.iter().filter_map(own).flatten().collect()
-}
-
-fn is_in(record: &RunRecord, part: &str) -> bool {
-    record.inventory.nodes.iter().any(|node| {
-        node.host == part
-            || node.gpus.iter().any(|gpu| gpu.uuid == part)
-            || node.nics.iter().any(|nic| nic.guid.as_deref() == Some(part))
-    })
-}
-
-/// The first part under `job` that is not the one that was measured.
-fn swapped_part(job: &Job, old: &RunRecord, new: &RunRecord) -> Option<String> {
-    job.ranks.iter().find_map(|rank| {
-        let [before, after] =
-            [old, new].map(|record| record.inventory.nodes.get(rank.seat.node as usize));
-        let (before, after) = before.zip(after)?;
-        if before.host != after.host {
-            return Some(format!("{} took the place of {}", after.host, before.host));
-        }
-        let uuid = |node: &Node, gpu: u32| node.gpus.get(gpu as usize).map(|gpu| gpu.uuid.clone());
-        let guid = |node: &Node, nic: u32| {
-            node.nics.get(nic as usize).map(|nic| (nic.name.clone(), nic.guid.clone()))
-        };
-        let gpu = rank.gpus.iter().find(|gpu| uuid(before, **gpu) != uuid(after, **gpu));
-        // A library may have used any NIC of the node for a job that spans several.
-        let is_used = |nic: &u32| {
-            rank.seat.nic == Some(*nic) || &*job.engine != "rdma" && job.nodes().len() > 1
-        };
-        let nic = (0..before.nics.len() as u32)
-            .filter(|nic| guid(before, *nic) != guid(after, *nic))
-            .find(is_used);
-        let part = gpu.map(|gpu| format!("gpu{gpu}")).or(nic.map(|nic| format!("nic{nic}")))?;
-        Some(format!("{part} of {} was swapped", after.host))
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Inventory, Mismatch, Reading, Seat};
+    use crate::model::{Inventory, Mismatch, Observed, Rank, Reading, Seat, Watched};
 
     /// A finished job on each of two GPUs. The second's data was wrong.
     fn stored() -> Run {
@@ -290,6 +285,32 @@ mod tests {
         let mut new = stored().record;
         new.inventory.nodes[0].gpus.reverse();
         assert!(merge(stored(), new, false).unwrap_err().contains("s@gpu1 had wrong data"));
+    }
+
+    #[test]
+    fn a_new_host_name_does_not_undo_wrong_data() {
+        let mut new = stored().record;
+        new.inventory.nodes[0].host = "pod-b".into();
+        assert!(merge(stored(), new, false).unwrap_err().contains("s@gpu1 had wrong data"));
+    }
+
+    #[test]
+    fn a_retry_undoes_a_program_s_xid_and_not_the_hardware_s() {
+        for (xid, stays) in [(13, 0), (79, 1)] {
+            let mut old = stored();
+            let gpus = vec![Watched { xids: vec![xid], ..Watched::default() }];
+            old.attempts[0][0].observed = vec![Observed { gpus, ..Observed::default() }];
+            assert_eq!(kept(&merge(old, stored().record, true).unwrap())[0], stays);
+        }
+    }
+
+    #[test]
+    fn results_from_a_time_without_telemetry_stay_unwatched() {
+        let [mut old, mut new] = [stored(), stored()];
+        old.record.inventory.nodes[0].health.telemetry = Some(false);
+        new.record.inventory.nodes[0].health.telemetry = Some(true);
+        let run = merge(old, new.record, false).unwrap();
+        assert_eq!(run.record.inventory.nodes[0].health.telemetry, Some(false));
     }
 
     #[test]

@@ -74,20 +74,19 @@ fn nccl_tests(folder: &str, op: &str, ranks: u32, arguments: &str) -> Result<(Ve
     Ok((log.lines().filter_map(row).collect(), seconds))
 }
 
-/// Times from 4 MiB up, at sizes that round, with sizes, counts and bus factors checked on the way.
-/// `RANKS` and `OPS` narrow it.
+/// Times from 4 MiB up, with sizes, counts and bus factors checked on the way. `RANKS` and `OPS`
+/// narrow it. `LEAST=4194324` gives sizes that round, at which nccl-tests' buffers are unaligned.
 pub fn times(folder: &str, pairs: usize) -> Result<()> {
-    const LEAST: u64 = (4 << 20) + 20;
-
+    let least: u64 = std::env::var("LEAST").map_or(Ok(4 << 20), |bytes| bytes.parse())?;
     let ops = std::env::var("OPS").unwrap_or(OPS.join(","));
     for ranks in std::env::var("RANKS").unwrap_or("1,2,4".into()).split(',') {
         let ranks: u32 = ranks.parse()?;
         // Alone, a rank is so fast that only a window as large as benchplan's keeps L2 out of it.
-        let (most, iterations) = if ranks == 1 { (LEAST * 64, 200) } else { (LEAST * 4, 20) };
+        let (most, iterations) = if ranks == 1 { (least * 64, 200) } else { (least * 4, 20) };
         let name = |op: &str, bytes: u64| format!("{op}, {ranks} ranks, {:3} MiB, us", bytes >> 20);
         let (jobs, rows) = (RefCell::new(Vec::new()), RefCell::new(Vec::new()));
         let ours = || {
-            let (sweep, each) = (format!("{LEAST}..{most}:x4"), ranks.to_string());
+            let (sweep, each) = (format!("{least}..{most}:x4"), ranks.to_string());
             jobs.replace(
                 benchplan(&[
                     "bench",
@@ -119,7 +118,7 @@ pub fn times(folder: &str, pairs: usize) -> Result<()> {
                     folder,
                     op,
                     ranks,
-                    &format!("-b {LEAST} -e {most} -f 4 -w 2 -n {iterations} -c 0"),
+                    &format!("-b {least} -e {most} -f 4 -w 2 -n {iterations} -c 0"),
                 )?;
                 figures.extend(own.iter().map(|row| (name(op, row.bytes), row.microseconds)));
                 rows.borrow_mut().extend(own);

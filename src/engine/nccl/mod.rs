@@ -19,6 +19,8 @@ use crate::sys::nccl::{Call, Collective, Communicator, Nccl};
 /// Iterations move through a buffer of this size, so that none finds its data in a cache.
 const WINDOW: u64 = 256 * MIB;
 const MOST_SLOTS: u64 = 4096;
+/// How many iterations nccl-tests queues between two waits.
+const IN_A_ROW: u64 = 20;
 
 /// A communicator's id, and the ranks of the job that form it.
 pub struct Membership {
@@ -281,9 +283,10 @@ impl<'a> Rig<'a> {
 
     fn pace(&self) -> Pace {
         // Large messages pipeline, and where data flows one way a sender runs ahead into NCCL's
-        // buffers: only several in a row take the time that each takes in a long series.
-        let in_a_row =
-            if self.settings.op.has_root() || self.settings.op == Op::SendRecv { 20 } else { 8 };
+        // buffers: only several in a row take the time that each takes in a long series. Fewer do
+        // where each takes so long that starting a batch is no part of it.
+        let one_way = self.settings.op.has_root() || self.settings.op == Op::SendRecv;
+        let in_a_row = if one_way || self.bytes < WINDOW { IN_A_ROW } else { 8 };
         Pace {
             fewest_in_batch: (self.bytes * in_a_row / (4 * MIB)).clamp(1, in_a_row),
             most_in_batch: if self.settings.verify == Verify::Every { 1 } else { 1024 },
@@ -292,8 +295,7 @@ impl<'a> Rig<'a> {
             // A small collective's time is that of launching it, which drifts with the host by far
             // more than the precision. More batches do not make it repeat any better.
             budget_batches: 30,
-            // nccl-tests queues 20 between two waits.
-            undivided: 20,
+            undivided: IN_A_ROW,
         }
     }
 

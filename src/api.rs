@@ -11,7 +11,7 @@ static INITIALISED: AtomicBool = AtomicBool::new(false);
 /// Call this first in `main`. benchplan measures in worker processes, which are your executable
 /// started again; in those, this does their work and never returns.
 pub fn init() {
-    crate::exec::serve_if_asked();
+    crate::execute::serve_if_asked();
     INITIALISED.store(true, Ordering::Relaxed);
 }
 

@@ -13,27 +13,17 @@
 //! ```
 
 mod api;
-mod blame;
 mod catalog;
 mod cli;
-mod compare;
-mod diagnose;
 mod engine;
 mod evaluate;
-mod exec;
-mod expr;
-mod health;
+mod execute;
+mod hardware;
 mod import;
-mod launch;
 mod model;
 mod plan;
 mod report;
 mod run;
-mod schedule;
-mod store;
-mod sys;
-mod telemetry;
-mod topology;
 
 pub use api::{Bench, Error, Outcome, init};
 
@@ -47,5 +37,5 @@ pub fn main() -> std::process::ExitCode {
 #[cfg(feature = "mpi")]
 #[doc(hidden)]
 pub fn mpi_worker() -> ! {
-    exec::serve_mpi()
+    execute::serve_mpi()
 }

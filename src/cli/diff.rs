@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 
 use super::import::HintArgs;
 use super::{MISSED, PASSED, UNMEASURED, print};
-use crate::compare::diff::{Diff, Lineup, Rules, Side};
+use crate::evaluate;
+use crate::evaluate::compare::diff::{Diff, Lineup, Rules, Side};
 use crate::model::quantity::parse_percent;
 use crate::model::{Attempts, RunRecord, Verdict};
 use crate::report;
 use crate::run::Failure;
-use crate::{evaluate, store};
+use crate::run::store;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 no regression, 1 a job regressed or broke, 2 bad usage or \

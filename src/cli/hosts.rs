@@ -7,9 +7,9 @@ use std::time::Duration;
 use clap::ValueEnum;
 
 use super::PASSED;
-use crate::exec::{self, Cluster, Start};
-use crate::launch::environment::{self, Launched};
-use crate::launch::{Kind, Launcher, hostfile};
+use crate::execute::launch::environment::{self, Launched};
+use crate::execute::launch::{Kind, Launcher, hostfile};
+use crate::execute::{self, Cluster, Start};
 use crate::model::{Seconds, hostlist};
 use crate::plan::Origin;
 use crate::run::Failure;
@@ -85,7 +85,7 @@ fn listening(text: &str) -> Result<SocketAddr, String> {
 
 fn patience(text: &str) -> Result<Duration, String> {
     let time = text.parse::<Seconds>()?.duration();
-    Some(time).filter(|time| *time >= 2 * exec::BEAT).ok_or("it must be at least 2s".into())
+    Some(time).filter(|time| *time >= 2 * execute::BEAT).ok_or("it must be at least 2s".into())
 }
 
 impl HostArgs {
@@ -186,7 +186,7 @@ impl HostArgs {
                 return Err("say who will join, with --hosts or --joiners".into());
             }
             _ if hosts.is_empty() => return Err("name the nodes with --hosts or --hostfile".into()),
-            LauncherName::Mpi => exec::mpirun(mpirun, arguments)?,
+            LauncherName::Mpi => execute::mpirun(mpirun, arguments)?,
             LauncherName::Slurm => {
                 Launcher { kind: Kind::Slurm, program: "srun".into(), arguments }
             }
@@ -239,6 +239,6 @@ pub fn join(args: JoinArgs) -> Result<u8, Failure> {
         return Err(Failure::invalid(format!("--name: `{name}` is not one host's name")));
     }
     let patience = args.node_timeout.unwrap_or(JOIN_PATIENCE);
-    exec::join(addresses.map_err(Failure::invalid)?.concat(), args.name, patience)?;
+    execute::join(addresses.map_err(Failure::invalid)?.concat(), args.name, patience)?;
     Ok(PASSED)
 }

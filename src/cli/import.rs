@@ -8,13 +8,12 @@ use clap::value_parser;
 
 use super::format::{ReportFormat, print_report};
 use super::progress::say;
-use crate::diagnose;
 use crate::import::{self, Hints, Log, MOST_BYTES, MOST_RANKS, Peak};
 use crate::model::{Bytes, Report, Run};
 use crate::plan::Limits;
 use crate::report::{self, Format};
+use crate::run::store::{self, Folder};
 use crate::run::{Failure, rejudge};
-use crate::store::{self, Folder};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -98,7 +97,7 @@ impl HintArgs {
             let lines: Vec<&str> = text.split('\n').collect();
             for test in &mut tests {
                 let own: Vec<&str> = test.printed.iter().map(|number| lines[number - 1]).collect();
-                test.telling_lines = diagnose::log::telling_lines(&own.join("\n"));
+                test.telling_lines = crate::model::log::telling_lines(&own.join("\n"));
             }
             Ok(Log { name, tests })
         };

@@ -31,8 +31,8 @@ use crate::plan::{
     Limits, Plan, Problems, Selection, baseline_schema, built_in_plans, plan_schema,
 };
 use crate::report::{json, text::printable};
+use crate::run::store;
 use crate::run::{Failure, Request};
-use crate::store;
 
 const PASSED: u8 = 0;
 const MISSED: u8 = 1;

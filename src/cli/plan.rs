@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use super::args::{PlainFormat, PlanArgs};
 use super::hosts::HostArgs;
 use super::{PASSED, UNMEASURED, print, request};
+use crate::hardware::topology::saved;
 use crate::report;
 use crate::run::{self, Failure};
-use crate::topology::saved;
 
 #[derive(clap::Args)]
 pub struct Args {

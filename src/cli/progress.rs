@@ -9,7 +9,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::exec::Observer;
+use crate::execute::Observer;
 use crate::model::{Job, JudgedJob, Verdict};
 use crate::report::text::{one_line, printable};
 use crate::run::Watcher;

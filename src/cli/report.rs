@@ -9,8 +9,8 @@ use super::{limit_words, run_command};
 use crate::evaluate;
 use crate::model::{Attempts, Report, Run, RunRecord};
 use crate::plan::{Limits, Plan};
+use crate::run::store;
 use crate::run::{Failure, hold_to_plan, rejudge};
-use crate::store;
 
 #[derive(clap::Args)]
 pub struct Args {

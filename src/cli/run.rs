@@ -11,11 +11,11 @@ use super::format::{ReportFormat, print_report};
 use super::hosts::HostArgs;
 use super::progress::{Progress, say};
 use super::{invocation, request, write_new};
-use crate::exec::Observer;
+use crate::execute::Observer;
 use crate::plan::{Limits, Problems, Selection};
 use crate::report::junit_placeholder;
+use crate::run::store;
 use crate::run::{self, Failure, Keep, Options, Request};
-use crate::store;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use super::hosts::HostArgs;
 use super::{PASSED, UNMEASURED, print};
+use crate::hardware::topology::saved;
 use crate::model::Inventory;
 use crate::plan::Origin;
 use crate::report::topo;
 use crate::run::{self, Failure};
-use crate::topology::saved;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,8 +3,8 @@
 use super::sampler::{Load, Pace};
 use super::{Bench, Result, must_fit};
 use crate::catalog::burn::Burn;
+use crate::hardware::sys::cuda::burn::{Burner, Fault, Outcome, PRODUCT_OPERATIONS};
 use crate::model::{Dimension, Mismatch, Reading};
-use crate::sys::cuda::burn::{Burner, Fault, Outcome, PRODUCT_OPERATIONS};
 
 struct Passes {
     burner: Burner,

@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::Result;
+use crate::hardware::sys::numa;
 use crate::model::CpuList;
-use crate::sys::numa;
 
 /// `count` of `cpus`, evenly apart so that they span caches and sockets. They repeat if too few.
 pub fn spread(cpus: &CpuList, count: usize) -> Vec<u32> {

@@ -21,13 +21,13 @@ use serde::{Deserialize, Serialize};
 pub use warm::Warm;
 
 use crate::catalog::sampling::Sampling;
+use crate::hardware::sys::numa;
+use crate::hardware::sys::pages::Pages;
+use crate::hardware::sys::pattern::Wrong;
 use crate::model::{
     Bytes, CpuList, Library, Mismatch, Node, Params, Phase, Rank, Reading, Seat, Text, Trouble,
     Value,
 };
-use crate::sys::numa;
-use crate::sys::pages::Pages;
-use crate::sys::pattern::Wrong;
 
 type Result<T> = std::result::Result<T, Trouble>;
 
@@ -222,8 +222,12 @@ mod testing {
         node.numa_nodes
             .push(crate::model::NumaNode { cpus: node.cpus.clone(), ..Default::default() });
         if on_gpu {
-            crate::sys::cuda::init().unwrap();
-            node.gpus = crate::sys::cuda::gpus().unwrap().into_iter().map(|(gpu, _)| gpu).collect();
+            crate::hardware::sys::cuda::init().unwrap();
+            node.gpus = crate::hardware::sys::cuda::gpus()
+                .unwrap()
+                .into_iter()
+                .map(|(gpu, _)| gpu)
+                .collect();
         }
         let inventory = Inventory { nodes: vec![node] };
         let entry = catalog::engine(engine).unwrap();

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Bench, Result};
+use crate::hardware::sys::cuda::{self, Buffer, Device, Unavailable};
+use crate::hardware::sys::nccl::{Communicator, Nccl};
 use crate::model::{Library, Trouble, TroubleKind};
-use crate::sys::cuda::{self, Buffer, Device, Unavailable};
-use crate::sys::nccl::{Communicator, Nccl};
 
 #[derive(Default)]
 pub struct Warm {

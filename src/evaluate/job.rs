@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::limits::{peak, planned_limits};
 use crate::catalog::{self, sampling::company};
-use crate::diagnose::{self, Evidence};
+use crate::evaluate::diagnose::{self, Evidence};
 use crate::model::{
     Bound, Code, Dimension, Effect, Finding, Job, JudgedJob, JudgedLimit, Measurement, Metric,
     Metrics, RunRecord, Target, TroubleKind, Value, Verdict,

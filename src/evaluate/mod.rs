@@ -1,5 +1,8 @@
 //! Judging a run by its stored limits. Pure, so a run gets the same verdict anywhere.
 
+pub mod blame;
+pub mod compare;
+pub mod diagnose;
 mod expect;
 mod job;
 mod limits;
@@ -16,13 +19,12 @@ use rayon::prelude::*;
 pub use job::{judge_job, wants_another_attempt};
 pub use limits::planned_limits;
 
-use crate::diagnose;
-use crate::diagnose::node::{Checkup, name_hosts};
 use crate::model::names::counted;
 use crate::model::{
     Attempts, Check, Code, FORMAT_VERSION, Finding, Job, JudgedJob, JudgedLimit, Measurement,
     Params, Report, Run, RunRecord, Summary, Verdict, share_with_last,
 };
+use diagnose::node::{Checkup, name_hosts};
 
 pub fn judge(run: &Run) -> Report {
     let jobs = run.record.plan.jobs.iter().zip(&run.attempts);
@@ -68,7 +70,7 @@ impl Common {
 /// What the jobs say together. Of `run.attempts`, it may use only what `judge_as_read` keeps.
 fn conclude(run: &Run, mut jobs: Vec<JudgedJob>) -> Report {
     let record = &run.record;
-    crate::compare::mark_laggards(record, &mut jobs);
+    compare::mark_laggards(record, &mut jobs);
     diagnose::mark_dips(&mut jobs);
     let checkup = Checkup::of(&record.inventory, Some(&record.plan.nics));
     let (about_nodes, mut suspects) = (checkup.findings(), Vec::new());
@@ -78,7 +80,7 @@ fn conclude(run: &Run, mut jobs: Vec<JudgedJob>) -> Report {
             suspects.push(job);
         }
     }
-    let blamed = crate::blame::conclude(run, &mut jobs);
+    let blamed = blame::conclude(run, &mut jobs);
     let is_new = |code: &Code| blamed.findings.iter().all(|finding| finding.code != *code);
     let about_jobs = overviews(&jobs).into_iter().filter(|finding| is_new(&finding.code));
     let findings = blamed.findings.iter().cloned().chain(about_jobs).chain(about_nodes).collect();

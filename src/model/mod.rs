@@ -7,6 +7,7 @@ pub mod hostlist;
 mod inventory;
 mod job;
 mod limit;
+pub mod log;
 mod measurement;
 mod metrics;
 pub mod names;

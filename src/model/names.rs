@@ -47,6 +47,11 @@ pub fn is_model(model: &str, wanted: &str) -> bool {
     !wanted.is_empty() && wanted.iter().all(|word| have.contains(word))
 }
 
+/// Whether a plan or a baseline would read `text` as a template.
+pub fn is_template(text: &str) -> bool {
+    text.contains("{{") || text.contains("{%")
+}
+
 /// At most `most` characters of `text`, with a mark where it was cut.
 pub fn clip(text: &str, most: usize) -> String {
     match text.char_indices().nth(most) {

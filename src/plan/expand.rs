@@ -16,7 +16,7 @@ use super::subject::Subject;
 use super::suite::Suite;
 use crate::catalog::{Engine, too_few_gpus};
 use crate::model::{Blocked, Env, Inventory, Job, Rank, Text, Value};
-use crate::schedule::{Hardware, Place, Wish};
+use crate::plan::schedule::{Hardware, Place, Wish};
 
 /// Checks every cell and threshold with all facts unknown, so that the answer is the same on any machine.
 pub fn validate(suites: &[Suite], scope: &Scope, has_groups: bool, problems: &mut Problems) {

@@ -14,9 +14,9 @@ use super::source::{Source, Span};
 use super::subject::{KEYS, Subject};
 use crate::catalog::placement::Placement;
 use crate::catalog::{self, Count, ENGINES, Engine, Kind, MetricInfo, Typed};
-use crate::expr::Lookup;
 use crate::model::quantity::{self, parse_percent, parse_share, show_percent};
 use crate::model::{Bound, Dimension, Limit, Target, Text, Value, names};
+use crate::plan::expr::Lookup;
 
 /// The entries of one baseline or one suite's thresholds.
 #[derive(Default)]

@@ -13,8 +13,8 @@ use super::problem::{Problem, Problems};
 use super::scope::{Scope, Vars};
 use super::setting::{Setting, parse};
 use super::source::{Origin, Source};
-use crate::expr::Lookup;
 use crate::model::{Code, Nic, ResolvedPlan, Value, VersionRule, names};
+use crate::plan::expr::Lookup;
 
 const MOST_FILES: usize = 256;
 

@@ -2,6 +2,7 @@
 
 mod cell;
 mod expand;
+pub mod expr;
 mod file;
 mod groups;
 mod limits;
@@ -13,6 +14,7 @@ mod network_tests;
 mod node;
 mod notes;
 mod problem;
+pub mod schedule;
 mod schema;
 mod scope;
 mod select;
@@ -31,6 +33,7 @@ use groups::HostGroups;
 use limits::LimitList;
 use load::Loaded;
 pub use problem::{Problem, Problems};
+use schedule::Hardware;
 pub use schema::{baseline_schema, plan_schema};
 pub use scope::FACTS;
 use scope::{Known, Scope, Vars};
@@ -40,7 +43,6 @@ use suite::Suite;
 
 use crate::catalog::{self, ENGINES};
 use crate::model::{Check, Inventory, Job, ResolvedPlan, names};
-use crate::schedule::{self, Hardware};
 
 /// The most jobs in a plan, counted before `exclude` and filters.
 const MOST_JOBS: usize = 1_000_000;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use crate::catalog::{self, placement::Placement};
 use crate::model::names::clip;
 use crate::model::{Inventory, Job, Rank, ResolvedPlan, hostlist};
-use crate::schedule::sampled_partners;
+use crate::plan::schedule::sampled_partners;
 
 pub fn on_places(plan: &ResolvedPlan, inventory: &Inventory, has_groups: bool) -> Vec<String> {
     let mut notes = out_of_reach(plan, inventory);

@@ -8,8 +8,8 @@ use super::problem::Problem;
 use super::setting::{PLAN_DIR, Setting, Stop};
 use super::source::{Origin, Source};
 use crate::catalog::{Kind, Size, Typed};
-use crate::expr::{self, Lookup};
 use crate::model::{Dimension, Gpu, Node as Machine, Value, names};
+use crate::plan::expr::{self, Lookup};
 
 /// A fact of the hardware, of the first node where nodes could differ.
 pub struct Fact {

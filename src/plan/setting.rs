@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::node::{Content, Node};
 use super::problem::Problem;
 use super::source::{Origin, Span};
-use crate::expr::{Failure, Lookup, Template};
 use crate::model::{Text, Value, names};
+use crate::plan::expr::{Failure, Lookup, Template};
 
 /// The folder of the file that a template is written in.
 pub const PLAN_DIR: &str = "plan_dir";
@@ -47,7 +47,7 @@ impl Setting {
         let span = node.span.clone();
         let form = match &node.content {
             Content::Empty => return Err(span.problem("a value is missing here")),
-            Content::Scalar(Value::Text(text)) if Template::is_in(text) => {
+            Content::Scalar(Value::Text(text)) if names::is_template(text) => {
                 Form::Template(Rc::new(Template::parse(text).map_err(|error| span.problem(error))?))
             }
             Content::Scalar(value) => Form::Constant(value.clone()),
@@ -110,7 +110,7 @@ impl Setting {
     pub fn check_names(&self, valid: &[&str]) -> Result<(), Problem> {
         match self.names().into_iter().find(|(name, _)| !valid.contains(name)) {
             Some((name, span)) => {
-                let built_in = ["env", PLAN_DIR].into_iter().chain(crate::expr::UNITS);
+                let built_in = ["env", PLAN_DIR].into_iter().chain(crate::plan::expr::UNITS);
                 Err(span.problem(names::unknown(
                     "name",
                     name,

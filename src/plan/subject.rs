@@ -3,8 +3,8 @@
 use super::scope::Scope;
 use crate::catalog::placement::Bind;
 use crate::catalog::{Engine, Kind};
-use crate::expr::Lookup;
 use crate::model::{Inventory, Job, Params, Text, Value};
+use crate::plan::expr::Lookup;
 
 /// What a limit can match on, beside parameters. The last six are unknown until a job is placed.
 pub const KEYS: [&str; 10] = [

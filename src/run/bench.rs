@@ -3,7 +3,6 @@
 use std::rc::Rc;
 
 use crate::catalog::{Engine, Kind, Param};
-use crate::expr::Template;
 use crate::model::{Value, names};
 use crate::plan::{Origin, Plan, Problems, Source};
 
@@ -22,7 +21,7 @@ fn scalar(text: &str) -> String {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-+.%".contains(c));
     match text {
         _ if is_plain && !text.eq_ignore_ascii_case("null") => text.into(),
-        _ if Template::is_in(text) => {
+        _ if names::is_template(text) => {
             serde_json::Value::from(text.replace('{', "{{ '{' }}")).to_string()
         }
         _ => serde_json::Value::from(text).to_string(),

@@ -6,6 +6,7 @@ mod recorder;
 pub mod rejudge;
 mod resume;
 mod rounds;
+pub mod store;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -17,12 +18,13 @@ pub use bench::Flags;
 use recorder::Recorder;
 pub use rejudge::hold_to_plan;
 
-use crate::exec::{Cluster, Observer, Session, Start};
+use crate::evaluate;
+use crate::execute::{Cluster, Observer, Session, Start};
 use crate::model::{FORMAT_VERSION, Inventory, Job, JudgedJob, Report, Run, RunRecord};
+use crate::plan::schedule;
 use crate::plan::{Limits, Plan, Problems, Selection};
 use crate::report::{DryRun, PlannedJob};
-use crate::store::Folder;
-use crate::{evaluate, schedule};
+use crate::run::store::Folder;
 
 /// Why there is no report.
 #[derive(Debug)]

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use crate::evaluate;
-use crate::exec::Attempt;
+use crate::execute::Attempt;
 use crate::model::{Job, JudgedJob, Measurement, Observed, Report, Run, RunRecord, Text};
 use crate::report::{self, Format};
-use crate::store::{self, Folder};
+use crate::run::store::{self, Folder};
 
 const REFRESH: Duration = Duration::from_millis(500);
 /// A large report is refreshed so seldom that this takes a twentieth of the run at most.

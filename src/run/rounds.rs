@@ -6,7 +6,7 @@ use super::inquiry::Inquiry;
 use super::recorder::Recorder;
 use super::{Options, Watcher};
 use crate::evaluate;
-use crate::exec::{Manner, Session};
+use crate::execute::{Manner, Session};
 use crate::model::{Run, RunRecord, Verdict};
 
 pub struct Runner<'a> {

@@ -72,7 +72,7 @@ fn the_shipped_plans_fit_the_schemas_and_a_misspelt_key_does_not() {
 
 #[test]
 fn the_ptx_is_built_from_these_sources_for_old_drivers() {
-    for source in files(&project("src/sys/cuda/kernels"), "cu") {
+    for source in files(&project("src/hardware/sys/cuda/kernels"), "cu") {
         let mut sum = std::process::Command::new("sh");
         let sum = sum
             .args(["-c", r#"cat common.cuh "$0" | cksum"#])
@@ -116,7 +116,7 @@ fn modules_use_only_what_the_design_page_allows() {
             {
                 for used in found[1]
                     .split(|c: char| !c.is_alphanumeric())
-                    .filter(|used| !["", "model", name].contains(used))
+                    .filter(|used| !["", "model", "catalog", name].contains(used))
                 {
                     assert!(
                         allowed.contains(&format!("`{used}`"))

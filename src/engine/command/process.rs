@@ -7,8 +7,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use crate::engine::Result;
+use crate::hardware::sys::process;
 use crate::model::{Bytes, Env, Trouble, TroubleKind};
-use crate::sys::process;
 
 /// The most output that patterns search.
 const MOST_OUTPUT: usize = 64 << 20;

@@ -1,8 +1,8 @@
 //! What each rank sends, and what it must then hold.
 
 use crate::catalog::mpi::Op;
+use crate::hardware::sys::mpi::share;
 use crate::model::Mismatch;
-use crate::sys::mpi::share;
 
 /// One rank's view of one job.
 #[derive(Clone, Copy)]

@@ -11,9 +11,9 @@ use data::Data;
 use super::sampler::{Pace, Samples};
 use super::{Bench, Result};
 use crate::catalog::mpi::{Memory, Mpi, Op};
+use crate::hardware::sys::mpi::{self, Collective, Message, World};
+use crate::hardware::sys::numa;
 use crate::model::{Dimension, Metric, Phase, Reading, Trouble, TroubleKind};
-use crate::sys::mpi::{self, Collective, Message, World};
-use crate::sys::numa;
 
 const PACE: Pace = Pace { precision: 0.01, ..Pace::batches_up_to(1_000_000) };
 

@@ -1,6 +1,6 @@
 //! Where a collective's data sits in one rank's buffers, and what must arrive there.
 
-use crate::sys::nccl::{Call, Collective};
+use crate::hardware::sys::nccl::{Call, Collective};
 
 /// A stretch of the receive buffer, `count` elements long.
 #[derive(Debug, PartialEq)]

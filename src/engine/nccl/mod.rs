@@ -9,12 +9,12 @@ use super::sampler::{Load, Pace, Samples};
 use super::{Bench, Result, mismatch, must_fit};
 use crate::catalog::Verify;
 use crate::catalog::nccl::{Algo, Dtype, LIBRARY_VARIABLE, Nccl as Settings, Op, Redop};
+use crate::hardware::sys::cuda::check::Checker;
+use crate::hardware::sys::cuda::collective::{Format, Operands};
+use crate::hardware::sys::cuda::{Buffer, Device, Graph, Region};
+use crate::hardware::sys::nccl::{Call, Collective, Communicator, Nccl};
 use crate::model::quantity::MIB;
 use crate::model::{Dimension, Mismatch, Part, Phase, Reading, Seat};
-use crate::sys::cuda::check::Checker;
-use crate::sys::cuda::collective::{Format, Operands};
-use crate::sys::cuda::{Buffer, Device, Graph, Region};
-use crate::sys::nccl::{Call, Collective, Communicator, Nccl};
 
 /// Iterations move through a buffer of this size, so that none finds its data in a cache.
 const WINDOW: u64 = 256 * MIB;

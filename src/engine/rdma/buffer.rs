@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use crate::engine::{Bench, Result, host_pages, must_fit, must_fit_host};
-use crate::sys::cuda::{self, Stream};
-use crate::sys::pages::Pages;
-use crate::sys::pattern::{self, Wrong};
-use crate::sys::verbs::{Ordering, Port, Registration, Span};
+use crate::hardware::sys::cuda::{self, Stream};
+use crate::hardware::sys::pages::Pages;
+use crate::hardware::sys::pattern::{self, Wrong};
+use crate::hardware::sys::verbs::{Ordering, Port, Registration, Span};
 
 /// The driver maps GPU memory for a NIC in whole pages, so a buffer gets pages of its own.
 const GPU_PAGE: u64 = 2 << 20;

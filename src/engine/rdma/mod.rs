@@ -12,8 +12,8 @@ use super::pair::{self, Flow};
 use super::{Bench, Result, list, mismatch};
 use crate::catalog::Measure;
 use crate::catalog::rdma::{Op, Rdma};
+use crate::hardware::sys::verbs::{Link, Ordering, Path, Port, Shape, Span, Verb, Verbs};
 use crate::model::{Bytes, Mismatch, Params, Phase, Reading, Value};
-use crate::sys::verbs::{Link, Ordering, Path, Port, Shape, Span, Verb, Verbs};
 
 /// As in perftest's latency tests.
 const MOST_INLINE: u64 = 220;

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use crate::engine::Result;
 use crate::engine::pair::PATIENCE;
-use crate::sys::verbs::{Link, Local, Span, Verb};
+use crate::hardware::sys::verbs::{Link, Local, Span, Verb};
 
 /// As in perftest: a shorter message asks for a completion only now and then.
 const LONG_MESSAGE: u64 = 8192;

@@ -4,11 +4,11 @@ use super::{SEEDS, array_bytes, result_of};
 use crate::catalog::stream::{Op, Stream};
 use crate::engine::sampler::{Load, Pace};
 use crate::engine::{Bench, Result, mismatch, must_fit, sum_mismatch};
+use crate::hardware::sys::cuda::check::{Checker, Gate};
+use crate::hardware::sys::cuda::stream::{HALO, StreamKernel, threads_per_multiprocessor};
+use crate::hardware::sys::cuda::{Buffer, Event};
+use crate::hardware::sys::pattern::Recipe;
 use crate::model::{Mismatch, Params, Reading, Value};
-use crate::sys::cuda::check::{Checker, Gate};
-use crate::sys::cuda::stream::{HALO, StreamKernel, threads_per_multiprocessor};
-use crate::sys::cuda::{Buffer, Event};
-use crate::sys::pattern::Recipe;
 
 /// Launches that fit in the driver's queue while the gate is closed.
 const MOST_LAUNCHES: u64 = 256;

@@ -9,10 +9,10 @@ use crate::catalog::stream::{Op, Stores, Stream};
 use crate::engine::crew::{self, Barrier};
 use crate::engine::sampler::{Load, Pace};
 use crate::engine::{Bench, Result, mismatch, must_fit_host, sum_mismatch};
+use crate::hardware::sys::pages::Pages;
+use crate::hardware::sys::pattern::{self, Checked, Real, Recipe};
+use crate::hardware::sys::simd::{HAS_STREAMING_STORES, Vectors};
 use crate::model::{Mismatch, Params, Reading, Trouble, TroubleKind};
-use crate::sys::pages::Pages;
-use crate::sys::pattern::{self, Checked, Real, Recipe};
-use crate::sys::simd::{HAS_STREAMING_STORES, Vectors};
 
 /// What `write` stores. Computing a pattern would make it a test of arithmetic on narrow CPUs.
 const WRITTEN: f32 = 1234.5;
@@ -258,7 +258,7 @@ pub(super) fn measure<T: Real, const N: usize>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sys::numa::allowed_cpus;
+    use crate::hardware::sys::numa::allowed_cpus;
 
     const OPS: [Op; 8] =
         [Op::Read, Op::Write, Op::Copy, Op::Scale, Op::Add, Op::Triad, Op::Stencil3, Op::Stencil5];

@@ -5,8 +5,8 @@ mod host;
 
 use super::{Bench, Result};
 use crate::catalog::stream::{Float, Op, Stream};
+use crate::hardware::sys::pattern::Recipe;
 use crate::model::Reading;
-use crate::sys::pattern::Recipe;
 
 /// The pattern in each input array.
 const SEEDS: [u32; 2] = [1, 2];

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::pair::PATIENCE;
 use crate::engine::{Bench, Result};
+use crate::hardware::sys::socket::bind_to_interface;
 use crate::model::{InterfaceAddress, Node, Phase};
-use crate::sys::socket::bind_to_interface;
 
 type Token = [u8; 16];
 /// The token, and the connection's number.

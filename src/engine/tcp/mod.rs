@@ -11,9 +11,9 @@ use super::pair::{self, Flow, PATIENCE};
 use super::{Bench, Result, host_pages, list, mismatch, must_fit_host};
 use crate::catalog::Measure;
 use crate::catalog::tcp::Tcp;
+use crate::hardware::sys::pages::Pages;
+use crate::hardware::sys::pattern::{self, Wrong};
 use crate::model::{Mismatch, Reading, Trouble, Value};
-use crate::sys::pages::Pages;
-use crate::sys::pattern::{self, Wrong};
 
 pub(super) fn measure(bench: &mut Bench) -> Result<Reading> {
     let tcp = Tcp::read(&bench.task.params)?;

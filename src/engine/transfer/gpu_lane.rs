@@ -4,9 +4,9 @@ use super::host_lane::Counts;
 use super::payload::{CONSTANT, Payload};
 use crate::catalog::transfer::Executor;
 use crate::engine::Result;
-use crate::sys::cuda::check::Gate;
-use crate::sys::cuda::transfer::{Interleaved, Move, TransferKernel};
-use crate::sys::cuda::{Event, Stream};
+use crate::hardware::sys::cuda::check::Gate;
+use crate::hardware::sys::cuda::transfer::{Interleaved, Move, TransferKernel};
+use crate::hardware::sys::cuda::{Event, Stream};
 
 /// A GPU's gate, and the one event from which all its lanes are timed: streams can share a
 /// hardware queue, and a lane's own start would leave out its wait there.

@@ -7,8 +7,8 @@ use std::time::Instant;
 use super::payload::{CONSTANT, Payload};
 use crate::engine::Result;
 use crate::engine::crew::{self, Barrier};
-use crate::sys::cuda::Stream;
-use crate::sys::simd::Vectors;
+use crate::hardware::sys::cuda::Stream;
+use crate::hardware::sys::simd::Vectors;
 
 /// The moment at which every lane of a batch starts.
 pub struct Start {

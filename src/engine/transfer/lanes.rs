@@ -10,9 +10,9 @@ use super::payload::Payload;
 use crate::catalog::transfer::{Executor, Memory, Streams, Transfer, Transfers};
 use crate::engine::rdma::Pump;
 use crate::engine::{Bench, PASSIVE, Result, crew};
-use crate::sys::cuda::check::Gate;
-use crate::sys::cuda::transfer::BLOCKS_PER_MULTIPROCESSOR;
-use crate::sys::cuda::{Event, Stream};
+use crate::hardware::sys::cuda::check::Gate;
+use crate::hardware::sys::cuda::transfer::BLOCKS_PER_MULTIPROCESSOR;
+use crate::hardware::sys::cuda::{Event, Stream};
 
 /// Launches that fit in the driver's queues while the gates are closed.
 const MOST_LAUNCHES: u64 = 512;

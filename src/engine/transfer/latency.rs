@@ -4,9 +4,9 @@ use super::storage::Storage;
 use crate::catalog::transfer::Transfer;
 use crate::engine::sampler::Pace;
 use crate::engine::{Bench, Result};
+use crate::hardware::sys::cuda::Stream;
+use crate::hardware::sys::cuda::transfer::Chase;
 use crate::model::{Mismatch, Reading};
-use crate::sys::cuda::Stream;
-use crate::sys::cuda::transfer::Chase;
 
 pub(super) fn measure(bench: &mut Bench, transfer: &Transfer) -> Result<Reading> {
     let (source, gpu) =

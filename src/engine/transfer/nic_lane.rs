@@ -9,8 +9,8 @@ use super::storage::Storage;
 use crate::catalog::transfer::Executor;
 use crate::engine::rdma::{self, Pump, Work};
 use crate::engine::{Bench, Result, crew};
+use crate::hardware::sys::verbs::{Link, Ordering, Path, Port, Registration, Shape, Verb};
 use crate::model::Phase;
-use crate::sys::verbs::{Link, Ordering, Path, Port, Registration, Shape, Verb};
 
 /// A queue pair's share goes in messages of at most this, where the port allows as much.
 const LONGEST_MESSAGE: u64 = 1 << 30;

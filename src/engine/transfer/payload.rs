@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::storage::Storage;
 use crate::catalog::transfer::Transfer;
 use crate::engine::{Bench, Result, crew, mismatch, sum_mismatch};
+use crate::hardware::sys::cuda::check::Checker;
+use crate::hardware::sys::pattern::{self, Checked, Recipe};
 use crate::model::Mismatch;
-use crate::sys::cuda::check::Checker;
-use crate::sys::pattern::{self, Checked, Recipe};
 
 /// What a transfer without sources writes.
 pub const CONSTANT: f32 = 1234.5;

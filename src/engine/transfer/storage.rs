@@ -2,9 +2,9 @@
 
 use crate::catalog::transfer::{Memory, Transfer};
 use crate::engine::{Bench, Result, bind, bind_rank, host_pages, must_fit, must_fit_host};
+use crate::hardware::sys::cuda::{Buffer, Region};
+use crate::hardware::sys::pages::Pages;
 use crate::model::CpuList;
-use crate::sys::cuda::{Buffer, Region};
-use crate::sys::pages::Pages;
 
 /// Pinning takes longer than measuring, so a worker keeps this much for its next job.
 const MOST_PINNED_KEPT: u64 = 4 << 30;

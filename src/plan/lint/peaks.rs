@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use crate::expr::Lookup;
 use crate::model::quantity::MIB;
 use crate::model::{Expect, Rate, Value, names};
+use crate::plan::expr::Lookup;
 use crate::plan::limits::Entry;
 use crate::plan::subject::Subject;
 

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use junit_report::{TestCase, TestSuite};
 
 use super::{figures, sides};
-use crate::compare::diff::{Change, Diff, JobDiff, NOTHING_COMPARED};
+use crate::evaluate::compare::diff::{Change, Diff, JobDiff, NOTHING_COMPARED};
 use crate::model::Verdict;
 use crate::model::names::counted;
 use crate::report::junit::{MOST_BYTES, attribute, case, finish, weight};

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::{difference_rows, figures, sides};
-use crate::compare::diff::{Change, Diff, JobDiff};
+use crate::evaluate::compare::diff::{Change, Diff, JobDiff};
 use crate::model::Verdict;
 use crate::model::names::{clip, counted};
 use crate::report::markdown::{escape, table};

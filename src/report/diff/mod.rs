@@ -10,7 +10,7 @@ pub use junit::write as junit;
 pub use markdown::write as markdown;
 pub use table::write as table;
 
-use crate::compare::diff::{Diff, JobDiff, Source};
+use crate::evaluate::compare::diff::{Diff, JobDiff, Source};
 use crate::model::names::counted;
 
 /// The figure before, the figure after, and the shift between them. The name `bandwidth` goes

@@ -1,11 +1,11 @@
 //! A question as a job: a copy of the one that it is about, with its change.
 
-use crate::blame::{self, Change, End, Outcome, Question};
 use crate::catalog::placement::{Device, Placement, Spot};
 use crate::catalog::sampling::Sampling;
 use crate::catalog::{self, Engine, Seating};
+use crate::evaluate::blame::{self, Change, End, Outcome, Question};
 use crate::model::{FollowUp, Job, RunRecord, Seat, Seconds, Sharing, Value};
-use crate::schedule::{Hardware, Wish};
+use crate::plan::schedule::{Hardware, Wish};
 
 /// A job with a `duration` is followed up for this long at most.
 const LONGEST_DURATION: Seconds = Seconds(5.0);

@@ -6,9 +6,10 @@ mod tests;
 
 use std::collections::{HashMap, HashSet};
 
-use crate::blame::{self, Outcome, Question};
+use crate::evaluate;
+use crate::evaluate::blame::{self, Outcome, Question};
 use crate::model::{Job, Purpose, Run};
-use crate::{evaluate, schedule};
+use crate::plan::schedule;
 
 /// No more are begun once follow-up jobs have taken this long, or there are this many.
 const MOST_SECONDS: f64 = 600.0;

@@ -6,9 +6,9 @@ mod verdicts;
 use std::collections::{HashMap, HashSet};
 
 use crate::catalog::sampling::{Sampling, company};
+use crate::evaluate::{self, diagnose};
 use crate::model::names::counted;
 use crate::model::{Job, Measurement, Node, Run, RunRecord, SetAside, Text, Verdict};
-use crate::{diagnose, evaluate};
 
 /// `old` with the inventory of `new`, which is the same plan expanded again. Results that no longer
 /// stand are set aside, and stay on record. With `failed`, so are those of jobs that did not pass.
@@ -163,7 +163,7 @@ pub fn merge(old: Run, mut new: RunRecord, failed: bool) -> Result<Run, String> 
     // A job that keeps its old round may not fit beside the new ones.
     let (mut jobs, attempts): (Vec<Job>, Vec<_>) = jobs.into_iter().unzip();
     if has_faults || jobs.len() != old.plan.jobs.len() {
-        crate::schedule::assign_rounds(&mut jobs);
+        crate::plan::schedule::assign_rounds(&mut jobs);
     }
     if jobs.iter().zip(&attempts).all(|(job, tried)| job.is_finished(tried)) {
         notes[0] += &format!(", when nothing was left to measure of the run of {}", old.started);

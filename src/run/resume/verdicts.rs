@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::parts::is_unchanged;
+use crate::evaluate::{self, diagnose};
 use crate::model::{
     Check, Counters, Job, Measurement, Node, Observed, Rank, ResolvedPlan, Run, RunRecord, Seat,
     Verdict, Watched,
 };
-use crate::{diagnose, evaluate};
 
 /// How the id of a check begins that a resume carried over.
 const EARLIER: &str = "before-resume/";

@@ -1,0 +1,159 @@
+//! What a job's ranks printed, and the errors that they gave, held against its nodes.
+
+use super::log::{self, Fabric};
+use super::{Evidence, spans_nodes, usual};
+use crate::model::log::{Transport, transport};
+use crate::model::{Code, Finding, Nic, Node, Phase, TroubleKind};
+
+impl<'a> Evidence<'a> {
+    fn lines(&self) -> impl Iterator<Item = &'a str> {
+        let observed = self.attempts.iter().flat_map(|attempt| &attempt.observed);
+        observed.flat_map(|seen| &seen.lines).map(String::as_str)
+    }
+
+    /// The RDMA ports that the plan selects on the job's nodes.
+    fn ports(&self) -> impl Iterator<Item = &'a Nic> {
+        self.ranks().flat_map(|(_, rank, node)| {
+            let selected = self.record.plan.nics.get(rank.seat.node as usize).into_iter().flatten();
+            selected.filter_map(|nic| node.nics.get(*nic as usize))
+        })
+    }
+
+    /// Whether a communicator of the `nccl` engine had ranks on several nodes.
+    fn nccl_crosses_nodes(&self) -> bool {
+        let groups = self.job.params.get("groups").and_then(|groups| groups.as_str());
+        &*self.job.engine == "nccl" && spans_nodes(self.job) && groups != Some("node")
+    }
+
+    /// Whether NCCL used the network: a command may start its ranks on other nodes itself.
+    fn nccl_used_the_network(&self) -> bool {
+        self.nccl_crosses_nodes() || log::hosts(self.lines()).len() > 1
+    }
+
+    /// The value of a variable in the job's processes.
+    fn setting(&self, name: &str) -> Option<&'a str> {
+        let own = self.ranks().find_map(|(_, rank, node)| {
+            rank.env.get(name).or(self.job.env.get(name)).or(node.health.env.get(name))
+        });
+        own.map(String::as_str)
+    }
+}
+
+pub fn socket_fallback(evidence: &Evidence) -> Option<Finding> {
+    if evidence.attempts.is_empty() || !evidence.nccl_used_the_network() {
+        return None;
+    }
+    // An imported log does not say what its nodes have.
+    let is_unknown = || evidence.ranks().any(|(.., node)| node.hides_its_nics());
+    let ports = match evidence.ports().next() {
+        Some(port) => format!("there are RDMA ports such as {}", port.name),
+        None if is_unknown() => "they likely have RDMA ports".into(),
+        None => return None,
+    };
+    let first_set = |names: &[&str]| {
+        let value = |name: &&str| Some(format!("{name}={}", evidence.setting(name)?));
+        names.iter().filter_map(value).find(|setting| !setting.ends_with("=0"))
+    };
+    if let Some(line) = evidence.lines().find(|line| transport(line) == Some(Transport::Sockets)) {
+        let cause = first_set(&["NCCL_IB_DISABLE", "NCCL_NET", "NCCL_IB_HCA"]);
+        let message = format!(
+            "NCCL crossed nodes over sockets, though {ports}{}\n> {line}",
+            cause.map_or(String::new(), |setting| format!("; {setting} is set"))
+        );
+        return Some(usual(Code::SocketFallback, message));
+    }
+    // A setting that hides the transport must not turn a fallback into a pass.
+    let is_silent =
+        evidence.was_measured() && evidence.lines().all(|line| transport(line).is_none());
+    let hiding = first_set(&["NCCL_DEBUG_FILE", "NCCL_DEBUG_SUBSYS"]).filter(|_| is_silent)?;
+    let message = format!("not checked: with {hiding}, NCCL did not say whether it used sockets");
+    Some(Finding::new(Code::SocketFallback, message, "unset it; benchplan keeps each rank's log"))
+}
+
+pub fn no_gpudirect(evidence: &Evidence) -> Option<Finding> {
+    let line = log::without_gpudirect(evidence.lines())?;
+    let message = format!("{}\n> {line}", log::NO_CHANNEL_IS_DIRECT);
+    evidence.nccl_used_the_network().then(|| usual(Code::NoGpudirect, message))
+}
+
+/// A second NCCL on a node is no fault in itself. It is a suspect once a job goes wrong.
+pub fn other_nccl(evidence: &Evidence) -> Option<Finding> {
+    let libraries = evidence.attempts.iter().flat_map(|attempt| &attempt.libraries);
+    let mut loaded = libraries.filter(|library| library.name == "nccl");
+    let first = loaded.next()?;
+    if let Some(other) = loaded.find(|other| other.version != first.version) {
+        let message = format!(
+            "the ranks loaded NCCL {} ({}) and {} ({})",
+            first.version, first.path, other.version, other.path
+        );
+        return Some(usual(Code::LibraryMismatch, message));
+    }
+    let is_named = evidence.setting("BENCHPLAN_NCCL_LIBRARY").is_some();
+    let ended_badly = [TroubleKind::Crashed, TroubleKind::Failed]
+        .into_iter()
+        .find_map(|kind| evidence.trouble(kind));
+    let (_, trouble) = ended_badly.filter(|_| !is_named)?;
+    // Something else ended it.
+    if trouble.node_lost || trouble.message.contains("SIGKILL") || !errors(evidence).is_empty() {
+        return None;
+    }
+    evidence.ranks().find_map(|(.., node)| {
+        let mut others = node.health.library("nccl")?.others.iter();
+        let other =
+            others.find(|other| other.path != first.path && other.build() != first.version)?;
+        let message = format!(
+            "NCCL {} was loaded from {}, and {} also has NCCL {} at {}",
+            first.version,
+            first.path,
+            node.host,
+            other.build(),
+            other.path
+        );
+        Some(usual(Code::LibraryMismatch, message))
+    })
+}
+
+/// The known errors in what a job that went wrong printed and reported.
+pub fn errors(evidence: &Evidence) -> Vec<Finding> {
+    let Some(trouble) = evidence.attempts.iter().find_map(|attempt| attempt.trouble.as_ref())
+    else {
+        return Vec::new();
+    };
+    let is_infiniband = |nic: &Nic| nic.link_layer.as_deref() == Some("InfiniBand");
+    let own_port = evidence.rank(0).and_then(|(rank, node)| node.nics.get(rank.seat.nic? as usize));
+    let fabric = Fabric {
+        is_infiniband: own_port.or(evidence.ports().next()).is_some_and(is_infiniband),
+        had_worked: &*evidence.job.engine != "command"
+            && trouble.ranks.first().is_some_and(|rank| rank.phase >= Phase::Measure),
+    };
+    let mut found = log::causes(trouble.message.lines().chain(evidence.lines()), fabric);
+    let at_fault = trouble.ranks.first().map_or(0, |rank| rank.rank as usize);
+    if let Some((_, node)) = evidence.rank(at_fault) {
+        found.iter_mut().for_each(|finding| add_reading(finding, node));
+    }
+    found
+}
+
+/// The finding with `code` that an engine's own error gives. What a command prints may be old news.
+pub fn in_the_error(evidence: &Evidence, code: Code) -> Option<Finding> {
+    let (_, trouble) = evidence.trouble(TroubleKind::Failed)?;
+    log::causes(trouble.message.lines(), Fabric::default())
+        .into_iter()
+        .find(|found| found.code == code)
+}
+
+/// Adds to a finding's first line the figure that the node gave at the start.
+fn add_reading(finding: &mut Finding, node: &Node) {
+    let (health, host) = (&node.health, &node.host);
+    let reading = match finding.code {
+        Code::MemlockLimit => (health.memlock.and_then(|memlock| memlock.limit))
+            .map(|limit| format!("; on {host} it is {}", limit.rounded())),
+        Code::ShmTooSmall => {
+            health.shm_free.map(|free| format!("; on {host} it had {} free", free.rounded()))
+        }
+        Code::DriverMismatch => node.driver.as_ref().map(|driver| format!("; {host} has {driver}")),
+        _ => None,
+    };
+    let end = finding.message.find('\n').unwrap_or(finding.message.len());
+    finding.message.insert_str(end, &reading.unwrap_or_default());
+}

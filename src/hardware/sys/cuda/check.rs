@@ -1,0 +1,155 @@
+//! Filling and checking arrays on a GPU, and the gate. The kernels are in kernels/check.cu.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::device::{Kernel, Module, Shape, arg, module};
+use super::queue::Plain;
+use super::{Buffer, Device, Region, Result, Stream};
+use crate::hardware::sys::pattern::{Checked, Recipe, Wrong};
+
+const MODULE: Module = module!("check");
+
+/// Mirrors `Findings` in kernels/common.cuh.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub(super) struct Findings {
+    wrong: u64,
+    first: u64,
+    expected: u64,
+    found: u64,
+    word_sum: u64,
+}
+
+// SAFETY: five integers of one size.
+unsafe impl Plain for Findings {}
+
+/// A stream for work outside timed windows, with room for a check's result.
+pub struct Checker {
+    pub stream: Stream,
+    scratch: Buffer,
+}
+
+impl Checker {
+    pub fn new(device: &Arc<Device>) -> Result<Self> {
+        Ok(Self { stream: Stream::new(device)?, scratch: Buffer::on_device(device, 64)? })
+    }
+
+    fn kernel(&self, verb: &str, width: u64) -> Result<Kernel> {
+        assert!(width == 4 || width == 8);
+        self.stream.device().kernel(&MODULE, &format!("{verb}_f{}", width * 8))
+    }
+
+    /// Fills an array of floats of `width` bytes, and waits.
+    pub fn fill(&self, array: Region, width: u64, recipe: &Recipe) -> Result<()> {
+        let (kernel, count) = (self.kernel("fill", width)?, array.bytes() / width);
+        let shape = self.stream.device().striding(count);
+        // SAFETY: the kernel's arguments, and it writes `count` elements.
+        unsafe {
+            kernel.launch(
+                &self.stream,
+                shape,
+                &mut [arg(&array.address()), arg(&count), arg(recipe)],
+            )?
+        };
+        self.stream.synchronize()
+    }
+
+    pub fn check(&self, array: Region, width: u64, recipe: &Recipe) -> Result<Checked> {
+        self.check_at(array.address(), array.bytes() / width, width, recipe)
+    }
+
+    /// The word sum of `count` elements of `recipe`.
+    pub fn word_sum(&self, count: u64, width: u64, recipe: &Recipe) -> Result<u32> {
+        Ok(self.check_at(0, count, width, recipe)?.word_sum)
+    }
+
+    fn check_at(&self, address: u64, count: u64, width: u64, recipe: &Recipe) -> Result<Checked> {
+        let kernel = self.kernel("check", width)?;
+        self.search(
+            count,
+            |bits| f64::from_bits(bits).to_string(),
+            |shape, from, to, findings| {
+                let arguments =
+                    &mut [arg(&address), arg(&from), arg(&to), arg(recipe), arg(&findings)];
+                // SAFETY: the kernel's arguments. It reads below `count`, and not at all from null.
+                unsafe { kernel.launch(&self.stream, shape, arguments) }
+            },
+        )
+    }
+
+    /// Runs a check kernel, as `launch(shape, from, to, findings)`, over `count` elements.
+    pub(super) fn search(
+        &self,
+        count: u64,
+        show: impl Fn(u64) -> String,
+        launch: impl Fn(Shape, u64, u64, u64) -> Result<()>,
+    ) -> Result<Checked> {
+        let run = |from: u64, to: u64| -> Result<Findings> {
+            let mut findings = [Findings { first: u64::MAX, ..Findings::default() }];
+            self.stream.upload(self.scratch.region(), &findings)?;
+            launch(
+                self.stream.device().striding(to - from),
+                from,
+                to,
+                self.scratch.region().address(),
+            )?;
+            self.stream.download(&mut findings, self.scratch.region())?;
+            Ok(findings[0])
+        };
+        let all = run(0, count)?;
+        let mut checked = Checked { wrong: None, word_sum: all.word_sum as u32 };
+        if all.wrong > 0 {
+            // An element that reads right the second time keeps the values of the first look.
+            let one =
+                Some(run(all.first, all.first + 1)?).filter(|one| one.wrong > 0).unwrap_or(all);
+            checked.wrong = Some(Wrong {
+                count: all.wrong,
+                first: all.first,
+                expected: show(one.expected),
+                found: show(one.found),
+            });
+        }
+        Ok(checked)
+    }
+}
+
+/// Holds streams while work is queued behind it, so that launch cost stays out of a timed window.
+pub struct Gate {
+    flag: Buffer,
+    kernel: Kernel,
+}
+
+/// An open gate stays open; dropping this opens it.
+pub struct Closed<'a>(&'a Gate);
+
+impl Gate {
+    /// Far longer than queueing a batch takes.
+    const PATIENCE_NANOSECONDS: u64 = 250_000_000;
+
+    pub fn new(device: &Arc<Device>) -> Result<Self> {
+        Ok(Self { flag: Buffer::pinned(device, 4)?, kernel: device.kernel(&MODULE, "gate")? })
+    }
+
+    fn flag(&self) -> &AtomicU32 {
+        let flag = std::ptr::with_exposed_provenance_mut(self.flag.region().address() as usize);
+        // SAFETY: four aligned bytes of host memory that `self` owns, and the GPU only reads.
+        unsafe { AtomicU32::from_ptr(flag) }
+    }
+
+    /// `stream` is on the gate's GPU.
+    pub fn close(&self, stream: &Stream) -> Result<Closed<'_>> {
+        self.flag().store(0, Ordering::SeqCst);
+        let (closed, shape) = (Closed(self), Shape { blocks: 1, threads: 1, shared: 0 });
+        let (flag, patience) = (self.flag.region().address(), Self::PATIENCE_NANOSECONDS);
+        // SAFETY: the kernel's arguments, and it reads the flag alone.
+        unsafe { self.kernel.launch(stream, shape, &mut [arg(&flag), arg(&patience)])? };
+        Ok(closed)
+    }
+}
+
+impl Drop for Closed<'_> {
+    fn drop(&mut self) {
+        self.0.flag().store(1, Ordering::SeqCst);
+    }
+}

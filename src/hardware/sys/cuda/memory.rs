@@ -1,0 +1,136 @@
+//! Memory that a GPU can address.
+
+use std::ffi::c_int;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use cudarc::driver::sys as raw;
+
+use super::{Device, Result};
+use crate::hardware::sys::pages::Pages;
+use crate::hardware::sys::pattern::Real;
+
+#[derive(Clone, Copy)]
+enum Origin {
+    Device,
+    Pinned,
+    Managed,
+    /// Device memory from another library, with the call that frees it.
+    Foreign(unsafe extern "C" fn(u64) -> c_int),
+}
+
+/// An allocation. Freeing it waits for the work queued on its device.
+pub struct Buffer {
+    device: Arc<Device>,
+    address: u64,
+    bytes: u64,
+    origin: Origin,
+}
+
+impl Buffer {
+    pub fn on_device(device: &Arc<Device>, bytes: u64) -> Result<Self> {
+        let mut address = 0;
+        device.enter()?;
+        // SAFETY: it writes one address.
+        unsafe { cu!(cuMemAlloc_v2(&mut address, bytes.max(1) as usize))? };
+        Ok(Self { device: device.clone(), address, bytes, origin: Origin::Device })
+    }
+
+    /// Page-locked host memory that every GPU can address, placed by the calling thread's binding.
+    pub fn pinned(device: &Arc<Device>, bytes: u64) -> Result<Self> {
+        let mut pointer = std::ptr::null_mut();
+        device.enter()?;
+        // SAFETY: it writes one pointer, which with unified addressing is the GPU's address too.
+        unsafe {
+            cu!(cuMemHostAlloc(&mut pointer, bytes.max(1) as usize, raw::CU_MEMHOSTALLOC_PORTABLE))?
+        };
+        Ok(Self {
+            device: device.clone(),
+            address: pointer.expose_provenance() as u64,
+            bytes,
+            origin: Origin::Pinned,
+        })
+    }
+
+    pub fn managed(device: &Arc<Device>, bytes: u64) -> Result<Self> {
+        let (mut address, global) = (0, raw::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32);
+        device.enter()?;
+        // SAFETY: it writes one address.
+        unsafe { cu!(cuMemAllocManaged(&mut address, bytes.max(1) as usize, global))? };
+        Ok(Self { device: device.clone(), address, bytes, origin: Origin::Managed })
+    }
+
+    /// # Safety
+    /// `address` is `bytes` bytes of `device`'s memory, which nothing else owns and `free` releases.
+    pub(in crate::hardware::sys) unsafe fn adopt(
+        device: &Arc<Device>,
+        address: u64,
+        bytes: u64,
+        free: unsafe extern "C" fn(u64) -> c_int,
+    ) -> Self {
+        Self { device: device.clone(), address, bytes, origin: Origin::Foreign(free) }
+    }
+
+    pub fn region(&self) -> Region<'_> {
+        Region { address: self.address, bytes: self.bytes, owner: PhantomData }
+    }
+
+    /// The contents, if the CPU can address them. No GPU may be working on them meanwhile.
+    pub fn on_host<T: Real>(&mut self) -> Option<&mut [T]> {
+        let start = std::ptr::with_exposed_provenance_mut::<T>(self.address as usize);
+        // SAFETY: the driver mapped these bytes, page-aligned, for as long as `self` lives.
+        matches!(self.origin, Origin::Pinned | Origin::Managed).then(|| unsafe {
+            std::slice::from_raw_parts_mut(start, self.bytes as usize / size_of::<T>())
+        })
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // A failure here means a lost context, which the job has reported or the next one will.
+        let _ = self.device.enter();
+        // SAFETY: each allocation goes back, once, to the call that pairs with its origin.
+        let _ = unsafe {
+            match self.origin {
+                Origin::Device | Origin::Managed => raw::cuMemFree_v2(self.address) as c_int,
+                Origin::Pinned => {
+                    raw::cuMemFreeHost(std::ptr::with_exposed_provenance_mut(self.address as usize))
+                        as c_int
+                }
+                Origin::Foreign(free) => free(self.address),
+            }
+        };
+    }
+}
+
+/// A range of bytes within an allocation.
+#[derive(Clone, Copy)]
+pub struct Region<'a> {
+    address: u64,
+    bytes: u64,
+    owner: PhantomData<&'a ()>,
+}
+
+impl<'a> Region<'a> {
+    /// Pageable memory, which only a copy can address. The copy may write it, hence `&mut`.
+    pub fn of_pages(pages: &'a mut Pages) -> Self {
+        Self {
+            address: pages.start().expose_provenance() as u64,
+            bytes: pages.bytes() as u64,
+            owner: PhantomData,
+        }
+    }
+
+    pub fn part(self, offset: u64, bytes: u64) -> Self {
+        assert!(offset + bytes <= self.bytes, "a part lies outside its region");
+        Self { address: self.address + offset, bytes, ..self }
+    }
+
+    pub fn bytes(self) -> u64 {
+        self.bytes
+    }
+
+    pub(in crate::hardware::sys) fn address(self) -> u64 {
+        self.address
+    }
+}

@@ -1,0 +1,112 @@
+//! Memory that a NIC may read and write.
+
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::raw::{self, MemoryRegion};
+use super::{Port, Result, made};
+use crate::hardware::sys::cuda::{Device, Region};
+use crate::model::Bytes;
+
+pub(super) const ACCESS: u32 =
+    raw::IBV_ACCESS_LOCAL_WRITE | raw::IBV_ACCESS_REMOTE_WRITE | raw::IBV_ACCESS_REMOTE_READ;
+
+/// Whether the bytes of a write must land in order. Many CPUs reach a NIC's full rate only if not.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ordering {
+    Strict,
+    Relaxed,
+}
+
+impl Ordering {
+    fn access(self) -> u32 {
+        if self == Self::Relaxed { ACCESS | raw::IBV_ACCESS_RELAXED_ORDERING } else { ACCESS }
+    }
+}
+
+/// Registered bytes, with the keys to them. The NIC checks each use against the registration.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Span {
+    pub(super) address: u64,
+    pub bytes: u64,
+    pub(super) local_key: u32,
+    pub(super) remote_key: u32,
+}
+
+impl Span {
+    /// As much of these bytes as the span holds.
+    pub fn part(self, offset: u64, bytes: u64) -> Self {
+        let offset = offset.min(self.bytes);
+        Self { address: self.address + offset, bytes: bytes.min(self.bytes - offset), ..self }
+    }
+}
+
+/// It pins the pages, which are whole mappings of their own, so it may outlive their owner. The
+/// CPU's view of them holds only while no message to them is in flight.
+pub struct Registration {
+    port: Arc<Port>,
+    handle: *mut MemoryRegion,
+    pub span: Span,
+}
+
+// SAFETY: libibverbs may be called from any thread.
+unsafe impl Send for Registration {}
+
+impl Registration {
+    fn adopt(port: &Arc<Port>, handle: *mut MemoryRegion, region: Region) -> Self {
+        // SAFETY: the callers pass what the library just made.
+        let (local_key, remote_key) = unsafe { ((*handle).lkey, (*handle).rkey) };
+        let span = Span { address: region.address(), bytes: region.bytes(), local_key, remote_key };
+        Self { port: port.clone(), handle, span }
+    }
+
+    /// Host memory, or GPU memory where a peer-memory module is loaded.
+    pub fn new(port: &Arc<Port>, region: Region, ordering: Ordering) -> Result<Self> {
+        let (calls, domain) = (port.device.calls, port.device.domain);
+        let (address, bytes) = (region.address(), region.bytes() as usize);
+        // SAFETY: the domain is live, and the kernel checks the range.
+        let handle = unsafe {
+            match calls.ibv_reg_mr_iova2 {
+                Some(register) => register(domain, address, bytes, address, ordering.access()),
+                None => (calls.ibv_reg_mr)(domain, address, bytes, ACCESS),
+            }
+        };
+        let what = || format!("ibv_reg_mr of {} on {}", Bytes(region.bytes()).rounded(), port.name);
+        Ok(Self::adopt(port, made(handle, what)?, region))
+    }
+
+    /// Memory of `gpu`, with the name of the way that worked.
+    pub fn of_gpu(port: &Arc<Port>, gpu: &Device, region: Region) -> Result<(Self, &'static str)> {
+        let first = match Self::by_dma_buf(port, gpu, region) {
+            Ok(registration) => return Ok((registration, "dma-buf")),
+            Err(error) => error,
+        };
+        match Self::new(port, region, Ordering::Relaxed) {
+            Ok(registration) => Ok((registration, "peer-memory")),
+            Err(second) => Err(format!(
+                "GPU memory cannot be registered with {}: by dma-buf, {first}; by peer memory, {second}",
+                port.name
+            )),
+        }
+    }
+
+    fn by_dma_buf(port: &Arc<Port>, gpu: &Device, region: Region) -> Result<Self> {
+        let register = port.device.calls.ibv_reg_dmabuf_mr.ok_or("libibverbs is older than 34")?;
+        let (file, offset) = gpu.dma_buf(region)?;
+        let (bytes, access) = (region.bytes() as usize, Ordering::Relaxed.access());
+        // SAFETY: the domain and the file are live, and the kernel takes its own hold of the file.
+        let handle = unsafe {
+            register(port.device.domain, offset, bytes, region.address(), file.as_raw_fd(), access)
+        };
+        Ok(Self::adopt(port, made(handle, || "ibv_reg_dmabuf_mr".into())?, region))
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // SAFETY: our own handle, released once.
+        unsafe { (self.port.device.calls.ibv_dereg_mr)(self.handle) };
+    }
+}

@@ -1,0 +1,109 @@
+//! One port of an open device, with a protection domain and the address that it sends from.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use super::raw::{self, Calls, Handle};
+use super::{Result, Verbs, done, gid, made};
+use crate::hardware::sys::c_text;
+use crate::model::{Gid, Nic};
+
+/// The device's context and protection domain.
+pub(super) struct Device {
+    pub calls: &'static Calls,
+    pub context: *mut raw::Context,
+    pub domain: Handle,
+}
+
+// SAFETY: libibverbs may be called from any thread.
+unsafe impl Send for Device {}
+// SAFETY: as above.
+unsafe impl Sync for Device {}
+
+impl Device {
+    fn open(calls: &'static Calls, name: &str) -> Result<Self> {
+        let mut count = 0;
+        // SAFETY: the list holds `count` devices, and is freed once, after its last use.
+        let context = unsafe {
+            let list = (calls.ibv_get_device_list)(&mut count);
+            let list = made(list, || "ibv_get_device_list".into())?;
+            let found = (std::slice::from_raw_parts(list, count as usize).iter())
+                .find(|device| c_text((calls.ibv_get_device_name)(**device)) == name);
+            let context = found.map(|device| {
+                made((calls.ibv_open_device)(*device), || format!("ibv_open_device of {name}"))
+            });
+            (calls.ibv_free_device_list)(list);
+            context
+        };
+        let context = context.ok_or_else(|| {
+            format!(
+                "libibverbs does not list {name}: install its provider (ibverbs-providers), \
+                 and in a container pass /dev/infiniband through"
+            )
+        })??;
+        let mut device = Self { calls, context, domain: null_mut() };
+        // SAFETY: the context is open.
+        let domain = unsafe { (calls.ibv_alloc_pd)(context) };
+        device.domain = made(domain, || format!("ibv_alloc_pd on {name}"))?;
+        Ok(device)
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        // SAFETY: all that was made from these holds the port, so it is gone.
+        unsafe {
+            if !self.domain.is_null() {
+                (self.calls.ibv_dealloc_pd)(self.domain);
+            }
+            (self.calls.ibv_close_device)(self.context);
+        }
+    }
+}
+
+pub struct Port {
+    pub(super) device: Device,
+    pub(super) limits: raw::DeviceAttributes,
+    pub(super) attributes: raw::PortAttributes,
+    pub(super) number: u8,
+    pub(super) gid: Gid,
+    /// Whether packets carry GIDs, which InfiniBand needs only between subnets.
+    pub(super) routes_by_gid: bool,
+    /// "mlx5_0:1".
+    pub name: String,
+}
+
+impl Port {
+    pub fn open(verbs: &'static Verbs, nic: &Nic, gid_index: Option<u32>) -> Result<Arc<Self>> {
+        let (name, number) = (&nic.name, nic.port as u8);
+        let (device, label) = (Device::open(&verbs.calls, name)?, format!("{name}:{number}"));
+        let mut limits = raw::DeviceAttributes::default();
+        let mut attributes = raw::PortAttributes::default();
+        // SAFETY: the context is open, and each call fills the struct that it is given.
+        unsafe {
+            let status = (device.calls.ibv_query_device)(device.context, &mut limits);
+            done(status, || format!("ibv_query_device of {name}"))?;
+            let status = (device.calls.ibv_query_port)(device.context, number, &mut attributes);
+            done(status, || format!("ibv_query_port of {label}"))?;
+        }
+        if attributes.state != raw::IBV_PORT_ACTIVE {
+            return Err(format!("port {number} of {name} is not active"));
+        }
+        let is_ethernet = u32::from(attributes.link_layer) == raw::IBV_LINK_LAYER_ETHERNET;
+        let gid = gid::choose(&nic.gids, gid_index, is_ethernet);
+        let gid = gid.map_err(|error| format!("{label} {error}"))?;
+        let routes_by_gid = is_ethernet
+            || gid_index.is_some()
+            || u32::from(attributes.flags) & raw::IBV_QPF_GRH_REQUIRED != 0;
+        Ok(Arc::new(Self { device, limits, attributes, number, gid, routes_by_gid, name: label }))
+    }
+
+    pub fn longest_message(&self) -> u64 {
+        self.attributes.max_msg_sz.into()
+    }
+
+    /// The most requests that one queue can hold.
+    pub fn deepest_queue(&self) -> u32 {
+        self.limits.max_qp_wr
+    }
+}

@@ -1,0 +1,109 @@
+//! Watching a node while its ranks run.
+
+mod gpu;
+mod nic;
+mod processes;
+mod timeline;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use gpu::examine_gpus;
+pub use nic::port_counters;
+use processes::Workers;
+use watch::Watch;
+
+use crate::model::log::{is_about_transport, telling_lines};
+use crate::model::{Node, Observed, Rank};
+
+/// `off` here stops all sampling of GPUs and NICs.
+pub const SWITCH_VARIABLE: &str = "BENCHPLAN_TELEMETRY";
+
+pub fn is_on() -> bool {
+    let value = std::env::var(SWITCH_VARIABLE).unwrap_or_default();
+    !["off", "0", "false", "no"].contains(&value.trim().to_lowercase().as_str())
+}
+
+/// One for each agent. Drivers are called only from threads that the first job on a device starts.
+#[derive(Default)]
+pub struct Monitor {
+    gpus: Option<Watch>,
+    nics: Option<Watch>,
+    workers: Arc<Workers>,
+    /// What NCCL last said of its transport, for each worker that keeps a communicator. It says
+    /// that once, and the worker's later jobs use the same.
+    transports: BTreeMap<u32, Vec<String>>,
+}
+
+impl Monitor {
+    /// The process `pid` begins to run `rank`.
+    pub fn begin(&mut self, pid: u32, rank: &Rank, node: &Node) {
+        // Only the nccl engine gives a rank this setting of its own.
+        if rank.env.contains_key("NCCL_DEBUG") {
+            self.transports.entry(pid).or_default();
+        }
+        if node.health.telemetry != Some(true) {
+            return;
+        }
+        // The probe has survived loading NVML if it read a GPU.
+        if !rank.gpus.is_empty() && node.health.gpus.iter().any(|gpu| gpu.gauges.is_some()) {
+            self.workers.begin(pid, &rank.gpus);
+            let watch = self.gpus.get_or_insert_with(|| gpu::watch(node, self.workers.clone()));
+            watch.open(pid, &rank.gpus);
+        }
+        let nics = rank.watched_nics(node);
+        if !nics.is_empty() && node.health.nic_counters.iter().any(|port| !port.is_empty()) {
+            self.nics.get_or_insert_with(|| nic::watch(node)).open(pid, &nics);
+        }
+    }
+
+    /// It has finished or died, and printed `log`. `own` are all of the agent's workers.
+    pub fn end(&mut self, pid: u32, log: &str, own: &[u32]) -> Observed {
+        let close = |watch: &Option<Watch>| watch.as_ref().map_or(Vec::new(), |on| on.close(pid));
+        let (gpus, nics, mut lines) = (close(&self.gpus), close(&self.nics), telling_lines(log));
+        if let Some(kept) = self.transports.get_mut(&pid) {
+            if lines.iter().any(|line| line.contains("Using network")) {
+                kept.clear();
+            }
+            let (said, rest): (Vec<_>, _) =
+                lines.into_iter().partition(|line| is_about_transport(line));
+            kept.extend(said);
+            // NCCL connects more channels as later jobs need them.
+            *kept = telling_lines(&kept.join("\n"));
+            lines = [kept.clone(), rest].concat();
+        }
+        self.transports.retain(|worker, _| own.contains(worker));
+        self.workers.end(pid, own);
+        Observed { gpus, nics, lines }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SOCKET: &str = "a:1:1 [0] NCCL INFO Using network Socket";
+
+    #[test]
+    fn a_warm_communicator_keeps_its_transport_and_a_command_does_not() {
+        let (mut monitor, node) = (Monitor::default(), Node::default());
+        let nccl = Rank { env: [("NCCL_DEBUG".into(), "INFO".into())].into(), ..Rank::default() };
+        let mut job = |pid: u32, rank: &Rank, log: &str| {
+            monitor.begin(pid, rank, &node);
+            monitor.end(pid, log, &[1, 2]).lines
+        };
+        assert_eq!(job(1, &nccl, SOCKET), [SOCKET]);
+        assert_eq!(job(1, &nccl, ""), [SOCKET]);
+        assert_eq!(job(1, &nccl, "a:1:1 [0] NCCL INFO Using network IB"), ["Using network IB"]);
+        assert_eq!(job(2, &Rank::default(), SOCKET), [SOCKET]);
+        assert!(job(2, &Rank::default(), "").is_empty());
+    }
+
+    #[test]
+    fn a_quiet_job_on_the_host_has_nothing_to_say() {
+        let mut monitor = Monitor::default();
+        monitor.begin(1, &Rank::default(), &Node::default());
+        assert_eq!(monitor.end(1, "speed: 3\n", &[1]), Observed::default());
+    }
+}

@@ -1,0 +1,81 @@
+//! Taking a node's inventory, without root and without a GPU context.
+
+mod network;
+mod pcie;
+pub mod saved;
+mod sysfs;
+#[cfg(test)]
+mod tests;
+
+use sysfs::Sysfs;
+
+use crate::hardware::sys::cuda::{self, Unavailable};
+use crate::hardware::sys::{numa, nvml};
+use crate::model::{GpuFault, InterfaceAddress, Node};
+
+/// Everything but the GPUs. It loads no driver, so it cannot crash or hang in one.
+pub fn host() -> std::io::Result<Node> {
+    let system = rustix::system::uname();
+    let sysfs = Sysfs::at("/");
+    let node = sysfs.host(numa::allowed_cpus()?);
+    Ok(Node {
+        host: system.nodename().to_string_lossy().into_owned(),
+        kernel: system.release().to_string_lossy().into_owned(),
+        free_memory: numa::available_memory(),
+        interfaces: sysfs.interfaces(addresses(), &node.numa_nodes),
+        ..node
+    })
+}
+
+/// Each IP address, with the name of its interface.
+fn addresses() -> impl Iterator<Item = (String, InterfaceAddress)> {
+    if_addrs::get_if_addrs().unwrap_or_default().into_iter().map(|interface| {
+        let prefix = match &interface.addr {
+            if_addrs::IfAddr::V4(address) => address.prefixlen,
+            if_addrs::IfAddr::V6(address) => address.prefixlen,
+        };
+        let address = InterfaceAddress { ip: interface.ip(), prefix };
+        (interface.name, address)
+    })
+}
+
+/// Adds the GPUs that `CUDA_VISIBLE_DEVICES` leaves visible, or why there are none to use.
+pub fn add_gpus(node: &mut Node) {
+    let sysfs = Sysfs::at("/");
+    let found = cuda::init().and_then(|library| {
+        node.libraries.push(library);
+        cuda::gpus().map_err(Unavailable::Broken)
+    });
+    match found {
+        Ok(gpus) => {
+            let coherent: Vec<bool>;
+            (node.gpus, coherent) = gpus.into_iter().unzip();
+            sysfs.place_gpus(node);
+            for (gpu, _) in node.gpus.iter_mut().zip(coherent).filter(|(_, coherent)| *coherent) {
+                gpu.pcie_bandwidth = None;
+            }
+            nvml::complete(node);
+        }
+        Err(why) => {
+            let hidden = std::env::var_os("CUDA_VISIBLE_DEVICES").is_some();
+            node.gpu_fault = fault(why, sysfs.nvidia_gpus().len(), hidden);
+        }
+    }
+}
+
+/// Tells a machine without GPUs from one whose GPUs cannot be used.
+fn fault(why: Unavailable, on_the_bus: usize, hidden: bool) -> Option<GpuFault> {
+    let (missing_library, cause) = match why {
+        Unavailable::Broken(error) => (false, format!("the NVIDIA driver fails: {error}")),
+        _ if on_the_bus == 0 => return None,
+        Unavailable::NoDevice if hidden => return None,
+        Unavailable::NoDevice => {
+            (false, format!("the driver sees none of the {on_the_bus} NVIDIA GPUs on the PCI bus"))
+        }
+        Unavailable::NoLibrary(error) => (
+            true,
+            format!("NVIDIA GPUs are on the PCI bus, but their driver cannot be loaded: {error}"),
+        ),
+    };
+    Some(GpuFault { missing_library, message: cause })
+}

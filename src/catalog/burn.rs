@@ -15,7 +15,7 @@ pub static ENGINE: Engine = Engine {
             .peaked(),
         TFLOPS,
     ],
-    seating: super::Seating::Gpus,
+    rank_shape: super::RankShape::Gpus,
     check,
     fit,
 };
@@ -50,8 +50,8 @@ fn check(params: &mut Params, reach: Reach) -> Result<(), Misfit> {
 }
 
 fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
-    let (burn, seat) = (Burn::read(params)?, &site.seats[0]);
-    let index = seat.gpu.ok_or_else(|| Blocked::error("burn needs a GPU"))?;
+    let (burn, binding) = (Burn::read(params)?, &site.bindings[0]);
+    let index = binding.gpu.ok_or_else(|| Blocked::error("burn needs a GPU"))?;
     let gpu = &site.node().gpus[index as usize];
     // A saved topology may not tell the capability.
     if (1..OLDEST_CAPABILITY).contains(&gpu.capability) {
@@ -66,9 +66,9 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     let size = burn.size.resolve(auto, free, 1).map_err(Blocked::error)?;
     must_fit(size, gpu.known_memory(), &format!("gpu{index}"))?;
     params.set("size", size);
-    let legs = vec![Leg { medium: Medium::GpuMemory, gpu: seat.gpu, nic: None, share: 1.0 }];
+    let legs = vec![Leg { medium: Medium::GpuMemory, gpu: binding.gpu, nic: None, share: 1.0 }];
     let route = Route { legs, working_set: Bytes(size), cache: Some(gpu.l2) };
-    Ok(Layout { ranks: vec![Rank::at(seat)], sharing: Sharing::OwnGpus, route })
+    Ok(Layout { ranks: vec![Rank::at(binding)], sharing: Sharing::OwnGpus, route })
 }
 
 #[cfg(test)]

@@ -9,7 +9,9 @@ use regex::bytes::{Regex, RegexBuilder};
 use super::placement::Reach;
 use super::{Engine, Kind, Layout, MetricInfo, Misfit, Param, Site, Typed, misfit};
 use super::{mpi, nccl, rdma, stream, tcp, transfer};
-use crate::model::{Blocked, Bound, Dimension, Params, Rank, Seat, Text, Value, names, quantity};
+use crate::model::{
+    Binding, Blocked, Bound, Dimension, Params, Rank, Text, Value, names, quantity,
+};
 
 pub const WALL_TIME: &str = "wall_time";
 
@@ -19,7 +21,7 @@ pub static ENGINE: Engine = Engine {
     own_params: Command::PARAMS,
     derived: &[],
     metrics: &[MetricInfo::time(WALL_TIME, "Time from the program's start to its end.").minor()],
-    seating: super::Seating::Hosts,
+    rank_shape: super::RankShape::Hosts,
     check,
     fit,
 };
@@ -286,14 +288,14 @@ fn check(params: &mut Params, _: Reach) -> Result<(), Misfit> {
 
 /// One rank on each node, with all that the place has there.
 fn fit(_: &mut Params, site: &Site) -> Result<Layout, Blocked> {
-    let merged = |seats: &[Seat]| {
-        let mut rank = Rank::at(&seats[0]);
-        rank.gpus = seats.iter().filter_map(|seat| seat.gpu).collect();
-        rank.seat.cpus = seats.iter().flat_map(|seat| seat.cpus.iter()).collect();
-        rank.seat.numa =
-            rank.seat.numa.filter(|id| seats.iter().all(|seat| seat.numa == Some(*id)));
+    let merged = |bindings: &[Binding]| {
+        let mut rank = Rank::at(&bindings[0]);
+        rank.gpus = bindings.iter().filter_map(|binding| binding.gpu).collect();
+        rank.binding.cpus = bindings.iter().flat_map(|binding| binding.cpus.iter()).collect();
+        rank.binding.numa =
+            rank.binding.numa.filter(|id| bindings.iter().all(|binding| binding.numa == Some(*id)));
         rank
     };
-    let ranks = site.seats.chunk_by(|a, b| a.node == b.node).map(merged).collect();
+    let ranks = site.bindings.chunk_by(|a, b| a.node == b.node).map(merged).collect();
     Ok(Layout { ranks, ..Layout::default() })
 }

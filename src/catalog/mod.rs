@@ -25,7 +25,7 @@ use placement::{Placing, Reach};
 use sampling::Sampling;
 
 use crate::model::{
-    Blocked, Bound, Bytes, Dimension, Inventory, Node, Params, Rank, Route, Seat, Sharing, names,
+    Binding, Blocked, Bound, Bytes, Dimension, Inventory, Node, Params, Rank, Route, Sharing, names,
 };
 
 pub const ENGINES: [&Engine; 8] = [
@@ -47,24 +47,24 @@ pub struct Engine {
     pub derived: &'static [Param],
     /// The first one that a job reports leads its row.
     pub metrics: &'static [MetricInfo],
-    pub seating: Seating,
+    pub rank_shape: RankShape,
     /// Rejects parameters that make sense on no hardware.
     pub check: fn(&mut Params, Reach) -> Result<(), Misfit>,
-    /// Fills in the defaults that depend on hardware, and lays the job out on its seats.
+    /// Fills in the defaults that depend on hardware, and lays the job out on its bindings.
     pub fit: fn(&mut Params, &Site) -> Result<Layout, Blocked>,
 }
 
 /// What an engine's ranks sit on, which decides what a placement gives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Seating {
+pub enum RankShape {
     Gpus,
     /// As `Gpus`, and `gpu-pairs` tells a-to-b from b-to-a.
     OrderedGpus,
-    /// One seat on each node.
+    /// One binding on each node.
     Hosts,
-    /// Two ends, each a node. One seat is a loopback.
+    /// Two ends, each a node. One binding is a loopback.
     HostPairs,
-    /// Two ends, each a NIC. One seat is a loopback.
+    /// Two ends, each a NIC. One binding is a loopback.
     NicPairs,
 }
 
@@ -159,7 +159,7 @@ impl From<Misfit> for Blocked {
     }
 }
 
-impl From<Misfit> for crate::model::Trouble {
+impl From<Misfit> for crate::model::EngineError {
     fn from(misfit: Misfit) -> Self {
         misfit.message.into()
     }
@@ -169,7 +169,7 @@ impl From<Misfit> for crate::model::Trouble {
 pub struct Site<'a> {
     pub inventory: &'a Inventory,
     /// At least one.
-    pub seats: &'a [Seat],
+    pub bindings: &'a [Binding],
     /// The NICs that the plan selects on each node.
     pub nics: &'a [Vec<u32>],
     pub skip_missing_libraries: bool,
@@ -178,9 +178,9 @@ pub struct Site<'a> {
 }
 
 impl Site<'_> {
-    /// The node of the first seat.
+    /// The node of the first binding.
     pub fn node(&self) -> &Node {
-        &self.inventory.nodes[self.seats[0].node as usize]
+        &self.inventory.nodes[self.bindings[0].node as usize]
     }
 }
 
@@ -251,19 +251,19 @@ pub mod testing {
         params
     }
 
-    /// Seats on these GPUs of the first node, or one seat on its CPUs.
-    pub fn seats(inventory: &Inventory, gpus: &[u32]) -> Vec<Seat> {
+    /// Bindings on these GPUs of the first node, or one binding on its CPUs.
+    pub fn bindings(inventory: &Inventory, gpus: &[u32]) -> Vec<Binding> {
         let node = &inventory.nodes[0];
-        let seat = |gpu: Option<u32>| Seat {
+        let binding = |gpu: Option<u32>| Binding {
             gpu,
             numa: gpu.and_then(|gpu| node.gpus[gpu as usize].numa),
             cpus: node.cpus.clone(),
-            ..Seat::default()
+            ..Binding::default()
         };
         if gpus.is_empty() {
-            vec![seat(None)]
+            vec![binding(None)]
         } else {
-            gpus.iter().map(|g| seat(Some(*g))).collect()
+            gpus.iter().map(|g| binding(Some(*g))).collect()
         }
     }
 
@@ -274,12 +274,12 @@ pub mod testing {
         gpus: &[u32],
     ) -> Result<(Params, Layout), Blocked> {
         let mut params = params(engine, pairs);
-        let seats = seats(inventory, gpus);
+        let bindings = bindings(inventory, gpus);
         let nics: Vec<Vec<u32>> =
             inventory.nodes.iter().map(|node| (0..node.nics.len() as u32).collect()).collect();
         let site = Site {
             inventory,
-            seats: &seats,
+            bindings: &bindings,
             nics: &nics,
             skip_missing_libraries: false,
             expects_nvlink: false,

@@ -3,10 +3,10 @@
 #![cfg_attr(not(feature = "mpi"), allow(dead_code))]
 
 use super::placement::Reach;
-use super::{Count, Engine, Layout, MetricInfo, Misfit, Param, Seating, Site, Size, Typed};
+use super::{Count, Engine, Layout, MetricInfo, Misfit, Param, RankShape, Site, Size, Typed};
 use super::{misfit, must_fit, too_few_gpus};
 use crate::model::quantity::{GIB, MIB};
-use crate::model::{Blocked, Bound, Bytes, Dimension, Params, Rank, Route, Seat, Sharing};
+use crate::model::{Binding, Blocked, Bound, Bytes, Dimension, Params, Rank, Route, Sharing};
 
 pub static ENGINE: Engine = Engine {
     name: "mpi",
@@ -27,7 +27,7 @@ pub static ENGINE: Engine = Engine {
         message_rate(),
         MetricInfo::time("slowest_rank", "Time of one collective on the slowest rank.").minor(),
     ],
-    seating: Seating::Hosts,
+    rank_shape: RankShape::Hosts,
     check,
     fit,
 };
@@ -132,8 +132,8 @@ fn check(params: &mut Params, _: Reach) -> Result<(), Misfit> {
 fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     let mpi = Mpi::read(params)?;
     let each =
-        mpi.ranks_per_node.map_or(if site.seats.len() == 1 { 2 } else { 1 }, |count| count.0);
-    let count = site.seats.len() as u64 * u64::from(each);
+        mpi.ranks_per_node.map_or(if site.bindings.len() == 1 { 2 } else { 1 }, |count| count.0);
+    let count = site.bindings.len() as u64 * u64::from(each);
     match mpi.op {
         op if op.is_one_pair() && count != 2 => {
             return Err(Blocked::error(format!(
@@ -149,8 +149,8 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     }
     let buffers = mpi.op.parts(count).iter().sum::<u64>() * mpi.bytes();
     let mut ranks = Vec::new();
-    for seat in site.seats {
-        let node = &site.inventory.nodes[seat.node as usize];
+    for binding in site.bindings {
+        let node = &site.inventory.nodes[binding.node as usize];
         must_fit(buffers * u64::from(each), node.free_memory, &node.host)?;
         for local in 0..each {
             let gpu = match (mpi.memory, node.gpus.len() as u32) {
@@ -158,17 +158,17 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
                 (Memory::Gpu, 0) => {
                     return Err(too_few_gpus(node, "a GPU", site.skip_missing_libraries));
                 }
-                (Memory::Gpu, gpus) => seat.gpu.or(Some(local % gpus)),
+                (Memory::Gpu, gpus) => binding.gpu.or(Some(local % gpus)),
             };
-            let mut own = Seat { gpu, ..seat.clone() };
+            let mut own = Binding { gpu, ..binding.clone() };
             // Next to its GPU or, between nodes, to the NICs in turn: MPI then takes the nearest.
             let nics = site
                 .nics
-                .get(seat.node as usize)
-                .filter(|nics| !nics.is_empty() && site.seats.len() > 1);
+                .get(binding.node as usize)
+                .filter(|nics| !nics.is_empty() && site.bindings.len() > 1);
             let nic = nics.map(|nics| &node.nics[nics[local as usize % nics.len()] as usize]);
             let near = gpu.map(|gpu| node.gpus[gpu as usize].numa).or(nic.map(|nic| nic.numa));
-            if seat.numa.is_none() {
+            if binding.numa.is_none() {
                 super::pair::bind(&mut own, node, near.flatten(), params)?;
             }
             ranks.push(Rank::at(&own));
@@ -188,15 +188,15 @@ mod tests {
 
     fn laid_out(pairs: &[&str], nodes: u32) -> Result<Layout, Blocked> {
         let inventory = Inventory::sample(nodes, 8);
-        let seats: Vec<Seat> = (0..nodes)
-            .map(|node| Seat { node, cpus: (0..8).collect(), ..Seat::default() })
+        let bindings: Vec<Binding> = (0..nodes)
+            .map(|node| Binding { node, cpus: (0..8).collect(), ..Binding::default() })
             .collect();
         let nics = vec![vec![6, 1]; nodes as usize];
         fit(
             &mut params(&ENGINE, pairs),
             &Site {
                 inventory: &inventory,
-                seats: &seats,
+                bindings: &bindings,
                 nics: &nics,
                 skip_missing_libraries: false,
                 expects_nvlink: false,
@@ -207,9 +207,9 @@ mod tests {
     #[test]
     fn ranks_sit_next_to_the_selected_nics_in_turn() {
         let layout = laid_out(&["op=multi_pair", "ranks_per_node=2"], 2).unwrap();
-        let seats: Vec<_> =
-            layout.ranks.iter().map(|rank| (rank.seat.node, rank.seat.numa)).collect();
-        assert_eq!(seats, [(0, Some(1)), (0, Some(0)), (1, Some(1)), (1, Some(0))]);
+        let bindings: Vec<_> =
+            layout.ranks.iter().map(|rank| (rank.binding.node, rank.binding.numa)).collect();
+        assert_eq!(bindings, [(0, Some(1)), (0, Some(0)), (1, Some(1)), (1, Some(0))]);
     }
 
     #[test]

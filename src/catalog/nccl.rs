@@ -45,7 +45,7 @@ pub static ENGINE: Engine = Engine {
         MetricInfo::time("slowest_rank", "Time of one operation on the slowest rank.").minor(),
         MetricInfo::time("rank_spread", "The slowest rank's time less the fastest's.").minor(),
     ],
-    seating: super::Seating::Gpus,
+    rank_shape: super::RankShape::Gpus,
     check,
     fit,
 };
@@ -331,11 +331,11 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     }
     let copies = nccl.ranks_per_gpu.0 as usize;
     let mut ranks: Vec<Rank> =
-        site.seats.iter().flat_map(|seat| vec![Rank::at(seat); copies]).collect();
+        site.bindings.iter().flat_map(|binding| vec![Rank::at(binding); copies]).collect();
     for (index, rank) in ranks.iter_mut().enumerate() {
         nccl.settings(rank, index);
     }
-    let nodes: Vec<u32> = ranks.iter().map(|rank| rank.seat.node).collect();
+    let nodes: Vec<u32> = ranks.iter().map(|rank| rank.binding.node).collect();
     let groups = nccl.groups.split(&nodes);
     let group = groups[0].len();
     let uneven = match nccl.groups {
@@ -367,8 +367,8 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     if matches!(nccl.algo, Algo::NvlsTree | Algo::CollNet) && on_one_node {
         return Err(Blocked::skip(format!("NCCL uses {} only between nodes", nccl.algo)));
     }
-    let gpus = site.seats.iter().filter_map(|seat| {
-        Some(&site.inventory.nodes[seat.node as usize].gpus[seat.gpu? as usize])
+    let gpus = site.bindings.iter().filter_map(|binding| {
+        Some(&site.inventory.nodes[binding.node as usize].gpus[binding.gpu? as usize])
     });
     if nccl.dtype.is_fp8()
         && nccl.op.reduces()
@@ -387,7 +387,7 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     params.set("bytes", bytes);
 
     let over_nvlink = copies == 1 && group > 1 && on_one_node;
-    let leg = Leg { medium: Medium::Nvlink, gpu: site.seats[0].gpu, nic: None, share: 1.0 };
+    let leg = Leg { medium: Medium::Nvlink, gpu: site.bindings[0].gpu, nic: None, share: 1.0 };
     let legs = if over_nvlink { vec![leg] } else { Vec::new() };
     let route = Route { legs, working_set: Bytes(bytes), cache: None };
     Ok(Layout { ranks, sharing: Sharing::OwnNodes, route })

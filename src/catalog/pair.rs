@@ -2,7 +2,7 @@
 
 use super::placement::Placing;
 use super::{Measure, MetricInfo, Misfit, Site, Size, misfit};
-use crate::model::{Blocked, Bytes, Node, Params, Seat};
+use crate::model::{Binding, Blocked, Bytes, Node, Params};
 
 pub const METRICS: &[MetricInfo] = &[
     MetricInfo::rate("bandwidth", "Bytes delivered a second. Both ways, it is the sum.").peaked(),
@@ -11,27 +11,27 @@ pub const METRICS: &[MetricInfo] = &[
     MetricInfo::rate("reverse", "Both ways: from the second end to the first.").minor(),
 ];
 
-/// The sender's seat and the receiver's, which in a loopback are the same.
-pub fn ends(site: &Site) -> Result<[Seat; 2], Blocked> {
-    match site.seats {
+/// The sender's binding and the receiver's, which in a loopback are the same.
+pub fn ends(site: &Site) -> Result<[Binding; 2], Blocked> {
+    match site.bindings {
         [only] => Ok([only.clone(), only.clone()]),
         [from, to] => Ok([from.clone(), to.clone()]),
-        seats => Err(Blocked::error(format!(
+        bindings => Err(Blocked::error(format!(
             "this engine joins two ends, and the place has {}; use a placement of pairs",
-            seats.len()
+            bindings.len()
         ))),
     }
 }
 
-/// Binds a seat, as `bind` says, to the device on the NUMA node `near` that the engine chose for it.
+/// Binds a binding, as `bind` says, to the device on the NUMA node `near` that the engine chose for it.
 pub fn bind(
-    seat: &mut Seat,
+    binding: &mut Binding,
     node: &Node,
     near: Option<u32>,
     params: &Params,
 ) -> Result<(), Blocked> {
     let bind = Placing::read(params)?.bind.unwrap_or_default();
-    bind.apply(seat, node, near, false).map_err(Blocked::skip)
+    bind.apply(binding, node, near, false).map_err(Blocked::skip)
 }
 
 pub fn check_size(size: Size, most: u64) -> Result<(), Misfit> {

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Count, Engine, Kind, Misfit, Seating, Typed, misfit};
-use crate::model::{Bytes, CpuList, Node, Seat, Value, names};
+use super::{Count, Engine, Kind, Misfit, RankShape, Typed, misfit};
+use crate::model::{Binding, Bytes, CpuList, Node, Value, names};
 
 parameters! {
     #[derive(Default)]
@@ -123,9 +123,9 @@ impl Placement {
     }
 
     /// Whether its places are pairs of nodes, or of their NICs, that `partners` and `pairs` choose.
-    pub fn pairs_nodes(&self, seating: Seating) -> bool {
+    pub fn pairs_nodes(&self, rank_shape: RankShape) -> bool {
         matches!(self, Self::NodePairs | Self::NicPairs)
-            || *self == Self::Rails && seating == Seating::NicPairs
+            || *self == Self::Rails && rank_shape == RankShape::NicPairs
     }
 
     /// Refuses a placement that means nothing to `engine` on any hardware.
@@ -135,26 +135,26 @@ impl Placement {
             _ => (&[][..], None),
         };
         let is_one_or_two = matches!(spots.len(), 1 | 2);
-        let (suits, advice) = match engine.seating {
-            Seating::Gpus | Seating::OrderedGpus => (
+        let (suits, advice) = match engine.rank_shape {
+            RankShape::Gpus | RankShape::OrderedGpus => (
                 *self != Self::NicPairs
                     && (device == Some(Device::Gpu)
-                        || device.is_none() && engine.seating == Seating::OrderedGpus
+                        || device.is_none() && engine.rank_shape == RankShape::OrderedGpus
                         || spots.iter().all(|spot| spot.node == spots[0].node)),
                 "between nodes, it runs on GPUs or not at all; rdma and tcp test the network",
             ),
-            Seating::Hosts => (
+            RankShape::Hosts => (
                 !matches!(self, Self::Rails | Self::NicPairs),
                 "it does not choose NICs; between nodes, use node-pairs or cluster",
             ),
-            Seating::HostPairs => (
+            RankShape::HostPairs => (
                 matches!(self, Self::Host | Self::EachNuma | Self::NodePairs)
                     || is_one_or_two && matches!(device, None | Some(Device::Numa)),
                 "use node-pairs, two nodes like n0+n1, or host or each-numa for a loopback",
             ),
-            Seating::NicPairs => (
+            RankShape::NicPairs => (
                 matches!(self, Self::Host | Self::EachNic | Self::EachGpu)
-                    || self.pairs_nodes(engine.seating)
+                    || self.pairs_nodes(engine.rank_shape)
                     || is_one_or_two && device != Some(Device::Numa),
                 "use rails, node-pairs, nic-pairs, two NICs like n0.nic0+n1.nic0, \
                  or each-nic for a loopback",
@@ -272,10 +272,10 @@ pub enum Bind {
 }
 
 impl Bind {
-    /// Binds `seat`, whose device is on the NUMA node `near`.
+    /// Binds `binding`, whose device is on the NUMA node `near`.
     pub fn apply(
         &self,
-        seat: &mut Seat,
+        binding: &mut Binding,
         node: &Node,
         near: Option<u32>,
         must_be_near: bool,
@@ -284,7 +284,7 @@ impl Bind {
         let id = match (self, near) {
             (Self::None, _) | (Self::Nearest, None) => return Ok(()),
             (Self::Nearest, Some(id)) if has_cpus(id).is_none() && !must_be_near => {
-                seat.numa =
+                binding.numa =
                     node.numa(id).filter(|numa| numa.memory != Some(Bytes(0))).map(|numa| numa.id);
                 return Ok(());
             }
@@ -311,18 +311,18 @@ impl Bind {
                 ));
             }
             (Self::Cpus(cpus), _) => {
-                seat.numa = node
+                binding.numa = node
                     .numa_nodes
                     .iter()
                     .find(|numa| cpus.within(&numa.cpus) == *cpus)
                     .map(|numa| numa.id);
-                seat.cpus = cpus.clone();
+                binding.cpus = cpus.clone();
                 return Ok(());
             }
         };
         let numa = has_cpus(id)
             .ok_or_else(|| format!("no CPU of NUMA node {id} is within reach on {}", node.host))?;
-        (seat.numa, seat.cpus) = (Some(id), numa.cpus.clone());
+        (binding.numa, binding.cpus) = (Some(id), numa.cpus.clone());
         Ok(())
     }
 }

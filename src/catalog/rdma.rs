@@ -2,11 +2,11 @@
 
 use super::mpi::Memory;
 use super::placement::Reach;
-use super::{Count, Engine, Layout, Measure, Misfit, Seating, Site, Size};
+use super::{Count, Engine, Layout, Measure, Misfit, RankShape, Site, Size};
 use super::{misfit, must_fit, pair, too_few_gpus};
 use crate::model::quantity::{GIB, KIB};
 use crate::model::{
-    Blocked, Bytes, Endpoint, Leg, Medium, Node, Params, Rank, Route, Seat, Sharing, Text,
+    Binding, Blocked, Bytes, Endpoint, Leg, Medium, Node, Params, Rank, Route, Sharing, Text,
 };
 
 pub static ENGINE: Engine = Engine {
@@ -15,7 +15,7 @@ pub static ENGINE: Engine = Engine {
     own_params: Rdma::PARAMS,
     derived: &[],
     metrics: pair::METRICS,
-    seating: Seating::NicPairs,
+    rank_shape: RankShape::NicPairs,
     check,
     fit,
 };
@@ -75,31 +75,31 @@ fn check(params: &mut Params, _: Reach) -> Result<(), Misfit> {
 }
 
 impl Rdma {
-    /// The seat's own NIC, or else the one that `device` and `port` name, or that the plan selects.
-    fn nic(&self, seat: &Seat, site: &Site) -> Result<u32, Blocked> {
-        let node = &site.inventory.nodes[seat.node as usize];
-        let mut among = match (seat.nic, &self.device) {
+    /// The binding's own NIC, or else the one that `device` and `port` name, or that the plan selects.
+    fn nic(&self, binding: &Binding, site: &Site) -> Result<u32, Blocked> {
+        let node = &site.inventory.nodes[binding.node as usize];
+        let mut among = match (binding.nic, &self.device) {
             (Some(own), _) => vec![own],
             (None, Some(_)) => (0..node.nics.len() as u32).collect(),
-            (None, None) => site.nics[seat.node as usize].clone(),
+            (None, None) => site.nics[binding.node as usize].clone(),
         };
         among.retain(|index| {
             let nic = &node.nics[*index as usize];
             self.device.as_deref().is_none_or(|name| name == nic.name)
                 && self.port.is_none_or(|port| port.0 == nic.port)
         });
-        let Some(first) = among.first().copied() else { return Err(self.absent(seat, node)) };
+        let Some(first) = among.first().copied() else { return Err(self.absent(binding, node)) };
         among.retain(|index| node.nics[*index as usize].active);
-        let nearest = seat.gpu.and_then(|gpu| node.nearest_nic(gpu, &among));
+        let nearest = binding.gpu.and_then(|gpu| node.nearest_nic(gpu, &among));
         nearest.or(among.first().copied()).ok_or_else(|| port_is_down(node, first))
     }
 
-    fn absent(&self, seat: &Seat, node: &Node) -> Blocked {
+    fn absent(&self, binding: &Binding, node: &Node) -> Blocked {
         let port = self.port.map_or(String::new(), |port| format!(" with port {}", port.0));
         let wanted = format!("{}{port}", self.device.as_deref().unwrap_or("an RDMA NIC"));
         let mut names: Vec<&str> = node.nics.iter().map(|nic| nic.name.as_str()).collect();
         names.dedup();
-        match seat.nic {
+        match binding.nic {
             Some(own) => Blocked::skip(format!("nic{own} of {} is not {wanted}", node.host)),
             None if self.device.is_none() && self.port.is_none() => {
                 Blocked::skip(format!("needs {wanted}; {} has none selected", node.host))
@@ -129,7 +129,7 @@ fn nearest_gpu(node: &Node, nic: u32, selected: &[u32]) -> Option<u32> {
 
 /// mlx5 delivers a send this short inside its completion, and copies it out with the CPU, which
 /// cannot reach GPU memory.
-const MOST_IN_A_COMPLETION: u64 = 64;
+const MAX_IN_A_COMPLETION: u64 = 64;
 
 fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     let rdma = Rdma::read(params)?;
@@ -137,31 +137,32 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     let directions = 1 + u64::from(rdma.bidirectional);
     let buffers = size * u64::from(rdma.queue_pairs.0) * directions;
     let mut ranks = Vec::new();
-    for mut seat in pair::ends(site)? {
-        let (node, nic) = (&site.inventory.nodes[seat.node as usize], rdma.nic(&seat, site)?);
-        if seat.nic.replace(nic).is_none() && seat.gpu.is_none() {
-            pair::bind(&mut seat, node, node.nics[nic as usize].numa, params)?;
+    for mut binding in pair::ends(site)? {
+        let (node, nic) = (&site.inventory.nodes[binding.node as usize], rdma.nic(&binding, site)?);
+        if binding.nic.replace(nic).is_none() && binding.gpu.is_none() {
+            pair::bind(&mut binding, node, node.nics[nic as usize].numa, params)?;
         }
         let mut gpus = Vec::new();
         if rdma.memory == Memory::Gpu {
-            let gpu = (seat.gpu.or_else(|| nearest_gpu(node, nic, &site.nics[seat.node as usize])))
-                .ok_or_else(|| too_few_gpus(node, "a GPU", site.skip_missing_libraries))?;
+            let gpu =
+                (binding.gpu.or_else(|| nearest_gpu(node, nic, &site.nics[binding.node as usize])))
+                    .ok_or_else(|| too_few_gpus(node, "a GPU", site.skip_missing_libraries))?;
             must_fit(buffers, node.gpus[gpu as usize].known_memory(), &format!("gpu{gpu}"))?;
-            seat.gpu = Some(gpu);
+            binding.gpu = Some(gpu);
             gpus.push(gpu);
         }
         must_fit(buffers, node.free_memory, &node.host)?;
-        let mut rank = Rank { seat, gpus, ..Rank::default() };
-        if rdma.memory == Memory::Gpu && rdma.op == Op::Send && size <= MOST_IN_A_COMPLETION {
+        let mut rank = Rank { binding, gpus, ..Rank::default() };
+        if rdma.memory == Memory::Gpu && rdma.op == Op::Send && size <= MAX_IN_A_COMPLETION {
             rank.env.insert("MLX5_SCATTER_TO_CQE".into(), "0".into());
         }
         ranks.push(rank);
     }
     params.set("size", size);
     // In a loopback, both directions pass through the one NIC in the same way.
-    let [from, to] = [0, 1].map(|rank| (ranks[rank].seat.node, ranks[rank].seat.nic));
+    let [from, to] = [0, 1].map(|rank| (ranks[rank].binding.node, ranks[rank].binding.nic));
     let share = if from == to { 1.0 } else { directions as f64 };
-    let legs = vec![Leg { medium: Medium::Nic, gpu: None, nic: ranks[0].seat.nic, share }];
+    let legs = vec![Leg { medium: Medium::Nic, gpu: None, nic: ranks[0].binding.nic, share }];
     let route = Route { legs, working_set: Bytes(buffers), cache: None };
     Ok(Layout { ranks, sharing: Sharing::OwnNics, route })
 }
@@ -178,13 +179,13 @@ mod tests {
 
     #[test]
     fn a_device_that_is_named_gets_ranks_next_to_it_or_far_from_it() {
-        let seat = |pairs: &[&str]| {
+        let binding = |pairs: &[&str]| {
             let rank = laid_out(pairs, &Inventory::sample(1, 8)).unwrap().ranks.remove(1);
-            (rank.seat.nic, rank.seat.numa, rank.seat.cpus.to_string(), rank.gpus)
+            (rank.binding.nic, rank.binding.numa, rank.binding.cpus.to_string(), rank.gpus)
         };
-        assert_eq!(seat(&["device=mlx5_6"]), (Some(6), Some(1), "4-7".into(), vec![]));
-        assert_eq!(seat(&["device=mlx5_6", "bind=farthest"]).1, Some(0));
-        assert_eq!(seat(&["device=mlx5_6", "memory=gpu"]).3, [6]);
+        assert_eq!(binding(&["device=mlx5_6"]), (Some(6), Some(1), "4-7".into(), vec![]));
+        assert_eq!(binding(&["device=mlx5_6", "bind=farthest"]).1, Some(0));
+        assert_eq!(binding(&["device=mlx5_6", "memory=gpu"]).3, [6]);
     }
 
     #[test]
@@ -202,7 +203,7 @@ mod tests {
     fn a_port_that_is_down_or_missing_is_an_error_and_no_nic_a_skip() {
         let mut inventory = Inventory::sample(1, 2);
         inventory.nodes[0].nics[0].active = false;
-        assert_eq!(laid_out(&[], &inventory).unwrap().ranks[0].seat.nic, Some(1));
+        assert_eq!(laid_out(&[], &inventory).unwrap().ranks[0].binding.nic, Some(1));
         let refusal = |pairs: &[&str]| laid_out(pairs, &inventory).unwrap_err();
         assert_eq!(
             refusal(&["device=mlx5_0"]),

@@ -4,9 +4,9 @@ use super::{Count, MetricInfo, Misfit, Share, Span, misfit};
 use crate::model::{Dimension, Job, Params, Seconds, Text};
 
 /// A `duration` this long is a soak, even without `soak_window`.
-const SHORTEST_SOAK: f64 = 60.0;
+const MIN_SOAK_DURATION: f64 = 60.0;
 const USUAL_WINDOW: f64 = 1.0;
-const MOST_WINDOWS: f64 = 1000.0;
+const MAX_WINDOWS: f64 = 1000.0;
 
 pub const DIP: &str = "dip_percent";
 pub const DRIFT: &str = "drift_percent";
@@ -86,9 +86,9 @@ impl Sampling {
     /// The length of a window, if the job is a soak.
     pub fn window(&self) -> Option<Seconds> {
         let duration = self.duration?.0;
-        let usual = (duration >= SHORTEST_SOAK).then_some(USUAL_WINDOW);
+        let usual = (duration >= MIN_SOAK_DURATION).then_some(USUAL_WINDOW);
         let window = self.soak_window.map(|window| window.0).or(usual)?;
-        Some(Seconds(window.max(duration / MOST_WINDOWS)))
+        Some(Seconds(window.max(duration / MAX_WINDOWS)))
     }
 
     /// The time that these settings can ask for by themselves.

@@ -21,7 +21,7 @@ pub static ENGINE: Engine = Engine {
         "Bytes read plus bytes written, as STREAM counts them.",
     )
     .peaked()],
-    seating: super::Seating::Gpus,
+    rank_shape: super::RankShape::Gpus,
     check,
     fit,
 };
@@ -146,8 +146,8 @@ fn gpu_array(gpu: &Gpu) -> u64 {
 
 fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     let stream = Stream::read(params)?;
-    let (node, seat, arrays) = (site.node(), &site.seats[0], stream.op.arrays());
-    let (size, cache, medium, sharing) = match seat.gpu {
+    let (node, binding, arrays) = (site.node(), &site.bindings[0], stream.op.arrays());
+    let (size, cache, medium, sharing) = match binding.gpu {
         Some(index) => {
             let gpu = &node.gpus[index as usize];
             let size = stream.size.resolve(gpu_array(gpu), gpu.free_memory, arrays);
@@ -158,15 +158,16 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
             (size, (!flushed).then_some(gpu.l2), Medium::GpuMemory, Sharing::OwnGpus)
         }
         None => {
-            if let Some(Count(threads)) = stream.threads.filter(|n| n.0 as usize > seat.cpus.len())
+            if let Some(Count(threads)) =
+                stream.threads.filter(|n| n.0 as usize > binding.cpus.len())
             {
                 return Err(Blocked::skip(format!(
                     "needs {threads} CPUs; the place has {}",
-                    seat.cpus.len()
+                    binding.cpus.len()
                 )));
             }
-            let cache = node.cache_of(&seat.cpus).unwrap_or(ASSUMED_HOST_CACHE);
-            let numa_memory = seat.numa.and_then(|id| node.numa(id)?.memory);
+            let cache = node.cache_of(&binding.cpus).unwrap_or(ASSUMED_HOST_CACHE);
+            let numa_memory = binding.numa.and_then(|id| node.numa(id)?.memory);
             let free = [node.free_memory, numa_memory].into_iter().flatten().min();
             // STREAM's rule: each array is at least four times the cache.
             let auto = (4 * cache.0).next_multiple_of(256 * MIB);
@@ -179,14 +180,14 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     params.set("size", size);
     // Memory bound to one NUMA node has that node's share of the host's channels.
     let with_memory = node.numa_nodes.iter().filter(|numa| numa.memory != Some(Bytes(0))).count();
-    let share = if seat.gpu.is_none() && seat.numa.is_some() {
+    let share = if binding.gpu.is_none() && binding.numa.is_some() {
         1.0 / with_memory.max(1) as f64
     } else {
         1.0
     };
-    let legs = vec![Leg { medium, gpu: seat.gpu, nic: None, share }];
+    let legs = vec![Leg { medium, gpu: binding.gpu, nic: None, share }];
     let route = Route { legs, working_set: Bytes(size * arrays), cache };
-    Ok(Layout { ranks: vec![Rank::at(seat)], sharing, route })
+    Ok(Layout { ranks: vec![Rank::at(binding)], sharing, route })
 }
 
 #[cfg(test)]

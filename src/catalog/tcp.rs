@@ -1,7 +1,7 @@
 //! `tcp`: streams and round trips between two hosts, counted as iperf3 counts them.
 
 use super::placement::Reach;
-use super::{Count, Engine, Layout, Measure, Misfit, Seating, Site, Size};
+use super::{Count, Engine, Layout, Measure, Misfit, RankShape, Site, Size};
 use super::{misfit, must_fit, pair};
 use crate::model::quantity::{GIB, KIB};
 use crate::model::{Blocked, Bytes, Interface, Node, Params, Rank, Route, Sharing, Text};
@@ -12,7 +12,7 @@ pub static ENGINE: Engine = Engine {
     own_params: Tcp::PARAMS,
     derived: &[],
     metrics: pair::METRICS,
-    seating: Seating::HostPairs,
+    rank_shape: RankShape::HostPairs,
     check,
     fit,
 };
@@ -75,17 +75,17 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     let size = pair::message_bytes(tcp.size, tcp.measure, 128 * KIB);
     let directions = 1 + u64::from(tcp.bidirectional);
     let buffers = size * u64::from(tcp.streams.0) * directions;
-    let is_loopback = site.seats.iter().all(|seat| seat.node == site.seats[0].node);
+    let is_loopback = site.bindings.iter().all(|binding| binding.node == site.bindings[0].node);
     let mut ranks = Vec::new();
-    for mut seat in pair::ends(site)? {
-        let node = &site.inventory.nodes[seat.node as usize];
+    for mut binding in pair::ends(site)? {
+        let node = &site.inventory.nodes[binding.node as usize];
         must_fit(buffers, node.free_memory, &node.host)?;
         let near = interface(node, tcp.interface.as_deref(), is_loopback)?.and_then(|own| own.numa);
         // A place like numa1 has said where its ranks go.
-        if seat.numa.is_none() {
-            pair::bind(&mut seat, node, near, params)?;
+        if binding.numa.is_none() {
+            pair::bind(&mut binding, node, near, params)?;
         }
-        ranks.push(Rank { seat, ..Rank::default() });
+        ranks.push(Rank { binding, ..Rank::default() });
     }
     params.set("size", size);
     let route = Route { working_set: Bytes(buffers), ..Route::default() };

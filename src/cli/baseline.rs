@@ -13,9 +13,9 @@ use crate::report::text::one_line;
 use crate::run::Failure;
 
 /// The file lists them all.
-const MOST_SAID: usize = 10;
+const MAX_SAID: usize = 10;
 /// Many more would pass the limit on the size of a YAML document, and could not be read back.
-const MOST_ENTRIES: usize = 5000;
+const MAX_ENTRIES: usize = 5000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,13 +33,13 @@ pub fn main(args: Args) -> Result<u8, Failure> {
         survey.add(name, &record, (0..record.plan.jobs.len()).map(attempts))
     })?;
     let baseline = survey.finish();
-    for what in baseline.left_out.iter().take(MOST_SAID) {
+    for what in baseline.left_out.iter().take(MAX_SAID) {
         say(format!("left out: {}", one_line(what)));
     }
-    if let more @ 1.. = baseline.left_out.len().saturating_sub(MOST_SAID) {
+    if let more @ 1.. = baseline.left_out.len().saturating_sub(MAX_SAID) {
         say(format!("left out: {more} more"));
     }
-    for what in baseline.loose.iter().take(MOST_SAID) {
+    for what in baseline.loose.iter().take(MAX_SAID) {
         say(format!("warning: {}", one_line(what)));
     }
     if baseline.missed_limits > 0 {
@@ -48,8 +48,8 @@ pub fn main(args: Args) -> Result<u8, Failure> {
     }
     match baseline.entries() {
         0 => Err(io::Error::other("no job has a sound figure to derive a limit from").into()),
-        count if count > MOST_ENTRIES => Err(Failure::invalid(format!(
-            "the runs have {count} different tests, and a baseline holds at most {MOST_ENTRIES}; \
+        count if count > MAX_ENTRIES => Err(Failure::invalid(format!(
+            "the runs have {count} different tests, and a baseline holds at most {MAX_ENTRIES}; \
              derive one from each of several smaller runs"
         ))),
         _ => print(|out| baseline.write(&args.name, out)),

@@ -11,7 +11,7 @@ use crate::report::{self, text::printable};
 use crate::run::Failure;
 
 /// The JSON has them all.
-const MOST_WARNINGS_SHOWN: usize = 20;
+const MAX_WARNINGS_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,7 +41,7 @@ pub fn main(Args { files, set, format }: Args) -> Result<u8, Failure> {
     let all: Vec<Checked> = files.into_iter().map(check).collect();
     for checked in &all {
         let errors = checked.kind.as_ref().err().map(Problems::to_string);
-        let warnings = checked.warnings.iter().take(MOST_WARNINGS_SHOWN).map(Problem::as_warning);
+        let warnings = checked.warnings.iter().take(MAX_WARNINGS_SHOWN).map(Problem::as_warning);
         errors.into_iter().chain(warnings).for_each(|text| say(printable(&(text + "\n"))));
     }
     print(|out| match format {

@@ -16,9 +16,9 @@ use crate::report::json;
 use crate::report::text::{one_line, printable};
 use crate::run::{self, Failure};
 
-const LONGEST_LOG: Bytes = Bytes(256 << 20);
+const MAX_LOG_LENGTH: Bytes = Bytes(256 << 20);
 /// With more nodes, only the first is listed topic by topic. The findings cover them all.
-const MOST_LISTED: usize = 2;
+const MAX_LISTED: usize = 2;
 
 #[derive(clap::Args)]
 #[command(
@@ -91,9 +91,9 @@ fn read_log(path: &Path) -> Result<String, Failure> {
         false => Box::new(std::fs::File::open(path).map_err(|error| cannot(&error))?),
     };
     let mut bytes = Vec::new();
-    source.take(LONGEST_LOG.0 + 1).read_to_end(&mut bytes).map_err(|error| cannot(&error))?;
-    if bytes.len() as u64 > LONGEST_LOG.0 {
-        return Err(cannot(&format!("it is over the limit of {}", LONGEST_LOG.rounded())));
+    source.take(MAX_LOG_LENGTH.0 + 1).read_to_end(&mut bytes).map_err(|error| cannot(&error))?;
+    if bytes.len() as u64 > MAX_LOG_LENGTH.0 {
+        return Err(cannot(&format!("it is over the limit of {}", MAX_LOG_LENGTH.rounded())));
     }
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     match text.trim() {
@@ -113,7 +113,7 @@ fn write_table(
 ) -> io::Result<()> {
     let answered =
         || diagnosis.nodes.iter().zip(&inventory.nodes).filter(|(node, _)| node.fault.is_none());
-    let listed = if answered().count() > MOST_LISTED { 1 } else { MOST_LISTED };
+    let listed = if answered().count() > MAX_LISTED { 1 } else { MAX_LISTED };
     for (examined, node) in answered().take(listed) {
         writeln!(
             out,

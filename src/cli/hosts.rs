@@ -15,7 +15,7 @@ use crate::plan::Origin;
 use crate::run::Failure;
 
 /// People start `join` by hand, a node at a time.
-const JOIN_PATIENCE: Duration = Duration::from_secs(600);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Nodes")]
@@ -45,7 +45,7 @@ pub struct HostArgs {
     #[arg(long, value_name = "N", conflicts_with_all = ["hosts", "hostfile"], value_parser = clap::value_parser!(u16).range(1..))]
     joiners: Option<u16>,
     /// How long a node may take to join, or stay silent. Default: 60s; 10m to join by socket
-    #[arg(long, value_name = "TIME", value_parser = patience)]
+    #[arg(long, value_name = "TIME", value_parser = timeout)]
     node_timeout: Option<Duration>,
 }
 
@@ -83,7 +83,7 @@ fn listening(text: &str) -> Result<SocketAddr, String> {
         .ok_or_else(|| format!("`{text}` has no address"))
 }
 
-fn patience(text: &str) -> Result<Duration, String> {
+fn timeout(text: &str) -> Result<Duration, String> {
     let time = text.parse::<Seconds>()?.duration();
     Some(time).filter(|time| *time >= 2 * execute::BEAT).ok_or("it must be at least 2s".into())
 }
@@ -107,7 +107,7 @@ impl HostArgs {
         self.words().is_empty() && self.launched().is_none() && environment::allocation().is_none()
     }
 
-    pub fn with_patience_of(self, other: &Self) -> Self {
+    pub fn with_timeout_of(self, other: &Self) -> Self {
         Self { node_timeout: other.node_timeout, ..self }
     }
 
@@ -117,7 +117,7 @@ impl HostArgs {
         let usual = Cluster::default();
         let mut cluster = Cluster {
             listen: self.listen,
-            patience: self.node_timeout.unwrap_or(usual.patience),
+            timeout: self.node_timeout.unwrap_or(usual.timeout),
             agent_path: self.agent_path.clone(),
             mpirun: self.mpirun.clone().unwrap_or(usual.mpirun.clone()),
             ..usual
@@ -175,11 +175,11 @@ impl HostArgs {
             LauncherName::Local => return Ok(Start::Local),
             LauncherName::Socket if self.joiners.is_some() || !hosts.is_empty() => {
                 let others = self.joiners.map_or(0, usize::from);
-                let patience = self.node_timeout.unwrap_or(JOIN_PATIENCE);
+                let timeout = self.node_timeout.unwrap_or(JOIN_TIMEOUT);
                 return Ok(Start::Await {
                     hosts: if others > 0 { Vec::new() } else { hosts },
                     others,
-                    patience,
+                    timeout,
                 });
             }
             LauncherName::Socket => {
@@ -227,7 +227,7 @@ pub struct JoinArgs {
     #[arg(long)]
     name: Option<String>,
     /// How long to keep trying. Default: 10m
-    #[arg(long, value_name = "TIME", value_parser = patience)]
+    #[arg(long, value_name = "TIME", value_parser = timeout)]
     node_timeout: Option<Duration>,
 }
 
@@ -238,7 +238,7 @@ pub fn join(args: JoinArgs) -> Result<u8, Failure> {
     {
         return Err(Failure::invalid(format!("--name: `{name}` is not one host's name")));
     }
-    let patience = args.node_timeout.unwrap_or(JOIN_PATIENCE);
-    execute::join(addresses.map_err(Failure::invalid)?.concat(), args.name, patience)?;
+    let timeout = args.node_timeout.unwrap_or(JOIN_TIMEOUT);
+    execute::join(addresses.map_err(Failure::invalid)?.concat(), args.name, timeout)?;
     Ok(PASSED)
 }

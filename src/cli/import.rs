@@ -8,7 +8,7 @@ use clap::value_parser;
 
 use super::format::{ReportFormat, print_report};
 use super::progress::say;
-use crate::import::{self, Hints, Log, MOST_BYTES, MOST_RANKS, Peak};
+use crate::import::{self, Hints, Log, MAX_BYTES, MAX_RANKS, Peak};
 use crate::model::{Bytes, Report, Run};
 use crate::plan::Limits;
 use crate::report::{self, Format};
@@ -41,10 +41,10 @@ pub struct HintArgs {
     #[arg(long, value_name = "NAME", alias = "collective")]
     op: Option<String>,
     /// Its ranks
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MOST_RANKS)))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_RANKS)))]
     ranks: Option<u32>,
     /// The nodes that it ran on
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MOST_RANKS)))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_RANKS)))]
     nodes: Option<u32>,
     /// The bytes in each of its arrays or copies
     #[arg(long, value_name = "SIZE", value_parser = size)]
@@ -112,9 +112,9 @@ fn text(path: &Path) -> io::Result<String> {
     let source: Box<dyn Read> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
-    if source.take(MOST_BYTES.0 + 1).read_to_end(&mut bytes)? as u64 > MOST_BYTES.0 {
+    if source.take(MAX_BYTES.0 + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES.0 {
         return Err(io::Error::other(format!(
-            "it is over the limit of {MOST_BYTES}; filter out the debug lines"
+            "it is over the limit of {MAX_BYTES}; filter out the debug lines"
         )));
     }
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())

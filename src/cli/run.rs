@@ -77,7 +77,7 @@ pub fn main(Args { mut plan, resume, failed, mut run }: Args) -> Result<u8, Fail
         }
         plan = began_as.plan;
         if run.hosts.says_nothing() {
-            run.hosts = began_as.run.hosts.with_patience_of(&run.hosts);
+            run.hosts = began_as.run.hosts.with_timeout_of(&run.hosts);
         }
     }
     let hosts = run.hosts.words();

@@ -1,7 +1,7 @@
 //! `burn`: passes over a GPU's memory, with matrix products while each tile is on its way.
 
 use super::sampler::{Load, Pace};
-use super::{Bench, Result, must_fit};
+use super::{Context, Result, must_fit};
 use crate::catalog::burn::Burn;
 use crate::hardware::sys::cuda::burn::{Burner, Fault, Outcome, PRODUCT_OPERATIONS};
 use crate::model::{Dimension, Mismatch, Reading};
@@ -44,16 +44,16 @@ fn mismatch(outcome: &Outcome, gpu: u32) -> Option<Mismatch> {
     Some(Mismatch { place, count: fault.count, index, expected, found })
 }
 
-pub(super) fn measure(bench: &mut Bench) -> Result<Reading> {
-    let burn = Burn::read(&bench.task.params)?;
-    let gpu = bench.task.own.seat.gpu.ok_or("burn needs a GPU")?;
-    let (device, bytes) = (bench.device(gpu)?, burn.size.bytes()?);
+pub(super) fn measure(context: &mut Context) -> Result<Reading> {
+    let burn = Burn::read(&context.task.params)?;
+    let gpu = context.task.own.binding.gpu.ok_or("burn needs a GPU")?;
+    let (device, bytes) = (context.device(gpu)?, burn.size.bytes()?);
     must_fit(bytes, Some(device.free_memory()?), &format!("gpu{gpu}"))?;
     let burner = Burner::new(&device, bytes, burn.intensity.0)?;
     let mut passes = Passes { burner, gpu, mismatch: None };
     // The first pass has nothing to check in memory, so it is never a sample.
     passes.batch(1)?;
-    let (samples, mismatch) = bench.sample_and_check(Pace::batches_up_to(256), &mut passes)?;
+    let (samples, mismatch) = context.sample_and_check(Pace::batches_up_to(256), &mut passes)?;
     let metrics = [
         ("bandwidth", samples.rate(2.0 * passes.burner.bytes() as f64)),
         ("tflops", samples.metric(Dimension::Number, |pass| pass[1] / pass[0] / 1e12)),

@@ -2,11 +2,11 @@
 
 mod burn;
 mod command;
-mod crew;
 #[cfg(feature = "mpi")]
 pub mod mpi;
 mod nccl;
 mod pair;
+mod pinned_threads;
 mod rdma;
 mod sampler;
 mod stats;
@@ -25,14 +25,14 @@ use crate::hardware::sys::numa;
 use crate::hardware::sys::pages::Pages;
 use crate::hardware::sys::pattern::Wrong;
 use crate::model::{
-    Bytes, CpuList, Library, Mismatch, Node, Params, Phase, Rank, Reading, Seat, Text, Trouble,
-    Value,
+    Binding, Bytes, CpuList, EngineError, Library, Mismatch, Node, Params, Phase, Rank, Reading,
+    Text, Value,
 };
 
-type Result<T> = std::result::Result<T, Trouble>;
+type Result<T> = std::result::Result<T, EngineError>;
 
 /// Larger jobs do not list where each rank ran.
-const MOST_RANKS_LISTED: usize = 16;
+const MAX_RANKS_LISTED: usize = 16;
 /// The time that a rank gives the sampler when another does the timing.
 const PASSIVE: f64 = f64::MIN_POSITIVE;
 
@@ -59,7 +59,7 @@ pub trait Team {
 }
 
 /// What an engine works with.
-struct Bench<'a> {
+struct Context<'a> {
     task: &'a Task,
     node: &'a Node,
     team: &'a mut dyn Team,
@@ -69,13 +69,14 @@ struct Bench<'a> {
     homes: Vec<Option<u32>>,
 }
 
-impl Bench<'_> {
+impl Context<'_> {
     fn gather<T: Serialize + DeserializeOwned>(&mut self, value: T) -> Result<Vec<T>> {
         if self.task.nodes.len() == 1 {
             return Ok(vec![value]);
         }
-        let garbled =
-            |error: serde_json::Error| Trouble::from(format!("the ranks are out of step: {error}"));
+        let garbled = |error: serde_json::Error| {
+            EngineError::from(format!("the ranks are out of step: {error}"))
+        };
         let all = self.team.exchange(serde_json::to_value(value).map_err(garbled)?)?;
         all.into_iter().map(|value| serde_json::from_value(value).map_err(garbled)).collect()
     }
@@ -99,36 +100,36 @@ impl Bench<'_> {
 /// Runs one rank of a job on the calling thread.
 pub fn measure(task: &Task, node: &Node, team: &mut dyn Team, warm: &mut Warm) -> Result<Reading> {
     team.enter(Phase::Setup);
-    bind_rank(node, &task.own.seat)?;
+    bind_rank(node, &task.own.binding)?;
     let sampling = Sampling::read(&task.params)?;
-    let mut bench = Bench { task, node, team, warm, sampling, homes: Vec::new() };
+    let mut context = Context { task, node, team, warm, sampling, homes: Vec::new() };
     if &*task.engine != "transfer" {
-        bench.warm.pinned.clear();
+        context.warm.pinned.clear();
     }
     let mut reading = match &*task.engine {
-        "stream" => stream::measure(&mut bench),
-        "transfer" => transfer::measure(&mut bench),
-        "nccl" => nccl::measure(&mut bench),
+        "stream" => stream::measure(&mut context),
+        "transfer" => transfer::measure(&mut context),
+        "nccl" => nccl::measure(&mut context),
         #[cfg(feature = "mpi")]
-        "mpi" => mpi::measure(&mut bench),
-        "tcp" => tcp::measure(&mut bench),
-        "rdma" => rdma::measure(&mut bench),
-        "burn" => burn::measure(&mut bench),
+        "mpi" => mpi::measure(&mut context),
+        "tcp" => tcp::measure(&mut context),
+        "rdma" => rdma::measure(&mut context),
+        "burn" => burn::measure(&mut context),
         // A program binds itself as it likes.
-        "command" => return command::measure(&mut bench),
+        "command" => return command::measure(&mut context),
         other => Err(format!("this build has no engine `{other}`").into()),
     }?;
-    if task.nodes.len() <= MOST_RANKS_LISTED {
-        bench.locate(&mut reading.details)?;
+    if task.nodes.len() <= MAX_RANKS_LISTED {
+        context.locate(&mut reading.details)?;
     }
     Ok(reading)
 }
 
-/// Binds the calling thread to its seat. A GPU's rank does not measure its own host memory, so it
+/// Binds the calling thread to its binding. A GPU's rank does not measure its own host memory, so it
 /// goes on where that cannot be bound.
-fn bind_rank(node: &Node, seat: &Seat) -> Result<()> {
-    bind(node, &seat.cpus, seat.numa).or_else(|trouble| {
-        if seat.gpu.is_some() { bind(node, &seat.cpus, None) } else { Err(trouble) }
+fn bind_rank(node: &Node, binding: &Binding) -> Result<()> {
+    bind(node, &binding.cpus, binding.numa).or_else(|error| {
+        if binding.gpu.is_some() { bind(node, &binding.cpus, None) } else { Err(error) }
     })
 }
 
@@ -211,12 +212,12 @@ mod testing {
         }
     }
 
-    /// Runs `test` with a bench for a job on this machine's CPUs, or on its first GPU.
-    pub fn with_bench<R>(
+    /// Runs `test` with a context for a job on this machine's CPUs, or on its first GPU.
+    pub fn with_context<R>(
         engine: &str,
         pairs: &[&str],
         on_gpu: bool,
-        test: impl FnOnce(&mut Bench) -> R,
+        test: impl FnOnce(&mut Context) -> R,
     ) -> R {
         let mut node = Node { cpus: numa::allowed_cpus().unwrap(), ..Node::default() };
         node.numa_nodes
@@ -234,10 +235,10 @@ mod testing {
         let mut params = catalog::testing::params(entry, pairs);
         let placed = on_gpu && params.get("spec").is_none();
         (entry.check)(&mut params, if placed { Reach::OneGpu } else { Reach::NoGpu }).unwrap();
-        let seats = catalog::testing::seats(&inventory, if placed { &[0] } else { &[] });
+        let bindings = catalog::testing::bindings(&inventory, if placed { &[0] } else { &[] });
         let site = catalog::Site {
             inventory: &inventory,
-            seats: &seats,
+            bindings: &bindings,
             nics: &[],
             skip_missing_libraries: false,
             expects_nvlink: false,
@@ -247,6 +248,6 @@ mod testing {
         let sampling = Sampling::read(&task.params).unwrap();
         let (team, warm) = (&mut Alone, &mut Warm::default());
         let node = &inventory.nodes[0];
-        test(&mut Bench { task: &task, node, team, warm, sampling, homes: Vec::new() })
+        test(&mut Context { task: &task, node, team, warm, sampling, homes: Vec::new() })
     }
 }

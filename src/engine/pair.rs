@@ -8,11 +8,11 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::sampler::{Pace, Samples};
-use super::{Bench, PASSIVE, Result};
-use crate::model::{Dimension, Metric, Mismatch, Reading, Trouble};
+use super::{Context, PASSIVE, Result};
+use crate::model::{Dimension, EngineError, Metric, Mismatch, Reading};
 
 /// How long traffic may stand still before the job fails.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const TIMEOUT: Duration = Duration::from_secs(20);
 /// The shortest window: long against a scheduler's time slice and a switch's burst.
 const WINDOW: Duration = Duration::from_millis(50);
 const FLOW_PACE: Pace =
@@ -35,7 +35,7 @@ struct Meter(Mutex<Mark>);
 pub struct Flow {
     meters: Vec<Meter>,
     is_stopped: AtomicBool,
-    failure: OnceLock<Trouble>,
+    failure: OnceLock<EngineError>,
 }
 
 impl Flow {
@@ -62,7 +62,7 @@ impl Flow {
 
     /// Keeps the first failure of any thread, which ends the sampling.
     pub fn watch<T>(&self, result: Result<T>) -> Option<T> {
-        result.map_err(|trouble| self.failure.get_or_init(|| trouble)).ok()
+        result.map_err(|error| self.failure.get_or_init(|| error)).ok()
     }
 
     pub fn health(&self) -> Result<()> {
@@ -71,7 +71,7 @@ impl Flow {
 
     /// Whether nothing has arrived at any meter for too long.
     pub fn is_stalled(&self) -> bool {
-        self.mark().is_none_or(|last| last.at.elapsed() >= PATIENCE)
+        self.mark().is_none_or(|last| last.at.elapsed() >= TIMEOUT)
     }
 
     fn mark(&self) -> Option<Mark> {
@@ -82,9 +82,9 @@ impl Flow {
 
     /// Samples windows that follow each other without a gap. Each ends at an arrival, so that no
     /// message is counted in part.
-    pub fn sample(&self, bench: &mut Bench, iteration_bytes: u64) -> Result<Samples> {
+    pub fn sample(&self, context: &mut Context, iteration_bytes: u64) -> Result<Samples> {
         let mut last = self.mark();
-        bench.sample(FLOW_PACE, |count| {
+        context.sample(FLOW_PACE, |count| {
             self.health()?;
             let Some(from) = last else { return Ok(vec![PASSIVE, 0.0, 1.0]) };
             std::thread::sleep(WINDOW);
@@ -143,14 +143,14 @@ pub fn bandwidth(
 
 /// Samples `trip`, which both ranks call in step, and gives `share` of its time at rank `timer`.
 pub fn latency(
-    bench: &mut Bench,
+    context: &mut Context,
     timer: usize,
     share: f64,
     mut trip: impl FnMut() -> Result<()>,
 ) -> Result<(Samples, Metric)> {
-    let is_timer = bench.task.rank == timer;
+    let is_timer = context.task.rank == timer;
     let pace = Pace { precision: 0.01, ..Pace::batches_up_to(100_000) };
-    let samples = bench.sample(pace, |count| {
+    let samples = context.sample(pace, |count| {
         // The ranks leave an exchange at different times, and the first trip waits that out.
         trip()?;
         let began = Instant::now();

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Bench, Result};
+use super::{Context, Result};
 use crate::hardware::sys::cuda::{self, Buffer, Device, Unavailable};
 use crate::hardware::sys::nccl::{Communicator, Nccl};
-use crate::model::{Library, Trouble, TroubleKind};
+use crate::model::{EngineError, EngineErrorKind, Library};
 
 #[derive(Default)]
 pub struct Warm {
@@ -19,13 +19,15 @@ pub struct Warm {
     pub(super) communicator: Option<(super::nccl::Membership, Communicator)>,
 }
 
-impl Bench<'_> {
+impl Context<'_> {
     /// The node's GPU `index`, opened on first use.
     pub(super) fn device(&mut self, index: u32) -> Result<Arc<Device>> {
         let library = match &self.warm.cuda {
             Some(library) => library,
             None => self.warm.cuda.insert(cuda::init().map_err(|why| match why {
-                Unavailable::NoLibrary(error) => Trouble::new(TroubleKind::MissingLibrary, error),
+                Unavailable::NoLibrary(error) => {
+                    EngineError::new(EngineErrorKind::MissingLibrary, error)
+                }
                 Unavailable::NoDevice => "no GPU is visible to this job".into(),
                 Unavailable::Broken(error) => error.into(),
             })?),

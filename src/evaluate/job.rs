@@ -6,8 +6,8 @@ use super::limits::{peak, planned_limits};
 use crate::catalog::{self, sampling::company};
 use crate::evaluate::diagnose::{self, Evidence};
 use crate::model::{
-    Bound, Code, Dimension, Effect, Finding, Job, JudgedJob, JudgedLimit, Measurement, Metric,
-    Metrics, RunRecord, Target, TroubleKind, Value, Verdict,
+    Bound, Code, Dimension, Effect, EngineErrorKind, Finding, Job, JudgedJob, JudgedLimit,
+    Measurement, Metric, Metrics, RunRecord, Target, Value, Verdict,
 };
 
 /// An odd number, so that one attempt is the median.
@@ -173,18 +173,20 @@ fn decide(
     if let Some(reason) = with_effect(Effect::Errors) {
         return (Verdict::Error, reason);
     }
-    if let Some((attempt, trouble)) =
-        attempts.iter().find_map(|attempt| Some((attempt, attempt.trouble.as_ref()?)))
+    if let Some((attempt, error)) =
+        attempts.iter().find_map(|attempt| Some((attempt, attempt.error.as_ref()?)))
     {
-        return match trouble.kind {
+        return match error.kind {
             // A limit says that the job is meant to run here: NCCL refuses a broken NVLS the same way.
-            TroubleKind::Unsupported if attempts.len() == 1 && job.limits.is_empty() => {
-                (Verdict::Skip, trouble.message.clone())
+            EngineErrorKind::Unsupported if attempts.len() == 1 && job.limits.is_empty() => {
+                (Verdict::Skip, error.message.clone())
             }
-            TroubleKind::MissingLibrary if attempts.len() == 1 && plan.skip_missing_libraries => {
-                (Verdict::Skip, trouble.message.clone())
+            EngineErrorKind::MissingLibrary
+                if attempts.len() == 1 && plan.skip_missing_libraries =>
+            {
+                (Verdict::Skip, error.message.clone())
             }
-            _ => (Verdict::Error, diagnose::describe(attempt, trouble)),
+            _ => (Verdict::Error, diagnose::describe(attempt, error)),
         };
     }
     if !judged.finished {
@@ -263,7 +265,7 @@ fn explain(limit: &JudgedLimit, metrics: &Metrics, is_soak: bool) -> String {
 /// A job that is `together` would be measured again without the others' load.
 pub fn wants_another_attempt(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> bool {
     let is_sound =
-        |attempt: &Measurement| attempt.trouble.is_none() && attempt.reading.mismatch.is_none();
+        |attempt: &Measurement| attempt.error.is_none() && attempt.reading.mismatch.is_none();
     if job.limits.is_empty()
         || company(job).is_some()
         || attempts.len() >= ATTEMPTS_WHEN_MARGINAL

@@ -5,8 +5,10 @@ use crate::model::{Job, JudgedLimit, Leg, Medium, Nic, Rate, RunRecord, Target};
 /// The most that the job's path can carry: from the plan's `expect`, or else from what the
 /// hardware is capable of. Never from the state that a link is in.
 pub fn peak(record: &RunRecord, job: &Job) -> Option<Rate> {
-    let (expect, node) =
-        (&record.plan.expect, record.inventory.nodes.get(job.ranks.first()?.seat.node as usize)?);
+    let (expect, node) = (
+        &record.plan.expect,
+        record.inventory.nodes.get(job.ranks.first()?.binding.node as usize)?,
+    );
     let carries = |leg: &Leg| {
         let gpu = || node.gpus.get(leg.gpu? as usize);
         let rate = match leg.medium {

@@ -35,7 +35,7 @@ pub fn judge(run: &Run) -> Report {
 /// `conclude` looks at, so that a million need not be in memory at once.
 pub fn judge_as_read(record: RunRecord, read: Attempts) -> Report {
     let counts_errors = new_errors::are_asked_about(&record);
-    let is_unsound = |one: &Measurement| one.trouble.is_some() || one.reading.mismatch.is_some();
+    let is_unsound = |one: &Measurement| one.error.is_some() || one.reading.mismatch.is_some();
     let judge = |common: &mut Common, (at, job): (usize, &Job)| {
         let attempts = read(at);
         let judged = common.share(judge_job(&record, job, &attempts));

@@ -98,7 +98,7 @@ fn tallies<'a>(run: &'a Run, kind: &Kind) -> Vec<BTreeMap<u32, Tally<'a>>> {
     for (job, attempt) in attempts {
         let began = attempt.started.parse().unwrap_or_default();
         for (number, rank) in job.ranks.iter().enumerate() {
-            let at = rank.seat.node as usize;
+            let at = rank.binding.node as usize;
             let Some(node) = nodes.get(at) else { continue };
             let is_selected = |nic: &u32| plan.nics.get(at).is_some_and(|own| own.contains(nic));
             let seen = attempt.observed.get(number).map_or(&[][..], kind.seen);
@@ -108,7 +108,7 @@ fn tallies<'a>(run: &'a Run, kind: &Kind) -> Vec<BTreeMap<u32, Tally<'a>>> {
             {
                 let (tally, watched) =
                     (all[at].entry(index).or_default(), seen.iter().find(|own| own.index == index));
-                let is_lost = attempt.trouble.as_ref().is_some_and(|trouble| trouble.node_lost);
+                let is_lost = attempt.error.as_ref().is_some_and(|error| error.node_lost);
                 tally.last = tally
                     .last
                     .max(Some((began, is_lost || watched.is_some_and(|watched| watched.unread))));

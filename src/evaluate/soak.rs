@@ -60,7 +60,7 @@ fn soak(
 
     let mut gpus = Vec::new();
     for (at, rank) in job.ranks.iter().enumerate() {
-        let node = record.inventory.nodes.get(rank.seat.node as usize)?;
+        let node = record.inventory.nodes.get(rank.binding.node as usize)?;
         let seen = attempt.observed.get(at).map_or(&[][..], |observed| &observed.gpus);
         gpus.extend(rank.gpus.iter().map(|index| {
             let timeline =

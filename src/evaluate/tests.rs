@@ -131,7 +131,7 @@ fn what_nccl_refuses_is_a_skip_only_without_a_limit() {
     for (limit, verdict) in [("", Verdict::Skip), ("{ busbw: { min: 1 GB/s } }", Verdict::Error)] {
         let mut run = run("", "nccl", "placement: all-gpus, algo: nvls", limit, 0.0);
         run.attempts[0][0] = Measurement {
-            trouble: Some(Trouble::new(TroubleKind::Unsupported, "no algorithm")),
+            error: Some(EngineError::new(EngineErrorKind::Unsupported, "no algorithm")),
             ..Measurement::default()
         };
         assert_eq!(judge(&run).jobs[0].verdict, verdict);
@@ -201,7 +201,7 @@ proptest! {
         let mut run = run("", "stream", HBM, SHARE, 0.0);
         let model = run.attempts[0].remove(0);
         for (rate, fault) in &attempts {
-            let mut attempt = Measurement { again: *fault == 0, trouble: (*fault == 1).then(|| "broke".into()), ..model.clone() };
+            let mut attempt = Measurement { again: *fault == 0, error: (*fault == 1).then(|| "broke".into()), ..model.clone() };
             attempt.reading.mismatch = (*fault == 2).then(|| Mismatch { place: "a".into(), count: 1, index: None, expected: "1".into(), found: "2".into() });
             attempt.reading.metrics.get_mut("bandwidth").unwrap().value = *rate;
             run.attempts[0].push(attempt);

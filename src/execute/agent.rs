@@ -16,7 +16,8 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use super::log::last_lines;
 use super::pool::{Duty, Pool, Worker};
 use super::protocol::{
-    Briefing, Ending, FromAgent, FromWorker, Inbox, Manner, Remains, Ticket, ToAgent, ToWorker,
+    AttemptOptions, Briefing, Ending, FromAgent, FromWorker, Inbox, RankOutput, Ticket, ToAgent,
+    ToWorker,
 };
 use super::relay;
 use super::uplink::Uplink;
@@ -27,7 +28,7 @@ use crate::hardware::topology;
 use crate::model::{Env, GpuFault, Node};
 
 /// Without persistence mode, the driver takes seconds for each GPU.
-pub const PROBE_PATIENCE: Duration = Duration::from_secs(120);
+pub const PROBE_TIMEOUT: Duration = Duration::from_secs(120);
 
 struct Agent {
     uplink: Uplink,
@@ -75,7 +76,7 @@ fn serve(input: File, output: File) -> io::Result<bool> {
         {
             Err(error)
         }
-        _ => Ok(agent.uplink.patience.get().is_some()),
+        _ => Ok(agent.uplink.timeout.get().is_some()),
     }
 }
 
@@ -142,9 +143,9 @@ impl Agent {
         match order {
             ToAgent::Beat => Ok(()),
             ToAgent::Probe(briefing) => self.probe(briefing),
-            ToAgent::Start { attempt, task, env, manner } => {
+            ToAgent::Start { attempt, task, env, options } => {
                 let ticket = Ticket { attempt, rank: task.rank };
-                self.start(ticket, task, &env, &manner).or_else(|why| {
+                self.start(ticket, task, &env, &options).or_else(|why| {
                     let ending = Ending::Done(Box::new(Err(why.into())));
                     self.uplink.report(FromAgent::Ended(ticket, ending, Box::default()))
                 })
@@ -164,8 +165,8 @@ impl Agent {
     }
 
     fn probe(&mut self, briefing: Briefing) -> io::Result<()> {
-        let Briefing { name, address, mut env, folder, is_launched, patience } = briefing;
-        self.uplink.patience.get_or_init(|| patience);
+        let Briefing { name, address, mut env, folder, is_launched, timeout } = briefing;
+        self.uplink.timeout.get_or_init(|| timeout);
         // Whoever starts agents by hand, each with a name, knows where they are.
         if is_launched {
             self.uplink
@@ -180,7 +181,7 @@ impl Agent {
         (self.node.host, self.pool.base) = (name, env);
         // In a worker, because a sick driver can crash or hang whoever loads it.
         self.pool.workers.push(Worker::start(&self.node, &self.pool.base, Env::new(), true)?);
-        self.probe_deadline = Some(Instant::now() + PROBE_PATIENCE);
+        self.probe_deadline = Some(Instant::now() + PROBE_TIMEOUT);
         Ok(())
     }
 
@@ -189,7 +190,7 @@ impl Agent {
         ticket: Ticket,
         task: Box<Task>,
         env: &Env,
-        manner: &Manner,
+        options: &AttemptOptions,
     ) -> Result<(), String> {
         if let Some(gpu) = task.own.gpus.iter().find(|gpu| self.pool.set_aside.contains(gpu)) {
             return Err(format!(
@@ -199,18 +200,18 @@ impl Agent {
         // The rank's settings come last, because its parameters promise them.
         let mut env: Env = env.clone().into_iter().chain(task.own.env.clone()).collect();
         env.extend(
-            manner
+            options
                 .world
                 .iter()
-                .map(|world| (relay::SEAT_VARIABLE.into(), relay::seat(world, task.rank))),
+                .map(|world| (relay::SOCKET_VARIABLE.into(), relay::socket_name(world, task.rank))),
         );
         let worker = self
             .pool
-            .take(&self.node, env, &task.own.gpus, manner.fresh)
+            .take(&self.node, env, &task.own.gpus, options.fresh)
             .map_err(|error| format!("cannot start a worker: {error}"))?;
         worker.duty = Duty::Rank(ticket);
         self.monitor.begin(worker.id(), &task.own, &self.node);
-        if manner.held {
+        if options.held {
             worker.tell(&ToWorker::Hold);
         }
         worker.tell(&ToWorker::Run(task));
@@ -244,8 +245,8 @@ impl Agent {
                         && worker.gpus.as_ref().is_some_and(|gpus| !gpus.is_empty());
                     worker.duty = Duty::Idle;
                     worker.collect_output();
-                    let remains = remains(&mut self.monitor, worker, &own);
-                    self.uplink.report(FromAgent::Ended(ticket, Ending::Done(result), remains))?;
+                    let output = output(&mut self.monitor, worker, &own);
+                    self.uplink.report(FromAgent::Ended(ticket, Ending::Done(result), output))?;
                 }
                 _ => {}
             }
@@ -260,8 +261,8 @@ impl Agent {
             match worker.duty {
                 Duty::Idle => {}
                 Duty::Rank(ticket) => {
-                    let remains = remains(&mut self.monitor, &mut worker, &own);
-                    self.uplink.report(FromAgent::Ended(ticket, ending, remains))?
+                    let output = output(&mut self.monitor, &mut worker, &own);
+                    self.uplink.report(FromAgent::Ended(ticket, ending, output))?
                 }
                 Duty::Probe => {
                     let how =
@@ -284,7 +285,7 @@ impl Agent {
 }
 
 /// What the rank that `worker` ran printed, and what was seen around it. `own` are all the agent's workers.
-fn remains(monitor: &mut Monitor, worker: &mut Worker, own: &[u32]) -> Box<Remains> {
+fn output(monitor: &mut Monitor, worker: &mut Worker, own: &[u32]) -> Box<RankOutput> {
     let log = worker.log.take();
-    Box::new(Remains { observed: monitor.end(worker.id(), &log, own), log })
+    Box::new(RankOutput { observed: monitor.end(worker.id(), &log, own), log })
 }

@@ -4,8 +4,8 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::door::{self, Invitation};
 use super::handshake::{Caller, Secret};
+use super::listener::{self, Invitation};
 use super::{agent, meeting};
 use crate::execute::launch::Launcher;
 use crate::execute::launch::environment::{self, Launched};
@@ -16,7 +16,7 @@ pub struct Cluster {
     /// Where agents dial. Default: a free port on every interface.
     pub listen: Option<SocketAddr>,
     /// How long a node may take to join, and to stay silent.
-    pub patience: Duration,
+    pub timeout: Duration,
     /// benchplan's path on the other nodes, if it is not this one's.
     pub agent_path: Option<String>,
     /// The mpirun for `mpi` jobs, where the launcher is none itself.
@@ -34,7 +34,7 @@ pub enum Start {
     Await {
         hosts: Vec<String>,
         others: usize,
-        patience: Duration,
+        timeout: Duration,
     },
     /// This is the first of the processes that a launcher started.
     Lead(Launched),
@@ -45,7 +45,7 @@ impl Default for Cluster {
         Self {
             start: Start::Local,
             listen: None,
-            patience: Duration::from_secs(60),
+            timeout: Duration::from_secs(60),
             agent_path: None,
             mpirun: "mpirun".into(),
         }
@@ -60,9 +60,9 @@ impl Cluster {
             Some(address) => {
                 let invitation =
                     Invitation { addresses: vec![address], secret: Secret::required()? };
-                door::dial(|| Ok(invitation.clone()), &caller, self.patience)?
+                listener::dial(|| Ok(invitation.clone()), &caller, self.timeout)?
             }
-            None => door::dial(|| meeting::read(launched), &caller, self.patience)?,
+            None => listener::dial(|| meeting::read(launched), &caller, self.timeout)?,
         };
         agent::unbind();
         agent::serve_socket(stream).map(drop)
@@ -70,14 +70,10 @@ impl Cluster {
 }
 
 /// Serves as an agent of the run that listens at one of `addresses`.
-pub fn join(
-    addresses: Vec<SocketAddr>,
-    name: Option<String>,
-    patience: Duration,
-) -> io::Result<()> {
+pub fn join(addresses: Vec<SocketAddr>, name: Option<String>, timeout: Duration) -> io::Result<()> {
     let invitation = Invitation { addresses, secret: Secret::required()? };
     let caller = Caller::new(name.unwrap_or_else(environment::own_name), 0);
-    match agent::serve_socket(door::dial(|| Ok(invitation.clone()), &caller, patience)?)? {
+    match agent::serve_socket(listener::dial(|| Ok(invitation.clone()), &caller, timeout)?)? {
         true => Ok(()),
         false => Err(io::Error::other(format!(
             "the run did not take `{}`: it expects no such host, or has one of that name, or has ended; --name gives another",

@@ -14,9 +14,9 @@ use super::protocol::{VERSION, send};
 use crate::execute::launch::environment::{self, SECRET_VARIABLE};
 use crate::model::names::clip;
 
-const PATIENCE: Duration = Duration::from_secs(10);
-const LONGEST_LINE: usize = 2048;
-const SHORTEST_SECRET: usize = 16;
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_LINE_LENGTH: usize = 2048;
+const MIN_SECRET_LENGTH: usize = 16;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Secret(String);
@@ -36,8 +36,8 @@ impl Secret {
     /// The one that the user or the coordinator put in the environment.
     pub fn given() -> io::Result<Option<Self>> {
         match std::env::var(SECRET_VARIABLE).ok().map(|text| text.trim().to_owned()) {
-            Some(text) if text.len() < SHORTEST_SECRET => Err(io::Error::other(format!(
-                "{SECRET_VARIABLE} must have at least {SHORTEST_SECRET} characters"
+            Some(text) if text.len() < MIN_SECRET_LENGTH => Err(io::Error::other(format!(
+                "{SECRET_VARIABLE} must have at least {MIN_SECRET_LENGTH} characters"
             ))),
             text => Ok(text.map(Self)),
         }
@@ -109,7 +109,7 @@ enum Answer {
 /// A byte at a time, so that nothing after the line is taken.
 fn read_line<T: DeserializeOwned>(mut stream: &TcpStream, deadline: Instant) -> io::Result<T> {
     let (mut line, mut byte) = (Vec::new(), [0]);
-    while byte != *b"\n" && line.len() < LONGEST_LINE {
+    while byte != *b"\n" && line.len() < MAX_LINE_LENGTH {
         let left =
             deadline.checked_duration_since(Instant::now()).ok_or(io::ErrorKind::TimedOut)?;
         stream.set_read_timeout(Some(left))?;
@@ -122,7 +122,7 @@ fn read_line<T: DeserializeOwned>(mut stream: &TcpStream, deadline: Instant) -> 
 
 /// The coordinator's side. Gives a caller that holds the secret, with why it is refused, if it is.
 pub fn admit(stream: &TcpStream, secret: &Secret) -> io::Result<(Caller, Option<String>)> {
-    let (deadline, own) = (Instant::now() + PATIENCE, random_text()?);
+    let (deadline, own) = (Instant::now() + TIMEOUT, random_text()?);
     send(stream, &Challenge { benchplan: own.clone() })?;
     let Application { caller, nonce, proof: theirs } = read_line(stream, deadline)?;
     if !proves(secret.mac("agent", [&own, &nonce], &caller)?, &theirs) {
@@ -140,7 +140,7 @@ pub fn admit(stream: &TcpStream, secret: &Secret) -> io::Result<(Caller, Option<
 
 /// The agent's side. A refusal is `PermissionDenied`: asking again will not help.
 pub fn apply(stream: &TcpStream, secret: &Secret, caller: &Caller) -> io::Result<()> {
-    let (deadline, nonce) = (Instant::now() + PATIENCE, random_text()?);
+    let (deadline, nonce) = (Instant::now() + TIMEOUT, random_text()?);
     let Challenge { benchplan: theirs } = read_line(stream, deadline)?;
     let own = proof(secret.mac("agent", [&theirs, &nonce], caller)?);
     send(stream, &Application { caller: caller.clone(), nonce: nonce.clone(), proof: own })?;
@@ -193,7 +193,7 @@ mod tests {
     fn an_agent_takes_no_orders_from_one_who_only_echoes_its_proof() {
         let echo = |stream: &TcpStream| {
             send(stream, &Challenge { benchplan: "x".into() }).unwrap();
-            let application: Application = read_line(stream, Instant::now() + PATIENCE).unwrap();
+            let application: Application = read_line(stream, Instant::now() + TIMEOUT).unwrap();
             send(stream, &Answer::Proof(application.proof)).unwrap();
         };
         let ((), applied) = meet(echo, "a", Caller::new("n1".into(), 0));

@@ -11,7 +11,7 @@ use super::child::Started;
 use super::protocol::{BEAT, FromAgent, GREETING, Inbox, ToAgent, VERSION, send};
 
 /// What a login script may print before the agent speaks.
-const MOST_NOISE: u64 = 1 << 20;
+const MAX_NOISE: u64 = 1 << 20;
 
 /// A node's message, or why there will be no more.
 pub type Heard = (u32, Result<FromAgent, String>);
@@ -129,7 +129,7 @@ impl Link {
 }
 
 fn await_greeting(from: &mut impl BufRead) -> io::Result<()> {
-    for line in from.take(MOST_NOISE).split(b'\n') {
+    for line in from.take(MAX_NOISE).split(b'\n') {
         match String::from_utf8_lossy(&line?).split_once(GREETING) {
             Some((_, VERSION)) => return Ok(()),
             Some((_, other)) => {

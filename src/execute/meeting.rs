@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-use super::door::Invitation;
+use super::listener::Invitation;
 use crate::execute::launch::environment::Launched;
 
 /// In the working directory, which the nodes must share.

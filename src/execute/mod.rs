@@ -5,14 +5,14 @@
 mod agent;
 mod child;
 mod cluster;
+mod connect_agents;
 mod coordinator;
-mod door;
 mod handshake;
 pub mod launch;
 mod link;
+mod listener;
 mod log;
 mod meeting;
-mod muster;
 mod pool;
 mod protocol;
 mod relay;
@@ -26,7 +26,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 pub use cluster::{Cluster, Start, join};
-pub use coordinator::{Attempt, Manner};
+pub use coordinator::{Attempt, AttemptOptions};
 pub use protocol::BEAT;
 pub use session::Session;
 pub use worlds::mpirun;
@@ -52,7 +52,7 @@ pub fn serve_if_asked() {
         Some(role) if role == AGENT => match (arguments().next(), arguments().nth(1)) {
             (Some(addresses), name) => {
                 let addresses = addresses.split(',').filter_map(|text| text.parse().ok()).collect();
-                join(addresses, name, Cluster::default().patience / 2)
+                join(addresses, name, Cluster::default().timeout / 2)
             }
             _ => agent::serve_pipes(),
         },
@@ -67,7 +67,7 @@ pub fn serve_if_asked() {
 pub fn serve_mpi() -> ! {
     crate::engine::mpi::enable();
     exit(match std::env::args().nth(1).as_deref() {
-        Some(world) if world.starts_with("benchplan-") => relay::take_seat(world),
+        Some(world) if world.starts_with("benchplan-") => relay::serve_as_rank(world),
         Some("--version") => {
             println!(
                 "benchplan-mpi {}\n{}",

@@ -11,12 +11,12 @@ use rustix::process::Signal;
 
 use super::log::Log;
 use super::protocol::{Ending, Inbox, Ticket, ToWorker, send};
-use super::relay::SEAT_VARIABLE;
+use super::relay::SOCKET_VARIABLE;
 use crate::hardware::sys::process;
 use crate::model::{Env, Node};
 
 /// Idle workers kept at most, whatever their GPUs.
-const MOST_WARM: usize = 64;
+const MAX_WARM: usize = 64;
 /// Between the polite signal and the kill.
 pub const GRACE: Duration = Duration::from_secs(1);
 /// After the kill. Tearing down a GPU context or pinned memory takes a while.
@@ -48,7 +48,7 @@ impl Worker {
     /// `base` is what the coordinator adds to the environment of every worker.
     pub fn start(node: &Node, base: &Env, env: Env, probe: bool) -> io::Result<Self> {
         let ((socket, theirs), (output, printed)) = (UnixStream::pair()?, io::pipe()?);
-        let mut command = super::own_executable(if env.contains_key(SEAT_VARIABLE) {
+        let mut command = super::own_executable(if env.contains_key(SOCKET_VARIABLE) {
             super::RELAY
         } else {
             super::WORKER
@@ -154,7 +154,7 @@ impl Pool {
             .map(|worker| Idle { has_the_env: worker.env == env, held: worker.gpus.as_deref() })
             .collect();
         let (warm, mut doomed) = choose(&described, gpus, fresh);
-        doomed.extend((warm.is_none() && idle.len() >= MOST_WARM).then_some(0));
+        doomed.extend((warm.is_none() && idle.len() >= MAX_WARM).then_some(0));
         let (spared, doomed): (_, Vec<u32>) =
             (warm.map(|at| idle[at].id()), doomed.iter().map(|at| idle[*at].id()).collect());
         self.end(|worker| doomed.contains(&worker.id()));

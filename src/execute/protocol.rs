@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::engine::Task;
-use crate::model::{Env, Library, Node, Observed, Phase, Reading, Trouble};
+use crate::model::{EngineError, Env, Library, Node, Observed, Phase, Reading};
 
 /// Both ends must be of one version, because these messages change freely between versions.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -18,7 +18,7 @@ pub const GREETING: &str = "benchplan agent ";
 /// Each end speaks at least this often.
 pub const BEAT: Duration = Duration::from_secs(1);
 /// Room for a million kept samples of every metric.
-const MOST_BYTES: usize = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
 
 /// One rank of one attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,7 +36,7 @@ pub enum ToAgent {
         attempt: u64,
         task: Box<Task>,
         env: Arc<Env>,
-        manner: Manner,
+        options: AttemptOptions,
     },
     Exchanged {
         attempt: u64,
@@ -62,12 +62,12 @@ pub struct Briefing {
     /// The coordinator started the agent, so those two replace its own. One that a person started keeps theirs.
     pub is_launched: bool,
     /// How long the coordinator may stay silent.
-    pub patience: Option<Duration>,
+    pub timeout: Option<Duration>,
 }
 
 /// How an attempt is to be run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Manner {
+pub struct AttemptOptions {
     /// In workers that have run nothing yet.
     pub fresh: bool,
     /// Each worker stops before it begins, for a debugger, and there is no timeout.
@@ -78,7 +78,7 @@ pub struct Manner {
 
 /// What a rank leaves beside its result.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Remains {
+pub struct RankOutput {
     pub log: String,
     pub observed: Observed,
 }
@@ -90,7 +90,7 @@ pub enum FromAgent {
     Machine(String),
     Inventory(Box<Node>),
     Progress(Ticket, Progress),
-    Ended(Ticket, Ending, Box<Remains>),
+    Ended(Ticket, Ending, Box<RankOutput>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -105,7 +105,7 @@ pub enum Progress {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Ending {
-    Done(Box<Result<Reading, Trouble>>),
+    Done(Box<Result<Reading, EngineError>>),
     /// How: "was killed by SIGSEGV".
     Died(String),
     Stopped,
@@ -129,7 +129,7 @@ pub enum ToWorker {
 pub enum FromWorker {
     Inventory(Box<Node>),
     Progress(Progress),
-    Done(Box<Result<Reading, Trouble>>),
+    Done(Box<Result<Reading, EngineError>>),
 }
 
 pub fn send(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {
@@ -158,7 +158,7 @@ impl Inbox {
         let mut messages = Vec::new();
         for piece in chunk[..length].split_inclusive(|byte| *byte == b'\n') {
             self.partial.extend_from_slice(piece);
-            if self.partial.len() > MOST_BYTES {
+            if self.partial.len() > MAX_BYTES {
                 return Err(io::Error::other("a message is over 256 MiB"));
             }
             if piece.ends_with(b"\n") {

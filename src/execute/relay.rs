@@ -13,9 +13,9 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::{self, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 
 /// In a relay's environment: the world and the rank that it stands for.
-pub const SEAT_VARIABLE: &str = "BENCHPLAN_MPI_SEAT";
+pub const SOCKET_VARIABLE: &str = "BENCHPLAN_MPI_SOCKET";
 
-pub fn seat(world: &str, rank: usize) -> String {
+pub fn socket_name(world: &str, rank: usize) -> String {
     format!("{world}.{rank}")
 }
 
@@ -33,8 +33,8 @@ fn await_input(source: impl AsFd) -> io::Result<()> {
 }
 
 pub fn serve() -> io::Result<()> {
-    let seat = std::env::var(SEAT_VARIABLE).map_err(io::Error::other)?;
-    let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(seat)?)?;
+    let socket_name = std::env::var(SOCKET_VARIABLE).map_err(io::Error::other)?;
+    let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(socket_name)?)?;
     let mut rank = loop {
         await_input(&listener)?;
         let (caller, _) = listener.accept()?;
@@ -54,13 +54,14 @@ pub fn serve() -> io::Result<()> {
 
 /// Serves as the rank of `world` that the launcher made this process.
 #[cfg(feature = "mpi")]
-pub fn take_seat(world: &str) -> io::Result<()> {
+pub fn serve_as_rank(world: &str) -> io::Result<()> {
     use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
     let launched = crate::execute::launch::environment::Launched::detect();
     let rank =
         launched.ok_or_else(|| io::Error::other("no launcher gave this process a rank"))?.rank;
-    let (address, mut relay) = (SocketAddr::from_abstract_name(seat(world, rank as usize))?, None);
+    let (address, mut relay) =
+        (SocketAddr::from_abstract_name(socket_name(world, rank as usize))?, None);
     crate::hardware::sys::process::wait_until(std::time::Duration::from_secs(30), || {
         relay = UnixStream::connect_addr(&address).ok().filter(is_ours);
         relay.is_some()

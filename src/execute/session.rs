@@ -7,22 +7,22 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use super::Observer;
-use super::agent::PROBE_PATIENCE;
+use super::agent::PROBE_TIMEOUT;
 use super::child::Started;
 use super::cluster::{Cluster, Start};
-use super::coordinator::{Attempt, Coordinator, Manner};
+use super::connect_agents::{ConnectedAgents, addresses, connect_agents};
+use super::coordinator::{Attempt, AttemptOptions, Coordinator};
 use super::link::{Heard, Link, Wire};
-use super::muster::{Mustered, addresses, muster};
 use super::protocol::{Briefing, FromAgent, Progress, ToAgent};
 use super::worlds::Worlds;
 use crate::execute::launch::environment;
 use crate::hardware::sys::process;
-use crate::model::{Inventory, Job, Node, Seconds, Trouble};
+use crate::model::{EngineError, Inventory, Job, Node, Seconds};
 
 /// How often a waiting caller gets to look at signals and deadlines.
 const TICK: Duration = Duration::from_millis(50);
 /// Longer than an agent waits for its workers to end.
-const EXIT_PATIENCE: Duration = Duration::from_secs(20);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(20);
 
 struct Agent {
     name: String,
@@ -43,7 +43,7 @@ pub struct Session {
     launchers: Vec<Started>,
     worlds: Worlds,
     coordinator: Coordinator,
-    patience: Duration,
+    timeout: Duration,
     began: Instant,
     /// When deadlines were last looked at.
     checked: Instant,
@@ -53,7 +53,7 @@ impl Session {
     /// Gets an agent on each node, and what it finds there. A node without one has a `fault`.
     pub fn open(cluster: &Cluster, observer: &dyn Observer) -> io::Result<(Self, Inventory)> {
         process::allow_many_files();
-        let Mustered { members, launchers } = muster(cluster, observer)?;
+        let ConnectedAgents { members, launchers } = connect_agents(cluster, observer)?;
         let (deliver, inbox) = mpsc::channel();
         let (mut agents, is_launched) = (Vec::new(), matches!(cluster.start, Start::Launch { .. }));
         let addresses = addresses(&members)?;
@@ -71,7 +71,7 @@ impl Session {
                         .ok()
                         .and_then(|path| path.into_os_string().into_string().ok()),
                     is_launched,
-                    patience: (!member.is_local).then_some(cluster.patience),
+                    timeout: (!member.is_local).then_some(cluster.timeout),
                 }))
             });
             agents.push(Agent {
@@ -89,7 +89,7 @@ impl Session {
             launchers,
             worlds: Worlds::new(cluster),
             coordinator: Coordinator::default(),
-            patience: cluster.patience,
+            timeout: cluster.timeout,
             began: Instant::now(),
             checked: Instant::now(),
         };
@@ -98,7 +98,7 @@ impl Session {
     }
 
     fn inventory(&mut self, observer: &dyn Observer) -> io::Result<Inventory> {
-        let (most, is_awaited) = (PROBE_PATIENCE + EXIT_PATIENCE, |agent: &Agent| {
+        let (most, is_awaited) = (PROBE_TIMEOUT + EXIT_TIMEOUT, |agent: &Agent| {
             agent.node.is_none() && agent.lost.is_none()
         });
         while self.agents.iter().any(is_awaited) && self.began.elapsed() < most {
@@ -140,18 +140,24 @@ impl Session {
     }
 
     /// Begins an attempt at `job`.
-    pub fn start(&mut self, number: usize, job: &Job, inventory: &Inventory, mut manner: Manner) {
+    pub fn start(
+        &mut self,
+        number: usize,
+        job: &Job,
+        inventory: &Inventory,
+        mut options: AttemptOptions,
+    ) {
         let is_reachable =
-            job.ranks.iter().all(|rank| self.agents[rank.seat.node as usize].lost.is_none());
+            job.ranks.iter().all(|rank| self.agents[rank.binding.node as usize].lost.is_none());
         if is_reachable {
-            match self.worlds.enter(number, job, inventory, manner.fresh) {
-                Ok(world) => manner.world = world,
-                Err(trouble) => {
-                    return self.coordinator.finished.push(Attempt::refused(number, trouble));
+            match self.worlds.enter(number, job, inventory, options.fresh) {
+                Ok(world) => options.world = world,
+                Err(error) => {
+                    return self.coordinator.finished.push(Attempt::refused(number, error));
                 }
             }
         }
-        self.coordinator.start(number, job, inventory, manner, self.began.elapsed());
+        self.coordinator.start(number, job, inventory, options, self.began.elapsed());
     }
 
     /// Has the next jobs run in new workers.
@@ -192,7 +198,7 @@ Ok((node, Ok(FromAgent::Inventory(found)))) => self.agents[node as usize].node =
                 ticket.rank, self.agents[node as usize].name
             )),
             Ok((_, Ok(FromAgent::Progress(ticket, progress)))) => self.coordinator.progress(ticket, progress),
-            Ok((_, Ok(FromAgent::Ended(ticket, ending, remains)))) => self.coordinator.ended(ticket, ending, *remains, now),
+            Ok((_, Ok(FromAgent::Ended(ticket, ending, output)))) => self.coordinator.ended(ticket, ending, *output, now),
             Ok((node, Err(how))) => self.lose(node, how),
             Ok((_, Ok(FromAgent::Beat))) | Err(mpsc::RecvTimeoutError::Timeout) => {}
             Err(mpsc::RecvTimeoutError::Disconnected) => std::thread::sleep(TICK),
@@ -208,16 +214,16 @@ Ok((node, Ok(FromAgent::Inventory(found)))) => self.agents[node as usize].node =
             let Agent { link, lost, is_local, .. } = &self.agents[node];
             if lost.is_none()
                 && !is_local
-                && link.as_ref().is_some_and(|link| link.silence() > self.patience)
+                && link.as_ref().is_some_and(|link| link.silence() > self.timeout)
             {
                 self.lose(
                     node as u32,
-                    format!("was silent for {}", Seconds(self.patience.as_secs_f64())),
+                    format!("was silent for {}", Seconds(self.timeout.as_secs_f64())),
                 );
             }
         }
         for (job, why) in self.worlds.collapsed() {
-            self.coordinator.abandon(job, Trouble::from(why), self.began.elapsed());
+            self.coordinator.abandon(job, EngineError::from(why), self.began.elapsed());
         }
         self.coordinator.tick(self.began.elapsed());
     }
@@ -225,11 +231,11 @@ Ok((node, Ok(FromAgent::Inventory(found)))) => self.agents[node as usize].node =
     fn lose(&mut self, node: u32, mut how: String) {
         let agent = &mut self.agents[node as usize];
         if let Some(link) = &mut agent.link {
-            let is_silent = link.silence() > self.patience;
+            let is_silent = link.silence() > self.timeout;
             if let Wire::Pipes(started) = &mut link.wire {
                 // One that hung up is about to end, and one that fell silent is not.
-                let patience = Duration::from_millis(if is_silent { 0 } else { 250 });
-                process::wait_until(patience, || started.has_ended());
+                let timeout = Duration::from_millis(if is_silent { 0 } else { 250 });
+                process::wait_until(timeout, || started.has_ended());
                 how += &format!("; {}", started.account());
             }
             link.cut();
@@ -243,7 +249,7 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.worlds.close();
         self.agents.iter_mut().flat_map(|agent| &mut agent.link).for_each(Link::close);
-        let deadline = Instant::now() + EXIT_PATIENCE;
+        let deadline = Instant::now() + EXIT_TIMEOUT;
         let mut left = self.agents.iter().filter(|agent| agent.lost.is_none()).count();
         while left > 0
             && let Ok((node, heard)) =

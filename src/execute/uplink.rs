@@ -13,16 +13,16 @@ use super::protocol::{BEAT, FromAgent, GREETING, VERSION, send};
 use crate::hardware::sys::process;
 
 /// How long the agent gets to end by itself once its orders have ended.
-const EXIT_PATIENCE: Duration = Duration::from_secs(20);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(20);
 /// A coordinator says nothing until every node has joined, which by hand takes minutes.
-const FIRST_PATIENCE: Duration = Duration::from_secs(3600);
+const FIRST_TIMEOUT: Duration = Duration::from_secs(3600);
 
 pub struct Uplink {
     /// The coordinator's bytes. They end when it hangs up or falls silent.
     pub orders: UnixStream,
     output: Arc<Mutex<File>>,
     /// How long the coordinator may stay silent, once it has said. `None` is for ever.
-    pub patience: Arc<OnceLock<Option<Duration>>>,
+    pub timeout: Arc<OnceLock<Option<Duration>>>,
     /// Set if that passed.
     pub fell_silent: Arc<OnceLock<()>>,
 }
@@ -38,7 +38,7 @@ impl Uplink {
         let uplink = Self {
             orders,
             output: Arc::new(Mutex::new(output)),
-            patience: Arc::default(),
+            timeout: Arc::default(),
             fell_silent: Arc::default(),
         };
         let output = uplink.output.clone();
@@ -47,16 +47,16 @@ impl Uplink {
                 std::thread::sleep(BEAT);
             }
         });
-        let (patience, fell_silent) = (uplink.patience.clone(), uplink.fell_silent.clone());
+        let (timeout, fell_silent) = (uplink.timeout.clone(), uplink.fell_silent.clone());
         std::thread::spawn(move || {
-            if pass_on(input, &feed, &patience)
+            if pass_on(input, &feed, &timeout)
                 .is_err_and(|error| error.kind() == io::ErrorKind::TimedOut)
             {
                 fell_silent.get_or_init(|| ());
             }
             drop(feed);
             // The agent may be stuck in a write to a cut link.
-            std::thread::sleep(EXIT_PATIENCE);
+            std::thread::sleep(EXIT_TIMEOUT);
             process::kill_children(&[]);
             process::exit_now(3)
         });
@@ -71,7 +71,7 @@ impl Uplink {
 fn pass_on(
     mut input: File,
     mut feed: &UnixStream,
-    patience: &OnceLock<Option<Duration>>,
+    timeout: &OnceLock<Option<Duration>>,
 ) -> io::Result<()> {
     let (mut chunk, mut heard) = ([0; 32_768], Instant::now());
     loop {
@@ -83,9 +83,9 @@ fn pass_on(
             let length @ 1.. = input.read(&mut chunk)? else { return Ok(()) };
             feed.write_all(&chunk[..length])?;
             heard = Instant::now();
-        } else if patience
+        } else if timeout
             .get()
-            .unwrap_or(&Some(FIRST_PATIENCE))
+            .unwrap_or(&Some(FIRST_TIMEOUT))
             .is_some_and(|most| heard.elapsed() > most)
         {
             return Err(io::ErrorKind::TimedOut.into());

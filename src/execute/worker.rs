@@ -13,7 +13,7 @@ use super::protocol::{FromWorker, Inbox, Progress, ToWorker, send};
 use crate::engine::{self, Team, Warm};
 use crate::hardware::sys::process;
 use crate::hardware::topology;
-use crate::model::{Library, Node, Phase, Trouble};
+use crate::model::{EngineError, Library, Node, Phase};
 
 struct Link {
     socket: UnixStream,
@@ -77,7 +77,7 @@ impl Team for Link {
         self.tell(FromWorker::Progress(Progress::Loaded(library.clone())));
     }
 
-    fn exchange(&mut self, value: Value) -> Result<Vec<Value>, Trouble> {
+    fn exchange(&mut self, value: Value) -> Result<Vec<Value>, EngineError> {
         self.tell(FromWorker::Progress(Progress::Offered(value)));
         match self.inbox.recv() {
             Ok(ToWorker::Exchanged(values)) => Ok(values),

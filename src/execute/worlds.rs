@@ -12,9 +12,9 @@ use super::handshake::random_text;
 use crate::execute::launch::environment;
 use crate::execute::launch::{Kind, Launcher, Share};
 use crate::hardware::sys::process;
-use crate::model::{Env, Inventory, Job, Rank, Trouble, TroubleKind};
+use crate::model::{EngineError, EngineErrorKind, Env, Inventory, Job, Rank};
 
-const VERSION_PATIENCE: Duration = Duration::from_secs(20);
+const VERSION_TIMEOUT: Duration = Duration::from_secs(20);
 const WORKER_VARIABLE: &str = "BENCHPLAN_MPI_WORKER";
 const BUILD: &str = "build it against the site's MPI, with its mpicc on the path: `cargo install --path . --features mpi --bin benchplan-mpi` in benchplan's source";
 
@@ -38,7 +38,7 @@ struct Tools {
 
 pub struct Worlds {
     cluster: Cluster,
-    tools: Option<Result<Tools, Trouble>>,
+    tools: Option<Result<Tools, EngineError>>,
     live: Vec<World>,
     ending: Vec<Started>,
 }
@@ -47,7 +47,7 @@ pub struct Worlds {
 pub fn version_of(program: &str) -> Result<String, String> {
     let command = child::command(&[program.into(), "--version".into()]);
     let mut asked = Started::new(command, false).map_err(|error| error.to_string())?;
-    process::wait_until(VERSION_PATIENCE, || asked.has_ended());
+    process::wait_until(VERSION_TIMEOUT, || asked.has_ended());
     let account = asked.account();
     match asked.child.try_wait() {
         Ok(Some(status)) if status.success() => Ok(asked.printed().trim().to_owned()),
@@ -66,8 +66,8 @@ pub fn mpirun(program: &str, arguments: Vec<String>) -> Result<Launcher, String>
     Ok(Launcher { kind, program: program.into(), arguments })
 }
 
-fn find_tools(cluster: &Cluster) -> Result<Tools, Trouble> {
-    let missing = |why: String| Trouble::new(TroubleKind::MissingLibrary, why);
+fn find_tools(cluster: &Cluster) -> Result<Tools, EngineError> {
+    let missing = |why: String| EngineError::new(EngineErrorKind::MissingLibrary, why);
     let beside = std::env::current_exe().ok().map(|own| own.with_file_name("benchplan-mpi"));
     let path = std::env::var_os("PATH").unwrap_or_default();
     let on_path = std::env::split_paths(&path).map(|folder| folder.join("benchplan-mpi"));
@@ -113,7 +113,7 @@ impl Worlds {
         job: &Job,
         inventory: &Inventory,
         fresh: bool,
-    ) -> Result<Option<String>, Trouble> {
+    ) -> Result<Option<String>, EngineError> {
         let is_mpi = &*job.engine == "mpi";
         for world in self.live.iter_mut().filter(|world| is_mpi && !fresh && world.job.is_none()) {
             if world.ranks == job.ranks && world.env == job.env && !world.launcher.has_ended() {
@@ -125,7 +125,10 @@ impl Worlds {
             let nodes = job.nodes();
             self.end(|world| {
                 world.job.is_none()
-                    && world.ranks.iter().any(|rank| nodes.binary_search(&rank.seat.node).is_ok())
+                    && world
+                        .ranks
+                        .iter()
+                        .any(|rank| nodes.binary_search(&rank.binding.node).is_ok())
             });
         }
         is_mpi.then(|| self.launch(number, job, inventory)).transpose()
@@ -136,7 +139,7 @@ impl Worlds {
         number: usize,
         job: &Job,
         inventory: &Inventory,
-    ) -> Result<String, Trouble> {
+    ) -> Result<String, EngineError> {
         let Tools { worker, launcher, interface } =
             self.tools.get_or_insert_with(|| find_tools(&self.cluster)).clone()?;
         let name = format!("benchplan-{}", random_text().map_err(|error| error.to_string())?);
@@ -144,15 +147,17 @@ impl Worlds {
             host: match self.cluster.start {
                 Start::Local => "localhost".into(),
                 // mpirun takes no `user@`.
-                _ => {
-                    inventory.nodes[ranks[0].seat.node as usize].host.rsplit('@').take(1).collect()
-                }
+                _ => inventory.nodes[ranks[0].binding.node as usize]
+                    .host
+                    .rsplit('@')
+                    .take(1)
+                    .collect(),
             },
             count: ranks.len(),
             command: vec![worker.clone(), name.clone()],
         };
         let shares: Vec<Share> =
-            job.ranks.chunk_by(|a, b| a.seat.node == b.seat.node).map(share).collect();
+            job.ranks.chunk_by(|a, b| a.binding.node == b.binding.node).map(share).collect();
         let passed: Vec<String> =
             environment::travelling().into_keys().chain(job.env.keys().cloned()).collect();
         let mut command = child::command(&launcher.ranks(&shares, &passed, interface));
@@ -168,21 +173,21 @@ impl Worlds {
         Ok(name)
     }
 
-    /// Frees the world that ran `attempt`. After trouble, it ends, and its launcher's words join the result.
+    /// Frees the world that ran `attempt`. After error, it ends, and its launcher's words join the result.
     pub fn leave(&mut self, attempt: &mut Attempt) {
         let Some(world) = self.live.iter_mut().find(|world| world.job == Some(attempt.job)) else {
             return;
         };
-        let Some(trouble) = &mut attempt.trouble else {
+        let Some(error) = &mut attempt.error else {
             world.job = None;
             return;
         };
-        if trouble.kind == TroubleKind::Crashed {
+        if error.kind == EngineErrorKind::Crashed {
             // Only the launcher knows the signal.
             process::wait_until(Duration::from_secs(3), || world.launcher.has_ended());
         }
-        if trouble.kind != TroubleKind::Failed {
-            trouble.message += &format!("\n{}", world.launcher.account());
+        if error.kind != EngineErrorKind::Failed {
+            error.message += &format!("\n{}", world.launcher.account());
         }
         attempt.logs.iter_mut().take(1).for_each(|log| *log += &world.launcher.printed());
         self.end(|world| world.job == Some(attempt.job));

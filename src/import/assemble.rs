@@ -7,18 +7,18 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::place::{Placed, locate};
-use super::{Hints, MOST_JOBS, Row, Test, ends, hardware, too_many_jobs};
+use super::{Hints, MAX_JOBS, Row, Test, ends, hardware, too_many_jobs};
 use crate::catalog::command::Tool;
 use crate::catalog::placement::Reach;
 use crate::catalog::{Engine, Layout, Site};
 use crate::model::names::counted;
 use crate::model::{
-    CpuList, Env, FORMAT_VERSION, Inventory, Job, Leg, Measurement, Medium, Observed, Params, Rank,
-    ResolvedPlan, Run, RunRecord, Seat, Text, Value,
+    Binding, CpuList, Env, FORMAT_VERSION, Inventory, Job, Leg, Measurement, Medium, Observed,
+    Params, Rank, ResolvedPlan, Run, RunRecord, Text, Value,
 };
 
 /// The most ranks of all jobs together, each of which `run.json` lists.
-const MOST_SEATS: usize = 5_000_000;
+const MAX_BINDINGS: usize = 5_000_000;
 
 pub struct Log {
     /// As reports are to show it.
@@ -32,7 +32,7 @@ pub fn assemble(mut logs: Vec<Log>, hints: &Hints, started: &str) -> Result<Run,
     let named: Vec<(&Log, &Test)> =
         logs.iter().flat_map(|log| log.tests.iter().map(move |test| (log, test))).collect();
     let tests: Vec<&Test> = named.iter().map(|(_, test)| *test).collect();
-    if tests.iter().map(|test| test.rows.len()).sum::<usize>() > MOST_JOBS {
+    if tests.iter().map(|test| test.rows.len()).sum::<usize>() > MAX_JOBS {
         return Err(too_many_jobs());
     }
     let (mut inventory, nodes) = hardware::inventory(&tests, hints);
@@ -104,7 +104,7 @@ struct Jobs<'a> {
     /// For each id, the latest job that would have it, and how many would.
     ids: HashMap<String, (usize, u32)>,
     ranks: HashSet<Arc<[Rank]>>,
-    seats: usize,
+    bindings: usize,
     /// Each note with the logs that it is about.
     notes: BTreeMap<String, Vec<&'a str>>,
 }
@@ -120,7 +120,7 @@ impl<'a> Jobs<'a> {
             attempts: Vec::new(),
             ids: HashMap::new(),
             ranks: HashSet::new(),
-            seats: 0,
+            bindings: 0,
             notes: BTreeMap::new(),
         }
     }
@@ -158,13 +158,13 @@ impl<'a> Jobs<'a> {
                 placed.as_ref().map_or(format!("n{}", nodes[0]), |placed| placed.name.clone());
             let Some(id) = self.id(log, test.tool, engine, row, &place) else { continue };
             let (params, layout) = self.lay_out(engine, row, placed.as_ref(), nodes[0]);
-            self.seats += layout
+            self.bindings += layout
                 .ranks
                 .len()
                 .max(row.param("ranks").and_then(Value::as_number).map_or(0, |n| n as usize));
-            if self.seats > MOST_SEATS {
+            if self.bindings > MAX_BINDINGS {
                 return Err(format!(
-                    "the jobs have more than {MOST_SEATS} ranks between them; import them in parts"
+                    "the jobs have more than {MAX_BINDINGS} ranks between them; import them in parts"
                 ));
             }
             let gpu = layout.ranks[0]
@@ -221,7 +221,7 @@ impl<'a> Jobs<'a> {
             format!("{tool}{}{}@{place}", if axes.is_empty() { "" } else { "/" }, axes.join(","))
         };
         let (latest, count) = self.ids.entry(id(&axes)).or_insert((0, 0));
-        let is_copy = tool == Tool::Perftest && *count > 0 && row.trouble.is_none() && {
+        let is_copy = tool == Tool::Perftest && *count > 0 && row.error.is_none() && {
             let (own, other) = (&row.reading, &self.attempts[*latest][0].reading);
             !own.metrics.is_empty()
                 && (&own.metrics, own.iterations) == (&other.metrics, other.iterations)
@@ -255,11 +255,11 @@ impl<'a> Jobs<'a> {
                 params.set(param.name, value);
             }
         }
-        let Some(Placed { placement, seats, .. }) = placed else {
+        let Some(Placed { placement, bindings, .. }) = placed else {
             return (
                 params,
                 Layout {
-                    ranks: vec![Rank::at(&Seat { node, ..Seat::default() })],
+                    ranks: vec![Rank::at(&Binding { node, ..Binding::default() })],
                     ..Layout::default()
                 },
             );
@@ -271,12 +271,12 @@ impl<'a> Jobs<'a> {
         }
         let site = Site {
             inventory: &self.assumed,
-            seats,
+            bindings,
             nics: &self.nics,
             skip_missing_libraries: false,
             expects_nvlink: false,
         };
-        let reach = if seats[0].gpu.is_none() { Reach::NoGpu } else { placement.reach() };
+        let reach = if bindings[0].gpu.is_none() { Reach::NoGpu } else { placement.reach() };
         let layout = (engine.check)(&mut fitted, reach)
             .ok()
             .and_then(|()| (engine.fit)(&mut fitted, &site).ok());
@@ -288,7 +288,7 @@ impl<'a> Jobs<'a> {
         (
             params,
             layout.unwrap_or_else(|| Layout {
-                ranks: seats.iter().map(Rank::at).collect(),
+                ranks: bindings.iter().map(Rank::at).collect(),
                 ..Layout::default()
             }),
         )
@@ -298,7 +298,7 @@ impl<'a> Jobs<'a> {
     fn intern(&mut self, ranks: Vec<Rank>) -> Arc<[Rank]> {
         let none = CpuList::default();
         let plain = |rank: Rank| Rank {
-            seat: Seat { cpus: none.clone(), ..rank.seat },
+            binding: Binding { cpus: none.clone(), ..rank.binding },
             gpus: rank.gpus,
             env: Env::new(),
         };
@@ -310,17 +310,15 @@ impl<'a> Jobs<'a> {
     }
 
     fn measurement(&self, log: &str, id: &Text, row: &Row) -> Measurement {
-        let (mut reading, mut trouble) = (row.reading.clone(), row.trouble.clone());
+        let (mut reading, mut error) = (row.reading.clone(), row.error.clone());
         reading.details.set("source", format!("{log}:{}", row.line));
-        trouble
-            .iter_mut()
-            .for_each(|trouble| trouble.message = format!("{log}: {}", trouble.message));
+        error.iter_mut().for_each(|error| error.message = format!("{log}: {}", error.message));
         Measurement {
             job: id.clone(),
             attempt: 1,
             started: self.started.into(),
             reading,
-            trouble,
+            error,
             ..Measurement::default()
         }
     }

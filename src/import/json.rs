@@ -7,7 +7,7 @@ use super::{Hints, Test, iperf3, nccl, nvbandwidth};
 use crate::catalog::command::Tool;
 
 /// The largest document, which takes many times this in memory.
-const MOST_BYTES: usize = 32 << 20;
+const MAX_BYTES: usize = 32 << 20;
 
 pub fn parse(lines: &[Line], hints: &Hints) -> Vec<Test> {
     let opens = |line: &Line| pattern!(r#"^(\{ ?("|$)|\[ ?(\{|$))"#).is_match(&line.text);
@@ -27,7 +27,7 @@ pub fn parse(lines: &[Line], hints: &Hints) -> Vec<Test> {
         let line_end = starts[at] + line.text.len();
         let mut is_due = start > starts[at] || opens(line);
         while is_due && start < line_end && text[start..].starts_with(['{', '[']) {
-            let rest = &text[start..text.floor_char_boundary(start + MOST_BYTES)];
+            let rest = &text[start..text.floor_char_boundary(start + MAX_BYTES)];
             let mut documents = serde_json::Deserializer::from_str(rest).into_iter::<Value>();
             match documents.next() {
                 Some(Ok(document)) => {
@@ -107,7 +107,7 @@ impl Found {
     fn add_broken(&mut self, tool: Tool, line: usize, at_fault: &Line, is_long: bool) {
         let mut test = Test::new(tool, line);
         test.flaw(match is_long {
-            true => format!("the JSON is over the limit of {} MiB", MOST_BYTES >> 20),
+            true => format!("the JSON is over the limit of {} MiB", MAX_BYTES >> 20),
             false => format!(
                 "the JSON is cut short or garbled on line {}, so none of its results can be read",
                 at_fault.number

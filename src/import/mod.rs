@@ -35,12 +35,12 @@ use crate::catalog::command::Tool;
 use crate::model::Bytes;
 
 /// The largest log.
-pub const MOST_BYTES: Bytes = Bytes(128 << 20);
-const MOST_LINES: usize = 2_000_000;
+pub const MAX_BYTES: Bytes = Bytes(128 << 20);
+const MAX_LINES: usize = 2_000_000;
 /// The most jobs from one log, and from all logs together.
-const MOST_JOBS: usize = 200_000;
+const MAX_JOBS: usize = 200_000;
 /// The most ranks of one test.
-pub const MOST_RANKS: u32 = 65_536;
+pub const MAX_RANKS: u32 = 65_536;
 
 /// What the user says of logs that do not say it themselves.
 #[derive(Clone, Debug, Default)]
@@ -74,7 +74,7 @@ pub fn read(log: &str, hints: &Hints) -> Result<Vec<Test>, String> {
     // A job takes about ten figures at most, so this refuses a huge table before any of it is built.
     let is_row = |line: &&Line| text::pattern!("^([CG]PU )?[0-9]+ ").is_match(&line.text);
     let rows = streams.iter().flat_map(|stream| &stream.lines).filter(is_row);
-    if rows.map(|row| row.text.split(' ').count()).sum::<usize>() > 10 * MOST_JOBS {
+    if rows.map(|row| row.text.split(' ').count()).sum::<usize>() > 10 * MAX_JOBS {
         return Err(too_many_jobs());
     }
     let mut tests = Vec::new();
@@ -96,7 +96,7 @@ pub fn read(log: &str, hints: &Hints) -> Result<Vec<Test>, String> {
     }
     tests.sort_by_key(|(_, test)| test.line);
     let (sources, mut tests): (Vec<usize>, Vec<Test>) = tests.into_iter().unzip();
-    if tests.iter().map(|test| test.rows.len() + 1).sum::<usize>() > MOST_JOBS + 1 {
+    if tests.iter().map(|test| test.rows.len() + 1).sum::<usize>() > MAX_JOBS + 1 {
         return Err(too_many_jobs());
     }
     share_lines(&streams, &sources, &mut tests);
@@ -126,7 +126,7 @@ fn share_lines(streams: &[Stream], sources: &[usize], tests: &mut [Test]) {
 }
 
 fn too_many_jobs() -> String {
-    format!("there are more results than the limit of {MOST_JOBS}; import them in parts")
+    format!("there are more results than the limit of {MAX_JOBS}; import them in parts")
 }
 
 /// Divides the lines among the tools: a job script may have run several into one file.

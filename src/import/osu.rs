@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::test::{Host, Place, mismatch};
 use super::text::{self, Line, fixed, pattern, slug, whole};
-use super::{Hints, MOST_RANKS, Row, Test};
+use super::{Hints, MAX_RANKS, Row, Test};
 use crate::catalog::Typed;
 use crate::catalog::command::Tool;
 use crate::catalog::mpi::Op;
@@ -220,7 +220,7 @@ impl Table {
             }
             row.place = place.clone();
             if name.is_none() {
-                row.trouble = Some("the log has no title; say which test it is with --op".into());
+                row.error = Some("the log has no title; say which test it is with --op".into());
             }
         }
         self.test
@@ -237,7 +237,7 @@ impl Table {
             .or(self.pairs.map(|pairs| pairs * 2))
             .or(listed)
             .or(hints.ranks.map(u64::from))
-            .filter(|ranks| (1..=MOST_RANKS.into()).contains(ranks));
+            .filter(|ranks| (1..=MAX_RANKS.into()).contains(ranks));
         let is_pairs = is_one_pair || op == Some(Op::MultiPair);
         if listed.is_some() {
             let mut seen = std::collections::HashSet::new();

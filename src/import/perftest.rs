@@ -245,7 +245,7 @@ impl Table {
             count("Mtu").iter().for_each(|mtu| row.detail("mtu", *mtu));
             count("GID index").iter().for_each(|index| row.detail("gid_index", *index));
             if self.test.op.is_none() {
-                row.trouble = Some("the log has no title; say which verb it is with --op".into());
+                row.error = Some("the log has no title; say which verb it is with --op".into());
             }
         }
         self.test

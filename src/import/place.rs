@@ -2,14 +2,14 @@
 
 use super::test::{Place, Test};
 use crate::catalog::placement::{Device, Placement, Spot};
-use crate::model::{Inventory, Seat};
+use crate::model::{Binding, Inventory};
 
 pub struct Placed {
     /// As `each-gpu`.
     pub placement: Placement,
     /// As `n0.gpu3`.
     pub name: String,
-    pub seats: Vec<Seat>,
+    pub bindings: Vec<Binding>,
 }
 
 /// `nodes` are the inventory's indices of the test's hosts. `None` for a place that is unknown.
@@ -52,13 +52,19 @@ pub fn locate(place: &Place, test: &Test, nodes: &[u32], inventory: &Inventory) 
         (_, 2, _) => (Placement::NodePairs, Some(joined())),
         _ => (Placement::Cluster, Some(joined())),
     };
-    let seat = |spot: &Spot| {
+    let binding = |spot: &Spot| {
         let index = |wanted: Device| {
             spot.device.filter(|(device, _)| *device == wanted).map(|(_, index)| index)
         };
         let cpus = inventory.nodes[spot.node as usize].cpus.clone();
-        Seat { node: spot.node, gpu: index(Device::Gpu), nic: index(Device::Nic), numa: None, cpus }
+        Binding {
+            node: spot.node,
+            gpu: index(Device::Gpu),
+            nic: index(Device::Nic),
+            numa: None,
+            cpus,
+        }
     };
     let name = name.unwrap_or_else(|| listed.to_string());
-    Some(Placed { placement, name, seats: spots.iter().map(seat).collect() })
+    Some(Placed { placement, name, bindings: spots.iter().map(binding).collect() })
 }

@@ -1,6 +1,6 @@
 //! BabelStream, McCalpin's STREAM and the stream of gpu-benches, as jobs of `stream`.
 
-use super::test::{MOST_DEVICES, Place};
+use super::test::{MAX_DEVICES, Place};
 use super::text::{self, Line, figure, fixed, pattern, slug, whole};
 use super::{Hints, Row, Test};
 use crate::catalog::Typed;
@@ -53,7 +53,7 @@ fn set_size(test: &mut Test, size: Option<u64>, hints: &Hints) {
     for row in &mut test.rows {
         if row.param("size").is_none() {
             row.axis("size", size.unwrap_or(0));
-            row.trouble = size.is_none().then(|| {
+            row.error = size.is_none().then(|| {
                 "the log does not state the size of its arrays; give it with --size".into()
             });
         }
@@ -169,7 +169,7 @@ fn babelstream_device(lines: &[Line], hints: &Hints, test: &mut Test) -> Place {
     }
     let index =
         stated(lines, pattern!("^CUDA Device ([0-9]+):")).and_then(|index| index.parse().ok());
-    let index = index.filter(|index| *index < MOST_DEVICES).unwrap_or(0);
+    let index = index.filter(|index| *index < MAX_DEVICES).unwrap_or(0);
     let peak =
         stated(lines, pattern!(r"= (\S+) GB/s PEAK")).and_then(figure).filter(|peak| *peak > 0.0);
     let gpu = Gpu {

@@ -9,12 +9,12 @@ use super::text::{self, Line};
 use crate::catalog::Engine;
 use crate::catalog::command::Tool;
 use crate::model::{
-    Dimension, Env, Gpu, Library, Metric, Mismatch, Nic, Params, Part, Reading, Text, Trouble,
-    TroubleKind, Value,
+    Dimension, EngineError, EngineErrorKind, Env, Gpu, Library, Metric, Mismatch, Nic, Params,
+    Part, Reading, Text, Value,
 };
 
 /// The highest GPU index and NUMA node of a host, plus one.
-pub const MOST_DEVICES: u32 = 128;
+pub const MAX_DEVICES: u32 = 128;
 
 pub(super) const TWO_HOSTS_ASSUMED: &str =
     "the log does not name its hosts, so two are assumed; --nodes 1 says one";
@@ -77,7 +77,7 @@ pub struct Row {
     /// The other parameters that the log states.
     pub fixed: Params,
     pub reading: Reading,
-    pub trouble: Option<Trouble>,
+    pub error: Option<EngineError>,
 }
 
 /// Where a row was measured, among the hosts of its test.
@@ -181,18 +181,18 @@ impl Test {
             (None, true) => self.note("the log does not name its GPUs; --gpu-model does"),
             (None, false) => {}
         }
-        let trouble = self.trouble();
-        if trouble.is_some() || self.mismatch.is_some() {
+        let error = self.error();
+        if error.is_some() || self.mismatch.is_some() {
             let mut row = Row::new(self.line, Place::Unknown);
             self.op.iter().for_each(|op| row.axis("op", op.as_str()));
             // Limits compare sizes, and `auto` is not one.
             row.fixed.set("size", 0u64);
-            (row.trouble, row.reading.mismatch) = (trouble, self.mismatch.take());
+            (row.error, row.reading.mismatch) = (error, self.mismatch.take());
             self.rows.push(row);
         }
     }
 
-    fn trouble(&self) -> Option<Trouble> {
+    fn error(&self) -> Option<EngineError> {
         let mut said = Vec::new();
         said.extend(self.alarm.iter().map(|line| format!("line {} says {line}", line.number)));
         said.extend(self.flaws.iter().take(3).cloned());
@@ -204,11 +204,11 @@ impl Test {
             said.push("the log holds no result: it is cut short, or the run died".into());
         }
         let kind = match &self.alarm {
-            Some(line) if text::is_signal(&line.text) => TroubleKind::Crashed,
-            Some(line) if line.text.contains("Test timeout") => TroubleKind::Hung,
-            _ => TroubleKind::Failed,
+            Some(line) if text::is_signal(&line.text) => EngineErrorKind::Crashed,
+            Some(line) if line.text.contains("Test timeout") => EngineErrorKind::Hung,
+            _ => EngineErrorKind::Failed,
         };
-        (!said.is_empty()).then(|| Trouble::new(kind, said.join("; ")))
+        (!said.is_empty()).then(|| EngineError::new(kind, said.join("; ")))
     }
 }
 
@@ -221,7 +221,7 @@ pub(super) fn mismatch(tool: Tool, count: u64, found: String) -> Mismatch {
 impl Row {
     pub(super) fn new(line: usize, place: Place) -> Self {
         let (axes, fixed) = (Params::default(), Params::default());
-        Self { line, place, axes, fixed, reading: Reading::default(), trouble: None }
+        Self { line, place, axes, fixed, reading: Reading::default(), error: None }
     }
 
     pub(super) fn axis(&mut self, name: &str, value: impl Into<Value>) {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use super::MOST_LINES;
+use super::MAX_LINES;
 use crate::model::names::clip;
 use crate::model::{Dimension, quantity};
 
@@ -45,7 +45,7 @@ pub struct Stream {
 
 /// The streams of a log, and the lines of any stream that say that a program died.
 pub fn split(log: &str) -> Result<(Vec<Stream>, Vec<Line>), String> {
-    if log.bytes().filter(|byte| matches!(byte, b'\n')).count() > MOST_LINES {
+    if log.bytes().filter(|byte| matches!(byte, b'\n')).count() > MAX_LINES {
         return Err(too_many_lines());
     }
     let (mut streams, mut alarms) = (Vec::<Stream>::new(), Vec::new());
@@ -55,7 +55,7 @@ pub fn split(log: &str) -> Result<(Vec<Stream>, Vec<Line>), String> {
             let line = pattern!(r"\x1b\[[0-9;?]*[A-Za-z]|\x{feff}").replace_all(line, "");
             for (rank, piece) in tagged_pieces(&line) {
                 count += 1;
-                if count > MOST_LINES {
+                if count > MAX_LINES {
                     return Err(too_many_lines());
                 }
                 let piece = piece.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -81,7 +81,7 @@ pub fn split(log: &str) -> Result<(Vec<Stream>, Vec<Line>), String> {
 }
 
 fn too_many_lines() -> String {
-    format!("it has more lines than the limit of {MOST_LINES}; filter out the debug lines")
+    format!("it has more lines than the limit of {MAX_LINES}; filter out the debug lines")
 }
 
 /// Open MPI tags each write, so a row that was printed in steps has tags within it.

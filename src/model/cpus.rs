@@ -9,7 +9,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 /// The most CPUs that Linux can be built for.
-const MOST_CPUS: u32 = 8192;
+const MAX_CPUS: u32 = 8192;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -53,12 +53,12 @@ impl FromStr for CpuList {
         let range = |part: &str| {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
             let (first, last): (u32, u32) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
-            (first <= last && last < MOST_CPUS).then_some(first..=last)
+            (first <= last && last < MAX_CPUS).then_some(first..=last)
         };
         let ranges: Option<Vec<_>> =
             text.split(',').filter(|part| !part.trim().is_empty()).map(range).collect();
         match ranges {
-            Some(ranges) if ranges.len() <= MOST_CPUS as usize => {
+            Some(ranges) if ranges.len() <= MAX_CPUS as usize => {
                 Ok(ranges.into_iter().flatten().collect())
             }
             _ => Err(format!("`{text}` is not a CPU list like 0-3,8")),

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use super::names::clip;
 
-pub const MOST_HOSTS: usize = 65_536;
+pub const MAX_HOSTS: usize = 65_536;
 /// The longest name that DNS allows, and room for `user@`.
-const LONGEST_NAME: usize = 300;
+const MAX_NAME_LENGTH: usize = 300;
 
 /// Each host once, in the order written. Commas and white space both separate.
 pub fn expand(list: &str) -> Result<Vec<String>, String> {
@@ -17,7 +17,7 @@ pub fn expand(list: &str) -> Result<Vec<String>, String> {
     };
     let mut hosts = Vec::new();
     for item in list.split(is_gap).filter(|item| !item.is_empty()) {
-        let names = expand_item(item, MOST_HOSTS - hosts.len());
+        let names = expand_item(item, MAX_HOSTS - hosts.len());
         hosts.extend(names.map_err(|why| format!("`{}`: {why}", clip(item, 80)))?);
     }
     Ok(distinct(hosts))
@@ -51,8 +51,8 @@ fn expand_item(item: &str, room: usize) -> Result<Vec<String>, String> {
         if names.len() * endings.len() > room {
             return Err(too_many());
         }
-        if names[0].len() + plain.len() > LONGEST_NAME {
-            return Err(format!("a host's name has at most {LONGEST_NAME} characters"));
+        if names[0].len() + plain.len() > MAX_NAME_LENGTH {
+            return Err(format!("a host's name has at most {MAX_NAME_LENGTH} characters"));
         }
         let longer = |name: &String| {
             endings.iter().map(|end| format!("{name}{plain}{end}")).collect::<Vec<_>>()
@@ -63,7 +63,7 @@ fn expand_item(item: &str, room: usize) -> Result<Vec<String>, String> {
 }
 
 fn too_many() -> String {
-    format!("that is over the limit of {MOST_HOSTS} hosts")
+    format!("that is over the limit of {MAX_HOSTS} hosts")
 }
 
 /// `08-10,15`, each number as wide as its range's first.
@@ -74,7 +74,7 @@ fn numbers(ranges: &str) -> Result<Vec<String>, String> {
         let width = first.len();
         match (first.parse::<u32>(), last.parse::<u32>()) {
             (Ok(first), Ok(last)) if first <= last && width <= 10 => {
-                if all.len() + (last - first) as usize >= MOST_HOSTS {
+                if all.len() + (last - first) as usize >= MAX_HOSTS {
                     return Err(too_many());
                 }
                 all.extend((first..=last).map(|number| format!("{number:0width$}")));

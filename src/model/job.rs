@@ -79,7 +79,7 @@ pub enum Purpose {
 impl Job {
     /// The indices of its nodes, each once.
     pub fn nodes(&self) -> Vec<u32> {
-        let mut nodes: Vec<u32> = self.ranks.iter().map(|rank| rank.seat.node).collect();
+        let mut nodes: Vec<u32> = self.ranks.iter().map(|rank| rank.binding.node).collect();
         nodes.sort_unstable();
         nodes.dedup();
         nodes
@@ -107,7 +107,8 @@ impl Job {
 
 /// One position of a placement: a device, and the CPUs and memory bound to it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct Seat {
+#[schemars(rename = "Seat")]
+pub struct Binding {
     pub node: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu: Option<u32>,
@@ -122,7 +123,8 @@ pub struct Seat {
 /// One process of a job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Rank {
-    pub seat: Seat,
+    #[serde(rename = "seat")]
+    pub binding: Binding,
     /// Every GPU that the process uses.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<u32>,
@@ -132,8 +134,8 @@ pub struct Rank {
 }
 
 impl Rank {
-    pub fn at(seat: &Seat) -> Self {
-        Self { seat: seat.clone(), gpus: seat.gpu.into_iter().collect(), env: Env::new() }
+    pub fn at(binding: &Binding) -> Self {
+        Self { binding: binding.clone(), gpus: binding.gpu.into_iter().collect(), env: Env::new() }
     }
 }
 
@@ -147,7 +149,7 @@ pub enum Sharing {
     OwnNodes,
     /// Its GPUs only.
     OwnGpus,
-    /// The NICs and GPUs of its seats only.
+    /// The NICs and GPUs of its bindings only.
     OwnNics,
 }
 

@@ -22,8 +22,8 @@ pub struct Measurement {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub again: bool,
     pub reading: Reading,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub trouble: Option<Trouble>,
+    #[serde(rename = "trouble", default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<EngineError>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub libraries: Vec<Library>,
     /// What was seen around each rank.
@@ -142,8 +142,9 @@ pub struct Mismatch {
 
 /// Why an attempt gave no reading.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Trouble {
-    pub kind: TroubleKind,
+#[schemars(rename = "Trouble")]
+pub struct EngineError {
+    pub kind: EngineErrorKind,
     pub message: String,
     /// Where the ranks were, the one at fault first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -153,27 +154,28 @@ pub struct Trouble {
     pub node_lost: bool,
 }
 
-impl Trouble {
-    pub fn new(kind: TroubleKind, message: impl Into<String>) -> Self {
+impl EngineError {
+    pub fn new(kind: EngineErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), ranks: Vec::new(), node_lost: false }
     }
 }
 
-impl From<String> for Trouble {
+impl From<String> for EngineError {
     fn from(message: String) -> Self {
-        Self::new(TroubleKind::Failed, message)
+        Self::new(EngineErrorKind::Failed, message)
     }
 }
 
-impl From<&str> for Trouble {
+impl From<&str> for EngineError {
     fn from(message: &str) -> Self {
-        Self::new(TroubleKind::Failed, message)
+        Self::new(EngineErrorKind::Failed, message)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum TroubleKind {
+#[schemars(rename = "TroubleKind")]
+pub enum EngineErrorKind {
     /// A process ended by a signal or a panic.
     Crashed,
     /// The deadline passed.

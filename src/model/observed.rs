@@ -28,7 +28,7 @@ pub struct Observed {
 impl Rank {
     /// The ports whose counters are read while it runs. With a GPU, its library may choose any.
     pub fn watched_nics(&self, node: &Node) -> Vec<u32> {
-        match self.seat.nic {
+        match self.binding.nic {
             Some(nic) => vec![nic],
             None if self.gpus.is_empty() => Vec::new(),
             None => (0..node.nics.len() as u32).collect(),

@@ -11,9 +11,9 @@ pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
 /// The largest size: above it, a JSON reader would lose bytes.
-const MOST_BYTES: f64 = (1u64 << 53) as f64;
+const MAX_BYTES: f64 = (1u64 << 53) as f64;
 /// The longest time, which keeps every deadline representable.
-const MOST_SECONDS: f64 = 366.0 * 86_400.0;
+const MAX_SECONDS: f64 = 366.0 * 86_400.0;
 
 /// What a figure measures, written as its base unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -229,7 +229,7 @@ impl FromStr for Bytes {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let bytes = Dimension::Size.parse(text)?;
-        match (0.0..=MOST_BYTES).contains(&bytes) {
+        match (0.0..=MAX_BYTES).contains(&bytes) {
             true => Ok(Self(bytes.round() as u64)),
             false => Err(format!("`{text}` is outside the sizes from 0 to 8192TiB")),
         }
@@ -297,7 +297,7 @@ impl FromStr for Seconds {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let seconds = Dimension::Time.parse(text)?;
-        match (0.0..=MOST_SECONDS).contains(&seconds) {
+        match (0.0..=MAX_SECONDS).contains(&seconds) {
             true => Ok(Self(seconds)),
             false => Err(format!("`{text}` is outside the times from 0s to 366d")),
         }

@@ -186,8 +186,8 @@ impl Serialize for Value {
 /// `text`, shared with the last time that it was read: a run repeats a few names and values in
 /// each of its jobs.
 fn shared(text: &str) -> Text {
-    const MOST_KEPT: usize = 1024;
-    const LONGEST_KEPT: usize = 256;
+    const MAX_KEPT: usize = 1024;
+    const MAX_KEPT_LENGTH: usize = 256;
     thread_local! {
         static KEPT: RefCell<HashSet<Text>> = RefCell::default();
     }
@@ -195,11 +195,11 @@ fn shared(text: &str) -> Text {
         if let Some(known) = kept.get(text) {
             return known.clone();
         }
-        if kept.len() == MOST_KEPT {
+        if kept.len() == MAX_KEPT {
             kept.clear();
         }
         let text = Text::from(text);
-        kept.extend((text.len() <= LONGEST_KEPT).then(|| text.clone()));
+        kept.extend((text.len() <= MAX_KEPT_LENGTH).then(|| text.clone()));
         text
     })
 }

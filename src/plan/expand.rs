@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::MOST_JOBS;
+use super::MAX_JOBS;
 use super::cell::{self, Cell};
 use super::limits::LimitList;
 use super::matrix::too_many;
@@ -31,7 +31,7 @@ pub fn validate(suites: &[Suite], scope: &Scope, has_groups: bool, problems: &mu
         }
         let checked = suite.axes(scope, true).and_then(|axes| {
             cells += axes.iter().map(super::matrix::Axis::len).product::<usize>();
-            if cells > MOST_JOBS {
+            if cells > MAX_JOBS {
                 return Err(suite.span.problem(too_many("with this suite, there are")));
             }
             let (entries, mut shares_a_gpu) = (&suite.thresholds.entries, false);
@@ -73,7 +73,7 @@ pub fn validate(suites: &[Suite], scope: &Scope, has_groups: bool, problems: &mu
             Ok(())
         });
         problems.take(checked);
-        if cells > MOST_JOBS {
+        if cells > MAX_JOBS {
             return;
         }
     }
@@ -121,7 +121,7 @@ impl Expander<'_> {
             cell::for_each(suite, &axes, self.scope, |cell| {
                 let placed = self.places(suite, &cell, &mut shared);
                 let (placement, places) = &*placed;
-                if cells.saturating_mul(places.len()).max(jobs.len() + places.len()) > MOST_JOBS {
+                if cells.saturating_mul(places.len()).max(jobs.len() + places.len()) > MAX_JOBS {
                     return Err(suite.span.problem(too_many("on this hardware, this suite makes")));
                 }
                 let env = intern(&mut shared.envs, Arc::new(cell.env.clone()));
@@ -160,7 +160,7 @@ impl Expander<'_> {
                     job.params.shrink_to_fit();
                     if shared.ids.insert(job.id.clone()) {
                         jobs.push(job);
-                    } else if place.seats.is_ok() {
+                    } else if place.bindings.is_ok() {
                         return Err(suite.span_of("placement").problem(format!(
                             "duplicate job id `{}`: two placements give this place",
                             job.id
@@ -176,7 +176,7 @@ impl Expander<'_> {
     fn places(&self, suite: &Suite, cell: &Cell, shared: &mut Shared) -> Placed {
         let text = |name: &str| cell.params.get(name).map(Value::to_string);
         let make = || {
-            let wish = Wish::of(suite.engine, &cell.params, MOST_JOBS);
+            let wish = Wish::of(suite.engine, &cell.params, MAX_JOBS);
             Rc::new((wish.placement().to_string().into(), self.hardware.places(&wish)))
         };
         shared.places.entry(Wish::PARAMS.map(text)).or_insert_with(make).clone()
@@ -201,8 +201,8 @@ impl Expander<'_> {
                 _ => Blocked::skip(format!("`when: {written}` is false")),
             });
         }
-        let seats = place.seats.as_ref().map_err(Blocked::clone)?;
-        let node = &inventory.nodes[seats[0].node as usize];
+        let bindings = place.bindings.as_ref().map_err(Blocked::clone)?;
+        let node = &inventory.nodes[bindings[0].node as usize];
         // A saved topology tells little of its GPUs, and its dry run shows the job all the same.
         let is_described = node.gpus.first().is_some_and(|gpu| gpu.known_memory().is_none());
         let is_moot =
@@ -213,7 +213,7 @@ impl Expander<'_> {
                 false => Blocked::error(format!("`{name}` needs `{fact}`, which is unknown here")),
             });
         }
-        let layout = (suite.engine.fit)(&mut job.params, &self.hardware.site(seats))?;
+        let layout = (suite.engine.fit)(&mut job.params, &self.hardware.site(bindings))?;
         (job.ranks, job.sharing, job.route) =
             (intern(&mut shared.ranks, layout.ranks.into()), layout.sharing, layout.route);
         Ok(())

@@ -15,7 +15,7 @@ use crate::model::{Inventory, Params, Text, Value, hostlist, names};
 const SLURM_KEYS: [&str; 6] =
     ["SwitchName", "BlockName", "Nodes", "Switches", "LinkSpeed", "BlockSizes"];
 /// The most hosts that all the groups may list between them.
-const MOST_LISTED: usize = 16 * hostlist::MOST_HOSTS;
+const MAX_LISTED: usize = 16 * hostlist::MAX_HOSTS;
 
 /// Each host's group.
 #[derive(Default)]
@@ -54,8 +54,8 @@ impl HostGroups {
     fn add(&mut self, group: &Text, list: &str) -> Result<Option<String>, String> {
         let (hosts, mut taken) = (hostlist::expand(list)?, None);
         self.listed += hosts.len();
-        if self.listed > MOST_LISTED {
-            return Err(format!("the groups may list at most {MOST_LISTED} hosts"));
+        if self.listed > MAX_LISTED {
+            return Err(format!("the groups may list at most {MAX_LISTED} hosts"));
         }
         for host in hosts {
             if self.of_host.entry(host.clone()).or_insert_with(|| group.clone()) != group {

@@ -16,7 +16,7 @@ use super::source::{Origin, Source};
 use crate::model::{Code, Nic, ResolvedPlan, Value, VersionRule, names};
 use crate::plan::expr::Lookup;
 
-const MOST_FILES: usize = 256;
+const MAX_FILES: usize = 256;
 
 /// A plan as far as it can be resolved without hardware.
 #[derive(Default)]
@@ -130,10 +130,10 @@ fn gather(
                     .span
                     .problem(format!("include cycle: {}", circle.join(" -> "))));
             }
-            if seen.len() >= MOST_FILES {
+            if seen.len() >= MAX_FILES {
                 return Err(include
                     .span
-                    .problem(format!("a plan may include at most {MOST_FILES} files")));
+                    .problem(format!("a plan may include at most {MAX_FILES} files")));
             }
             let is_new = !seen.iter().any(|other| is_same(&other.origin));
             is_new.then(|| origin.read().map_err(|error| include.span.problem(error))).transpose()

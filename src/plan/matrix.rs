@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::MOST_JOBS;
+use super::MAX_JOBS;
 use super::problem::Problem;
 use super::setting::{Names, Setting, Stop, parse};
 use super::source::Span;
@@ -120,7 +120,7 @@ impl Found {
         let value = parse_value(kind, raw).map_err(|message| span.problem(message))?;
         let label = kind.map_or_else(|| value.to_string(), |kind| kind.show(&value));
         match self.labels.insert(label.clone()) {
-            true if self.choices.len() >= MOST_JOBS => Err(span.problem(too_many("this axis has"))),
+            true if self.choices.len() >= MAX_JOBS => Err(span.problem(too_many("this axis has"))),
             true => {
                 self.choices.push(Choice { value, label });
                 Ok(())
@@ -134,7 +134,7 @@ impl Found {
 }
 
 pub fn too_many(subject: &str) -> String {
-    format!("{subject} more than the {MOST_JOBS} jobs that a plan may hold")
+    format!("{subject} more than the {MAX_JOBS} jobs that a plan may hold")
 }
 
 /// The lines that are neither blank nor comments, each with its offset.
@@ -159,7 +159,7 @@ fn sweep(range: &Params) -> Result<Vec<u64>, String> {
         _ if from > to => Err(format!("the range runs backwards, from {from} to {to}")),
         (Some(_), Some(_)) => Err("a range takes `factor` or `step`, not both".into()),
         (Some(0), _) => Err("`step` must be above 0".into()),
-        (Some(step), _) if (to - from) / step >= MOST_JOBS as u64 => {
+        (Some(step), _) if (to - from) / step >= MAX_JOBS as u64 => {
             Err(too_many("this range gives"))
         }
         (Some(step), _) => Ok((from..=to).step_by(step as usize).collect()),
@@ -170,9 +170,9 @@ fn sweep(range: &Params) -> Result<Vec<u64>, String> {
                 |at: &u64| Some(((*at as f64 * factor.unwrap_or(2.0)).round() as u64).max(at + 1));
             let numbers: Vec<u64> = std::iter::successors(Some(from), next)
                 .take_while(|at| *at <= to)
-                .take(MOST_JOBS + 1)
+                .take(MAX_JOBS + 1)
                 .collect();
-            if numbers.len() > MOST_JOBS { Err(too_many("this range gives")) } else { Ok(numbers) }
+            if numbers.len() > MAX_JOBS { Err(too_many("this range gives")) } else { Ok(numbers) }
         }
     }
 }

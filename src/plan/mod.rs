@@ -45,7 +45,7 @@ use crate::catalog::{self, ENGINES};
 use crate::model::{Check, Inventory, Job, ResolvedPlan, names};
 
 /// The most jobs in a plan, counted before `exclude` and filters.
-const MOST_JOBS: usize = 1_000_000;
+const MAX_JOBS: usize = 1_000_000;
 
 /// A plan that is valid on any hardware.
 pub struct Plan {
@@ -54,7 +54,7 @@ pub struct Plan {
     groups: HostGroups,
 }
 
-const MOST_IDLE_NAMED: usize = 5;
+const MAX_IDLE_NAMED: usize = 5;
 
 impl Plan {
     /// `name` is a path or a built-in plan's name, and each of `sets` is `NAME=VALUE`.
@@ -180,7 +180,7 @@ impl Plan {
                 let place = entry.span.place();
                 Some(format!("the limit at {place} is for suite `{name}`; did you mean `{meant}`?"))
             });
-        idle.chain(misspelt.take(MOST_IDLE_NAMED)).collect()
+        idle.chain(misspelt.take(MAX_IDLE_NAMED)).collect()
     }
 
     /// Replaces the limits of jobs that another plan gave with what this plan's baselines demand.
@@ -297,8 +297,7 @@ fn idle_entries(list: &LimitList) -> Option<String> {
         !entry.is_used() && matches!(entry.span.source.origin, Origin::Disk(_))
     };
     let idle = || list.entries.iter().filter(is_idle);
-    let places: Vec<String> =
-        idle().take(MOST_IDLE_NAMED).map(|entry| entry.span.place()).collect();
+    let places: Vec<String> = idle().take(MAX_IDLE_NAMED).map(|entry| entry.span.place()).collect();
     let more = match idle().count() - places.len() {
         0 => String::new(),
         more => format!(" and {more} more"),

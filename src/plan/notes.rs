@@ -46,8 +46,8 @@ fn out_of_reach(plan: &ResolvedPlan, inventory: &Inventory) -> Vec<String> {
     let wants_near =
         |job: &&Job| job.params.get("bind").is_none_or(|bind| bind.as_str() == Some("nearest"));
     let far = |rank: &Rank| {
-        let node = &inventory.nodes[rank.seat.node as usize];
-        let near = match (rank.gpus.first(), rank.seat.nic) {
+        let node = &inventory.nodes[rank.binding.node as usize];
+        let near = match (rank.gpus.first(), rank.binding.nic) {
             (Some(gpu), _) => node.gpus.get(*gpu as usize)?.numa,
             (None, nic) => node.nics.get(nic? as usize)?.numa,
         };
@@ -56,7 +56,7 @@ fn out_of_reach(plan: &ResolvedPlan, inventory: &Inventory) -> Vec<String> {
     let mut nodes_by_numa: BTreeMap<u32, BTreeSet<u32>> = BTreeMap::new();
     for rank in plan.jobs.iter().filter(wants_near).flat_map(|job| job.ranks.iter()) {
         if let Some(numa) = far(rank) {
-            nodes_by_numa.entry(numa).or_default().insert(rank.seat.node);
+            nodes_by_numa.entry(numa).or_default().insert(rank.binding.node);
         }
     }
     let note = |(numa, nodes)| {
@@ -74,7 +74,7 @@ fn sampled(plan: &ResolvedPlan, inventory: &Inventory) -> Option<String> {
     let partners = sampled_partners(None, inventory.nodes.len())?;
     let is_sampled = |job: &&Job| {
         let pairs_nodes = |engine: &catalog::Engine| {
-            job.placement.parse::<Placement>().is_ok_and(|own| own.pairs_nodes(engine.seating))
+            job.placement.parse::<Placement>().is_ok_and(|own| own.pairs_nodes(engine.rank_shape))
         };
         job.params.get("partners").is_none()
             && job.params.get("pairs").is_none_or(|pairs| pairs.as_str() != Some("within-groups"))

@@ -7,7 +7,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use super::source::Span;
 
 /// More than this many at once help nobody.
-const MOST_SHOWN: usize = 20;
+const MAX_SHOWN: usize = 20;
 
 #[derive(Debug)]
 pub struct Problem {
@@ -66,7 +66,7 @@ impl Problems {
         };
         let repeats =
             |other: &Problem| other.message == problem.message && place(other) == place(&problem);
-        if self.0.len() < MOST_SHOWN && !self.0.iter().any(repeats) {
+        if self.0.len() < MAX_SHOWN && !self.0.iter().any(repeats) {
             self.0.push(problem);
         }
     }

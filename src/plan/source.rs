@@ -10,7 +10,7 @@ use include_dir::{Dir, include_dir};
 use crate::model::names;
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/plans");
-const MOST_BYTES: u64 = 16 << 20;
+const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Origin {
@@ -119,13 +119,13 @@ impl Origin {
         match self {
             Self::Disk(path) => drop(
                 std::fs::File::open(path)
-                    .and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes))
+                    .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
                     .map_err(|error| cannot(&error))?,
             ),
             Self::BuiltIn(path) => bytes
                 .extend(BUILT_IN.get_file(path).ok_or_else(|| cannot(&"no such file"))?.contents()),
         }
-        if bytes.len() as u64 > MOST_BYTES {
+        if bytes.len() as u64 > MAX_BYTES {
             return Err(cannot(&"it is over the limit of 16 MiB"));
         }
         // UTF-8, or what a byte-order mark says.

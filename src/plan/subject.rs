@@ -90,11 +90,9 @@ impl Subject<'_> {
             ("ranks", None) if self.engine.name == "stream" => Value::Int(1),
             ("nodes", Some((job, _))) => job.nodes().len().into(),
             ("gpus" | "nics" | "gpu_model" | "cpu_model", Some((job, inventory))) => {
-                let Some((rank, node)) = job
-                    .ranks
-                    .first()
-                    .and_then(|rank| Some((rank, inventory.nodes.get(rank.seat.node as usize)?)))
-                else {
+                let Some((rank, node)) = job.ranks.first().and_then(|rank| {
+                    Some((rank, inventory.nodes.get(rank.binding.node as usize)?))
+                }) else {
                     return Lookup::Unset;
                 };
                 match (name, rank.gpus.first().and_then(|gpu| node.gpus.get(*gpu as usize))) {

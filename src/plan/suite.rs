@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::MOST_JOBS;
+use super::MAX_JOBS;
 use super::file::{DefaultsFile, SuiteFile};
 use super::limits::{Context, LimitList};
 use super::load::Loaded;
@@ -252,7 +252,7 @@ impl Suite {
             });
         }
         match axes.iter().try_fold(1usize, |cells, axis| cells.checked_mul(axis.len())) {
-            Some(cells) if cells <= MOST_JOBS => Ok(axes),
+            Some(cells) if cells <= MAX_JOBS => Ok(axes),
             _ => Err(axes[0].span.problem(matrix::too_many("this matrix gives"))),
         }
     }

@@ -13,14 +13,14 @@ use crate::model::names::{clip, counted};
 use crate::model::{Check, JudgedJob, Report, Verdict};
 
 /// GitLab takes 30 MB.
-pub(super) const MOST_BYTES: usize = 28_000_000;
+pub(super) const MAX_BYTES: usize = 28_000_000;
 /// Findings about the run as a whole that are listed.
-const MOST_CAUSES: usize = 200;
+const MAX_CAUSES: usize = 200;
 /// The suite of the verdicts on the run as a whole.
 const RUN_SUITE: &str = "benchplan";
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    write_within(report, MOST_BYTES, out)
+    write_within(report, MAX_BYTES, out)
 }
 
 fn write_within(report: &Report, most_bytes: usize, out: &mut dyn Write) -> io::Result<()> {
@@ -174,7 +174,7 @@ fn suite(name: &str, cases: Vec<TestCase>, report: &Report) -> TestSuite {
         OffsetDateTime::from_unix_timestamp(started).unwrap_or(OffsetDateTime::UNIX_EPOCH);
     suite.package = attribute(&report.plan);
     suite.hostname = attribute(report.inventory.nodes.first().map_or("", |node| &node.host));
-    let causes = report.findings.iter().filter(|_| name == RUN_SUITE).take(MOST_CAUSES);
+    let causes = report.findings.iter().filter(|_| name == RUN_SUITE).take(MAX_CAUSES);
     let causes = causes.map(|finding| {
         format!("{}: {}\nnext: {}", finding.code.name(), finding.message, finding.fix)
     });
@@ -241,7 +241,7 @@ mod tests {
     fn the_reason_is_in_the_message_and_the_body_as_it_was_written() {
         let xml = xml(
             &report(&[Verdict::Fail, Verdict::Error, Verdict::Skip], "a.b ]]> <&\"", 0.0),
-            MOST_BYTES,
+            MAX_BYTES,
         );
         let document = roxmltree::Document::parse(&xml).unwrap();
         for tag in ["failure", "error", "skipped"] {
@@ -271,7 +271,7 @@ mod tests {
 
         #[test]
         fn any_text_gives_well_formed_xml_with_valid_times(text in r"(\]\]>|[\x00-\x20<>&\]\x7f-\x9f\x{FFFE}\x{FFFF}]|.){0,12}", millis in 0u32..100_000) {
-            let xml = xml(&report(&[Verdict::Pass, Verdict::Fail, Verdict::Skip], &text, f64::from(millis) / 1e3), MOST_BYTES);
+            let xml = xml(&report(&[Verdict::Pass, Verdict::Fail, Verdict::Skip], &text, f64::from(millis) / 1e3), MAX_BYTES);
             let document = roxmltree::Document::parse(&xml).unwrap();
             let time = document.descendants().find(|node| node.has_tag_name("testsuite")).unwrap().attribute("time").unwrap();
             prop_assert!(count(&xml, "testcase") == 3 && time.split('.').nth(1).unwrap_or("").len() <= 3);

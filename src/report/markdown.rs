@@ -8,7 +8,7 @@ use crate::model::names::clip;
 use crate::model::{Report, Verdict};
 
 /// The most rows of a list or a table. GitHub takes 65,536 characters in a comment.
-const MOST_ROWS: usize = 25;
+const MAX_ROWS: usize = 25;
 /// A run of no more jobs than this has them all listed.
 const FEW_JOBS: usize = 60;
 
@@ -30,18 +30,18 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     list("Notes", report.notes.iter().map(|note| short(note)).collect(), out)?;
 
     let mut suites = summary::suites(report);
-    if suites.len() > MOST_ROWS {
+    if suites.len() > MAX_ROWS {
         suites.sort_by_key(|(verdict, _)| std::cmp::Reverse(*verdict));
     }
     if !suites.is_empty() {
         writeln!(out, "\n### Suites\n")?;
-        table(&SUITE_HEADINGS, suites.iter().take(MOST_ROWS).map(|(_, row)| row), out)?;
-        rest(suites.len(), MOST_ROWS, out)?;
+        table(&SUITE_HEADINGS, suites.iter().take(MAX_ROWS).map(|(_, row)| row), out)?;
+        rest(suites.len(), MAX_ROWS, out)?;
     }
 
     let (heading, jobs, most) = match report.jobs.len() {
         ..=FEW_JOBS => ("Jobs", report.jobs.iter().collect(), FEW_JOBS),
-        _ => ("Failures and errors", summary::bad_jobs(report), MOST_ROWS),
+        _ => ("Failures and errors", summary::bad_jobs(report), MAX_ROWS),
     };
     if !jobs.is_empty() {
         writeln!(out, "\n### {heading}\n")?;
@@ -59,8 +59,8 @@ fn list(heading: &str, items: Vec<String>, out: &mut dyn Write) -> io::Result<()
     if !items.is_empty() {
         writeln!(out, "\n### {heading}\n")?;
     }
-    items.iter().take(MOST_ROWS).try_for_each(|item| writeln!(out, "- {item}"))?;
-    rest(items.len(), MOST_ROWS, out)
+    items.iter().take(MAX_ROWS).try_for_each(|item| writeln!(out, "- {item}"))?;
+    rest(items.len(), MAX_ROWS, out)
 }
 
 fn rest(count: usize, shown: usize, out: &mut dyn Write) -> io::Result<()> {

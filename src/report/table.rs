@@ -9,12 +9,12 @@ use crate::model::names::{clip, counted};
 use crate::model::{Code, Finding, JudgedJob, Node, Report, Verdict};
 
 /// Failures and errors that are explained in full. The other formats hold them all.
-const MOST_EXPLAINED: usize = 20;
+const MAX_EXPLAINED: usize = 20;
 /// A longer table has one row for each suite and verdict, and rows for its first failures.
-const MOST_ROWS: usize = 500;
-const MOST_BAD_ROWS: usize = 50;
-const MOST_MATRICES: usize = 32;
-const MOST_OF_A_CAUSE: usize = 8;
+const MAX_ROWS: usize = 500;
+const MAX_BAD_ROWS: usize = 50;
+const MAX_MATRICES: usize = 32;
+const MAX_LINES_OF_A_CAUSE: usize = 8;
 
 pub fn write(report: &Report, colour: bool, out: &mut dyn Write) -> io::Result<()> {
     let paint = |verdict: Verdict, word: String| {
@@ -72,7 +72,7 @@ pub fn write(report: &Report, colour: bool, out: &mut dyn Write) -> io::Result<(
     }
     let of_parts = report.jobs.iter().filter_map(matrix::of_parts);
     let mut matrices = matrices.into_iter().map(|(_, matrix)| matrix).chain(of_parts);
-    matrices.by_ref().take(MOST_MATRICES).try_for_each(|matrix| matrix.write(out))?;
+    matrices.by_ref().take(MAX_MATRICES).try_for_each(|matrix| matrix.write(out))?;
     if let more @ 1.. = matrices.count() {
         writeln!(
             out,
@@ -90,15 +90,15 @@ pub fn write(report: &Report, colour: bool, out: &mut dyn Write) -> io::Result<(
         writeln!(out, "\n{}  {}", label(job.verdict), one_line(&job.id))?;
         text::explanation(job).lines().try_for_each(|line| writeln!(out, "       {line}"))?;
     }
-    if bad.len() > MOST_EXPLAINED {
-        writeln!(out, "\nthe JUnit and JSON reports explain {} more", bad.len() - MOST_EXPLAINED)?;
+    if bad.len() > MAX_EXPLAINED {
+        writeln!(out, "\nthe JUnit and JSON reports explain {} more", bad.len() - MAX_EXPLAINED)?;
     }
 
     writeln!(out)?;
     write_causes(&report.findings, out)?;
     report.notes.iter().try_for_each(|note| writeln!(out, "note: {}", printable(note)))?;
     let mut unmet = report.checks.iter().filter(|check| check.verdict != Verdict::Pass);
-    for check in unmet.by_ref().take(MOST_BAD_ROWS) {
+    for check in unmet.by_ref().take(MAX_BAD_ROWS) {
         writeln!(
             out,
             "{}  {}: {}",
@@ -139,12 +139,11 @@ fn write_nodes(report: &Report, out: &mut dyn Write) -> io::Result<()> {
 
 /// The jobs that keep a row of their own, and the groups of the others.
 fn fold(jobs: Vec<&JudgedJob>) -> (Vec<&JudgedJob>, Vec<Vec<&JudgedJob>>) {
-    if jobs.len() <= MOST_ROWS {
+    if jobs.len() <= MAX_ROWS {
         return (jobs, Vec::new());
     }
     let (mut listed, mut folded) = (Vec::new(), Vec::new());
-    let mut room =
-        BTreeMap::from([(Verdict::Fail, MOST_BAD_ROWS), (Verdict::Error, MOST_BAD_ROWS)]);
+    let mut room = BTreeMap::from([(Verdict::Fail, MAX_BAD_ROWS), (Verdict::Error, MAX_BAD_ROWS)]);
     for suite in jobs.chunk_by(|a, b| a.suite == b.suite) {
         let mut by_verdict: BTreeMap<Verdict, Vec<&JudgedJob>> = BTreeMap::new();
         for job in suite {
@@ -191,7 +190,7 @@ fn one_of_each_cause_first<'a>(bad: &[&'a JudgedJob]) -> Vec<&'a JudgedJob> {
             seen.insert((&*job.suite, job.verdict == Verdict::Fail, codes))
         });
     chosen.extend(repeats);
-    chosen.truncate(MOST_EXPLAINED);
+    chosen.truncate(MAX_EXPLAINED);
     chosen.sort_by_key(|(at, _)| *at);
     chosen.into_iter().map(|(_, job)| job).collect()
 }
@@ -199,10 +198,10 @@ fn one_of_each_cause_first<'a>(bad: &[&'a JudgedJob]) -> Vec<&'a JudgedJob> {
 /// The findings of each code together, with its next step once.
 fn write_causes(findings: &[Finding], out: &mut dyn Write) -> io::Result<()> {
     for (code, alike) in summary::grouped(findings.iter().map(|one| (one.code.name(), one))) {
-        for finding in alike.iter().take(MOST_OF_A_CAUSE) {
+        for finding in alike.iter().take(MAX_LINES_OF_A_CAUSE) {
             writeln!(out, "{code}: {}", one_line(&finding.message))?;
         }
-        if let more @ 1.. = alike.len().saturating_sub(MOST_OF_A_CAUSE) {
+        if let more @ 1.. = alike.len().saturating_sub(MAX_LINES_OF_A_CAUSE) {
             writeln!(out, "{code}: the JSON report has {more} more")?;
         }
         writeln!(out, "  next: {}", one_line(&alike[0].fix))?;

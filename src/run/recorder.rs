@@ -84,7 +84,7 @@ impl Recorder {
             started: (jiff::Timestamp::now() - attempt.took).to_string(),
             seconds: attempt.took.as_secs_f64(),
             reading: attempt.reading,
-            trouble: attempt.trouble,
+            error: attempt.error,
             libraries,
             observed: if is_eventful { attempt.observed } else { Vec::new() },
             ..Measurement::default()
@@ -160,7 +160,7 @@ impl Recorder {
 /// A crash or wrong data is final: more attempts would only outvote it.
 fn lacks_repeats(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> bool {
     let is_sound =
-        |attempt: &Measurement| attempt.trouble.is_none() && attempt.reading.mismatch.is_none();
+        |attempt: &Measurement| attempt.error.is_none() && attempt.reading.mismatch.is_none();
     job.follow_up.is_none()
         && attempts.len() < record.plan.repeat.unwrap_or(1) as usize
         && attempts.iter().all(is_sound)

@@ -6,7 +6,7 @@ use super::inquiry::Inquiry;
 use super::recorder::Recorder;
 use super::{Options, Watcher};
 use crate::evaluate;
-use crate::execute::{Manner, Session};
+use crate::execute::{AttemptOptions, Session};
 use crate::model::{Run, RunRecord, Verdict};
 
 pub struct Runner<'a> {
@@ -76,7 +76,12 @@ impl Runner<'_> {
             || self.held.is_match(&*job.suite)
             || self.options.hold.iter().any(|id| **id == *job.id);
         self.watcher.started(job);
-        self.session.start(number, job, &record.inventory, Manner { fresh, held, world: None });
+        self.session.start(
+            number,
+            job,
+            &record.inventory,
+            AttemptOptions { fresh, held, world: None },
+        );
     }
 
     /// Runs these jobs at once, then again in fresh workers those whose result is marginal.

@@ -4,8 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 /// The most sources, and the most destinations, of one transfer.
-pub const MOST_ENDS: usize = 16;
-const MOST_QUEUE_PAIRS: u32 = 1024;
+pub const MAX_ENDS: usize = 16;
+const MAX_QUEUE_PAIRS: u32 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {
@@ -126,7 +126,7 @@ impl Transfer {
             Executor::Nic(_) if any(|end| matches!(end, Memory::Managed(_))) => {
                 Some("a NIC cannot address managed memory")
             }
-            Executor::Nic(_) if self.units > MOST_QUEUE_PAIRS => {
+            Executor::Nic(_) if self.units > MAX_QUEUE_PAIRS => {
                 Some("a NIC takes at most 1024 queue pairs")
             }
             Executor::Nic(_) => (executor != source && executor != destination)

@@ -11,16 +11,16 @@ mod tests;
 use form::Ranks;
 pub use form::{Executor, Memory, Transfer};
 use room::{demands, obstacle};
-use spec::{MOST_TRANSFERS, Spec};
+use spec::{MAX_TRANSFERS, Spec};
 use term::{Absent, Member};
 
 use super::placement::{Placement, Placing, Reach};
 use super::{Count, Engine, Kind, Layout, MetricInfo, Misfit, Param, Site, Size, Typed, Verify};
 use super::{Measure, misfit, must_fit, too_few_gpus};
 use crate::model::quantity::MIB;
-use crate::model::{Blocked, Params, Rank, Seat, Sharing, Value, names};
+use crate::model::{Binding, Blocked, Params, Rank, Sharing, Value, names};
 
-const MOST_RANKS: u32 = 1024;
+const MAX_RANKS: u32 = 1024;
 
 pub static ENGINE: Engine = Engine {
     name: "transfer",
@@ -43,7 +43,7 @@ pub static ENGINE: Engine = Engine {
         MetricInfo::rate("to_device", "The transfers from host memory to a GPU, summed.").minor(),
         MetricInfo::rate("to_host", "The transfers from a GPU to host memory, summed.").minor(),
     ],
-    seating: super::Seating::OrderedGpus,
+    rank_shape: super::RankShape::OrderedGpus,
     check,
     fit,
 };
@@ -224,10 +224,10 @@ impl Transfers {
                 params.set("placement", Placement::Cluster.to_string());
                 true
             }
-            (None, Some(last)) if last >= MOST_RANKS => {
+            (None, Some(last)) if last >= MAX_RANKS => {
                 return misfit(
                     "spec",
-                    format!("a line may name ranks below {MOST_RANKS}, not {last}"),
+                    format!("a line may name ranks below {MAX_RANKS}, not {last}"),
                 );
             }
             (None, Some(last)) => {
@@ -292,14 +292,14 @@ impl Transfers {
     }
 
     fn directed(&self, direction: Direction, site: &Site, bytes: u64) -> Vec<Transfer> {
-        let host = |seat: &Seat| match self.host_memory {
-            Some(HostMemory::Pageable) => Memory::Pageable(seat.numa),
-            _ => Memory::Pinned(seat.numa),
+        let host = |binding: &Binding| match self.host_memory {
+            Some(HostMemory::Pageable) => Memory::Pageable(binding.numa),
+            _ => Memory::Pinned(binding.numa),
         };
         let placed: Vec<(Memory, Memory)> = site
-            .seats
+            .bindings
             .iter()
-            .filter_map(|seat| Some((host(seat), Memory::Gpu(seat.gpu?))))
+            .filter_map(|binding| Some((host(binding), Memory::Gpu(binding.gpu?))))
             .collect();
         let gpus = || placed.iter().map(|(_, gpu)| *gpu);
         let first = placed[0].1;
@@ -365,7 +365,7 @@ impl Transfers {
                     Blocked::error(format!("no transfer that `{path}` stands for can run"))
                 }
                 Absent::TooMany => {
-                    Blocked::error(format!("the line has more than {MOST_TRANSFERS} transfers"))
+                    Blocked::error(format!("the line has more than {MAX_TRANSFERS} transfers"))
                 }
             })?,
             (None, Some(direction)) => self.directed(direction, site, bytes),
@@ -381,35 +381,35 @@ impl Transfers {
     }
 }
 
-/// The seat of each rank: one for each node. Across nodes, no one GPU says where a rank belongs.
-fn rank_seats(site: &Site) -> Vec<Seat> {
-    let mut seats = site.seats.to_vec();
-    seats.dedup_by_key(|seat| seat.node);
-    if seats.len() > 1 {
-        for seat in seats.iter_mut().filter(|seat| seat.gpu.is_some()) {
-            let cpus = site.inventory.nodes[seat.node as usize].cpus.clone();
-            *seat = Seat { node: seat.node, cpus, ..Seat::default() };
+/// The binding of each rank: one for each node. Across nodes, no one GPU says where a rank belongs.
+fn rank_bindings(site: &Site) -> Vec<Binding> {
+    let mut bindings = site.bindings.to_vec();
+    bindings.dedup_by_key(|binding| binding.node);
+    if bindings.len() > 1 {
+        for binding in bindings.iter_mut().filter(|binding| binding.gpu.is_some()) {
+            let cpus = site.inventory.nodes[binding.node as usize].cpus.clone();
+            *binding = Binding { node: binding.node, cpus, ..Binding::default() };
         }
     }
-    seats
+    bindings
 }
 
 fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     let (asked, node) = (Transfers::read(params)?, site.node());
     let within = asked.direction == Some(Direction::WithinDevice);
-    let auto = match site.seats[0].gpu {
+    let auto = match site.bindings[0].gpu {
         Some(gpu) if within => {
             (8 * node.gpus[gpu as usize].l2.0).next_power_of_two().max(256 * MIB)
         }
         _ if asked.measure == Measure::Latency => 2 * MIB,
         _ => 256 * MIB,
     };
-    let seats = rank_seats(site);
-    let member = |seat: &Seat| Member {
-        node: &site.inventory.nodes[seat.node as usize],
-        nics: site.nics.get(seat.node as usize).map_or(&[], Vec::as_slice),
+    let bindings = rank_bindings(site);
+    let member = |binding: &Binding| Member {
+        node: &site.inventory.nodes[binding.node as usize],
+        nics: site.nics.get(binding.node as usize).map_or(&[], Vec::as_slice),
     };
-    let members: Vec<Member> = seats.iter().map(member).collect();
+    let members: Vec<Member> = bindings.iter().map(member).collect();
     let parts_on = |rank: usize, transfers: &[Transfer]| -> Vec<Transfer> {
         transfers.iter().filter_map(|transfer| transfer.on(rank as u32)).collect()
     };
@@ -433,7 +433,7 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     params.set("size", size);
     params.set("transfers", Value::List(transfers.iter().map(|t| t.to_string().into()).collect()));
 
-    let mut ranks: Vec<Rank> = seats.iter().map(Rank::at).collect();
+    let mut ranks: Vec<Rank> = bindings.iter().map(Rank::at).collect();
     for (at, rank) in ranks.iter_mut().enumerate() {
         for gpu in parts_on(at, &transfers).iter().flat_map(Transfer::gpus) {
             if !rank.gpus.contains(&gpu) {

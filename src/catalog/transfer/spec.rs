@@ -1,14 +1,14 @@
 //! TransferBench's line syntax: `2 8 (C0->D0->G0) (G1->G1->G2)`.
 
-use super::form::{Executor, MOST_ENDS, Memory, Ranks, Transfer};
+use super::form::{Executor, MAX_ENDS, Memory, Ranks, Transfer};
 use super::term::{self, Absent, Member, Pick, Term};
 use crate::model::Bytes;
 
 /// The most transfers that run at once, after wildcards.
-pub const MOST_TRANSFERS: usize = 256;
-const MOST_UNITS: u32 = 65_535;
+pub const MAX_TRANSFERS: usize = 256;
+const MAX_UNITS: u32 = 65_535;
 /// The most readings of one entry's wildcards, whether they can run or not.
-const MOST_COMBINATIONS: usize = 1 << 16;
+const MAX_COMBINATIONS: usize = 1 << 16;
 
 /// One line, before its wildcards meet a machine.
 #[derive(Clone, Debug)]
@@ -90,8 +90,8 @@ impl Spec {
 impl Entry {
     fn parse(path: &[&str], units: &str, bytes: &str) -> Result<Self, String> {
         let ends = |word: &str| match term::memories(word)? {
-            ends if ends.len() > MOST_ENDS => {
-                Err(format!("`{word}` has more than {MOST_ENDS} memories"))
+            ends if ends.len() > MAX_ENDS => {
+                Err(format!("`{word}` has more than {MAX_ENDS} memories"))
             }
             ends => Ok(ends),
         };
@@ -100,8 +100,8 @@ impl Entry {
             executor: term::executor(path[1])?,
             sources: ends(path[0])?,
             destinations: ends(path[2])?,
-            units: (units.parse().ok().filter(|units| *units <= MOST_UNITS)).ok_or_else(|| {
-                format!("`{units}` is not a number of sub-executors up to {MOST_UNITS}")
+            units: (units.parse().ok().filter(|units| *units <= MAX_UNITS)).ok_or_else(|| {
+                format!("`{units}` is not a number of sub-executors up to {MAX_UNITS}")
             })?,
             bytes: bytes.replace("IB", "iB").parse::<Bytes>()?.0,
         };
@@ -146,7 +146,7 @@ impl Entry {
             choices.push(picks);
         }
         let combinations = choices.iter().try_fold(1usize, |all, some| all.checked_mul(some.len()));
-        let combinations = combinations.filter(|count| *count <= MOST_COMBINATIONS);
+        let combinations = combinations.filter(|count| *count <= MAX_COMBINATIONS);
         let numa_of = |gpu: Pick| members[gpu.rank as usize].node.gpus[gpu.index as usize].numa;
         for mut number in 0..combinations.ok_or(Absent::TooMany)? {
             let mut picked = Vec::new();
@@ -166,7 +166,7 @@ impl Entry {
                 }
                 other => transfers.extend(other),
             }
-            if transfers.len() > MOST_TRANSFERS {
+            if transfers.len() > MAX_TRANSFERS {
                 return Err(Absent::TooMany);
             }
         }

@@ -51,10 +51,10 @@ fn a_pair_without_peer_access_is_a_fault_only_where_nvlink_should_join_it() {
         for gpu in &mut inventory.nodes[0].gpus {
             (gpu.peers, gpu.nvlinks, gpu.nvlink_bandwidth) = (Vec::new(), nvlinks.clone(), None);
         }
-        let seats = [0, 1].map(|gpu| Seat { gpu: Some(gpu), ..Seat::default() });
+        let bindings = [0, 1].map(|gpu| Binding { gpu: Some(gpu), ..Binding::default() });
         let site = Site {
             inventory: &inventory,
-            seats: &seats,
+            bindings: &bindings,
             nics: &[],
             skip_missing_libraries: false,
             expects_nvlink,
@@ -90,10 +90,10 @@ fn a_line_with_ranks_places_itself_and_gives_each_node_its_part() {
     check(&mut params, Reach::NoGpu).unwrap();
     assert_eq!(params.get("placement"), Some(&"n0+n1".into()));
     let (inventory, nics) = (Inventory::sample(2, 8), vec![(0..8).collect(); 2]);
-    let seats = [0, 1].map(|node| Seat { node, ..Seat::default() });
+    let bindings = [0, 1].map(|node| Binding { node, ..Binding::default() });
     let site = Site {
         inventory: &inventory,
-        seats: &seats,
+        bindings: &bindings,
         nics: &nics,
         skip_missing_libraries: false,
         expects_nvlink: false,

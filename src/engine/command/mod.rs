@@ -7,32 +7,32 @@ use parsed::Parsed;
 use process::Ended;
 
 use super::sampler::Pace;
-use super::{Bench, Result, stats};
+use super::{Context, Result, stats};
 use crate::catalog::command::{Command, Pattern, Pick, Probe, WALL_TIME};
 use crate::catalog::{Count, Span};
-use crate::model::{Bound, Dimension, Env, Metric, Mismatch, Reading, Text, Trouble, names};
+use crate::model::{Bound, Dimension, EngineError, Env, Metric, Mismatch, Reading, Text, names};
 
-pub(super) fn measure(bench: &mut Bench) -> Result<Reading> {
-    let command = Command::read(&bench.task.params)?;
+pub(super) fn measure(context: &mut Context) -> Result<Reading> {
+    let command = Command::read(&context.task.params)?;
     // A program may have effects, so it runs once unless the plan asks for more.
-    let sampling = &mut bench.sampling;
+    let sampling = &mut context.sampling;
     sampling.warmup.get_or_insert(Span::Iterations(0));
     if sampling.duration.is_none() && sampling.precision.is_none() && sampling.budget.is_none() {
         sampling.iterations.get_or_insert(Count(1));
     }
-    let (is_alone, mut env) = (bench.task.nodes.len() == 1, place_variables(bench));
+    let (is_alone, mut env) = (context.task.nodes.len() == 1, place_variables(context));
     if !is_alone {
-        env.insert("BENCHPLAN_RANK".into(), bench.task.rank.to_string());
-        env.insert("BENCHPLAN_HOSTS".into(), bench.gather(bench.node.host.clone())?.join(","));
+        env.insert("BENCHPLAN_RANK".into(), context.task.rank.to_string());
+        env.insert("BENCHPLAN_HOSTS".into(), context.gather(context.node.host.clone())?.join(","));
     }
-    let is_first = bench.task.rank == 0;
+    let is_first = context.task.rank == 0;
     let mut reader =
         Reader { command: &command, is_first, mismatch: None, parsed: None, aside: Vec::new() };
     let metrics = reader.metrics();
     let keeps_output =
         !metrics.is_empty() || command.verified_by.is_some() || command.wrong_data.is_some();
 
-    let samples = bench.sample(Pace::batches_up_to(1), |_| {
+    let samples = context.sample(Pace::batches_up_to(1), |_| {
         let ended =
             process::run(&command.command, &env, keeps_output, command.optional == Some(true))?;
         let mut figures = reader.read(&ended)?;
@@ -44,14 +44,14 @@ pub(super) fn measure(bench: &mut Bench) -> Result<Reading> {
         Ok([&[ended.seconds], figures.as_flattened()].concat())
     });
     let mismatches =
-        if samples.is_ok() { bench.gather(reader.mismatch)? } else { vec![reader.mismatch] };
+        if samples.is_ok() { context.gather(reader.mismatch)? } else { vec![reader.mismatch] };
     if let Some(mismatch) = mismatches.into_iter().flatten().next() {
         return Ok(Reading { mismatch: Some(mismatch), ..Reading::default() });
     }
 
     let samples = samples?;
-    let others = bench.gather(reader.aside)?.concat();
-    let is_soak = bench.sampling.window().is_some();
+    let others = context.gather(reader.aside)?.concat();
+    let is_soak = context.sampling.window().is_some();
     let mut reading = samples.reading([(WALL_TIME, samples.latency())], None);
     for (at, (name, unit)) in metrics.iter().enumerate() {
         let [metric, lowest, highest] =
@@ -148,25 +148,25 @@ impl Reader<'_> {
 }
 
 /// Tells the program the devices of its place.
-fn place_variables(bench: &Bench) -> Env {
-    let (own, node, mut env) = (&bench.task.own, bench.node, Env::new());
+fn place_variables(context: &Context) -> Env {
+    let (own, node, mut env) = (&context.task.own, context.node, Env::new());
     if !own.gpus.is_empty() {
         let uuids: Vec<&str> =
             own.gpus.iter().map(|gpu| node.gpus[*gpu as usize].uuid.as_str()).collect();
         env.insert("CUDA_VISIBLE_DEVICES".into(), uuids.join(","));
     }
-    if let Some(nic) = own.seat.nic.map(|nic| &node.nics[nic as usize]) {
+    if let Some(nic) = own.binding.nic.map(|nic| &node.nics[nic as usize]) {
         env.insert("BENCHPLAN_NIC".into(), nic.name.clone());
         env.insert("BENCHPLAN_NIC_PORT".into(), nic.port.to_string());
     }
-    env.extend(own.seat.numa.map(|numa| ("BENCHPLAN_NUMA".into(), numa.to_string())));
+    env.extend(own.binding.numa.map(|numa| ("BENCHPLAN_NUMA".into(), numa.to_string())));
     env
 }
 
 fn first_match(
     pattern: &Option<Pattern>,
     output: &[u8],
-) -> std::result::Result<Option<String>, Trouble> {
+) -> std::result::Result<Option<String>, EngineError> {
     let Some(pattern) = pattern else { return Ok(None) };
     Ok(pattern
         .compile()?

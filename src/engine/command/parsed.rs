@@ -5,10 +5,10 @@ use crate::catalog::{MetricInfo, Param};
 use crate::engine::Result;
 use crate::import::{self, Hints, Row};
 use crate::model::names::clip;
-use crate::model::{Bound, Dimension, Part, Reading, TroubleKind, Value};
+use crate::model::{Bound, Dimension, EngineErrorKind, Part, Reading, Value};
 
 /// The most rows that a reading lists.
-const MOST_PARTS: usize = 1000;
+const MAX_PARTS: usize = 1000;
 
 /// Every row that `tool` printed.
 pub fn rows(command: &Command, tool: Tool, output: &[u8]) -> std::result::Result<Vec<Row>, String> {
@@ -60,14 +60,12 @@ impl Parsed {
         let (engine, counted) = (tool.engine(), counted(rows, &wanted(command, tool)?));
         let broken = rows
             .iter()
-            .filter_map(|row| row.trouble.as_ref())
-            .find(|trouble| trouble.kind != TroubleKind::Unsupported);
-        if let Some(trouble) =
-            broken.or_else(|| counted.iter().find_map(|row| row.trouble.as_ref()))
-        {
+            .filter_map(|row| row.error.as_ref())
+            .find(|error| error.kind != EngineErrorKind::Unsupported);
+        if let Some(error) = broken.or_else(|| counted.iter().find_map(|row| row.error.as_ref())) {
             return Err(format!(
                 "the output: {}",
-                trouble.message.replace("--op", "`rows: { op: NAME }`")
+                error.message.replace("--op", "`rows: { op: NAME }`")
             )
             .into());
         }
@@ -104,8 +102,8 @@ impl Parsed {
             ranges: engine.metrics.iter().enumerate().map(range).collect(),
             verified: counted.iter().all(|row| row.reading.verified)
                 && earlier.is_none_or(|earlier| earlier.verified),
-            counted: counted.iter().take(MOST_PARTS).map(|row| label(row)).collect(),
-            parts: rows.iter().filter_map(part).take(MOST_PARTS).collect(),
+            counted: counted.iter().take(MAX_PARTS).map(|row| label(row)).collect(),
+            parts: rows.iter().filter_map(part).take(MAX_PARTS).collect(),
         })
     }
 

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use crate::engine::Result;
 use crate::hardware::sys::process;
-use crate::model::{Bytes, Env, Trouble, TroubleKind};
+use crate::model::{Bytes, EngineError, EngineErrorKind, Env};
 
 /// The most output that patterns search.
-const MOST_OUTPUT: usize = 64 << 20;
+const MAX_OUTPUT: usize = 64 << 20;
 /// How long a program's output may stay open after it: a `tee` that it started still holds lines.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
@@ -24,18 +24,21 @@ pub struct Ended {
 
 impl Ended {
     pub fn success(&self, program: &str) -> Result<()> {
-        let kind =
-            if self.status.signal().is_some() { TroubleKind::Crashed } else { TroubleKind::Failed };
+        let kind = if self.status.signal().is_some() {
+            EngineErrorKind::Crashed
+        } else {
+            EngineErrorKind::Failed
+        };
         if !self.status.success() {
-            return Err(Trouble::new(
+            return Err(EngineError::new(
                 kind,
                 format!("`{program}` {}", process::describe_exit(self.status)),
             ));
         }
-        match self.output.len() > MOST_OUTPUT {
+        match self.output.len() > MAX_OUTPUT {
             true => Err(format!(
                 "`{program}` printed more than {}, which is all that patterns search",
-                Bytes(MOST_OUTPUT as u64)
+                Bytes(MAX_OUTPUT as u64)
             )
             .into()),
             false => Ok(()),
@@ -56,9 +59,10 @@ pub fn run(words: &[String], env: &Env, keep_output: bool, is_optional: bool) ->
     process::end_with_parent(&mut command);
     let began = Instant::now();
     let mut child = command.spawn().map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound if is_optional => {
-            Trouble::new(TroubleKind::Unsupported, format!("`{}` is not installed", words[0]))
-        }
+        io::ErrorKind::NotFound if is_optional => EngineError::new(
+            EngineErrorKind::Unsupported,
+            format!("`{}` is not installed", words[0]),
+        ),
         _ => cannot(error).into(),
     })?;
     // It holds the pipe's writing end, which must close for the reader to finish.
@@ -67,7 +71,7 @@ pub fn run(words: &[String], env: &Env, keep_output: bool, is_optional: bool) ->
         let (is_open, closed) = mpsc::channel::<()>();
         let output = scope.spawn(move || {
             let _until_done = is_open;
-            relay(reader, if keep_output { MOST_OUTPUT + 1 } else { 0 })
+            relay(reader, if keep_output { MAX_OUTPUT + 1 } else { 0 })
         });
         let (status, seconds) = (child.wait(), began.elapsed().as_secs_f64());
         if closed.recv_timeout(LAST_WORDS) == Err(RecvTimeoutError::Timeout) {

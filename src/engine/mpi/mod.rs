@@ -9,35 +9,35 @@ use std::time::Instant;
 use data::Data;
 
 use super::sampler::{Pace, Samples};
-use super::{Bench, Result};
+use super::{Context, Result};
 use crate::catalog::mpi::{Memory, Mpi, Op};
 use crate::hardware::sys::mpi::{self, Collective, Message, World};
 use crate::hardware::sys::numa;
-use crate::model::{Dimension, Metric, Phase, Reading, Trouble, TroubleKind};
+use crate::model::{Dimension, EngineError, EngineErrorKind, Metric, Phase, Reading};
 
 const PACE: Pace = Pace { precision: 0.01, ..Pace::batches_up_to(1_000_000) };
 
-static ENGINE: OnceLock<fn(&mut Bench) -> Result<Reading>> = OnceLock::new();
+static ENGINE: OnceLock<fn(&mut Context) -> Result<Reading>> = OnceLock::new();
 
 /// Only benchplan-mpi calls this, so the linker leaves libmpi out of a benchplan that is built with it.
 pub fn enable() {
     ENGINE.get_or_init(|| run);
 }
 
-pub(super) fn measure(bench: &mut Bench) -> Result<Reading> {
-    ENGINE.get().ok_or("mpi jobs run in benchplan-mpi")?(bench)
+pub(super) fn measure(context: &mut Context) -> Result<Reading> {
+    ENGINE.get().ok_or("mpi jobs run in benchplan-mpi")?(context)
 }
 
-fn run(bench: &mut Bench) -> Result<Reading> {
-    let (settings, task) = (Mpi::read(&bench.task.params)?, bench.task);
+fn run(context: &mut Context) -> Result<Reading> {
+    let (settings, task) = (Mpi::read(&context.task.params)?, context.task);
     let library = mpi::library();
-    bench.team.loaded(&library);
+    context.team.loaded(&library);
     // UCX looks for a GPU context when MPI starts.
-    let device = task.own.seat.gpu.filter(|_| settings.memory == Memory::Gpu);
-    let device = device.map(|index| bench.device(index)).transpose()?;
+    let device = task.own.binding.gpu.filter(|_| settings.memory == Memory::Gpu);
+    let device = device.map(|index| context.device(index)).transpose()?;
     device.iter().try_for_each(|device| device.enter())?;
 
-    bench.team.enter(Phase::Connect);
+    context.team.enter(Phase::Connect);
     let world = World::join()?;
     if (world.rank, world.size) != (task.rank, task.nodes.len()) {
         return Err(format!(
@@ -49,17 +49,17 @@ fn run(bench: &mut Bench) -> Result<Reading> {
         .into());
     }
     if device.is_some() && !world.takes_gpu_memory() {
-        return Err(Trouble::new(
-            TroubleKind::Unsupported,
+        return Err(EngineError::new(
+            EngineErrorKind::Unsupported,
             format!("this build of {} takes no GPU memory", library.version),
         ));
     }
 
-    bench.team.enter(Phase::Setup);
-    // A core each, as mpirun gives them. MPI's own threads keep the whole seat.
+    context.team.enter(Phase::Setup);
+    // A core each, as mpirun gives them. MPI's own threads keep the whole binding.
     let neighbours =
         task.nodes[..task.rank].iter().filter(|node| **node == task.nodes[task.rank]).count();
-    let cpu = task.own.seat.cpus.iter().nth(neighbours % task.own.seat.cpus.len().max(1));
+    let cpu = task.own.binding.cpus.iter().nth(neighbours % task.own.binding.cpus.len().max(1));
     numa::pin(cpu.into_iter()).map_err(|error| format!("cannot keep to one CPU: {error}"))?;
     let data = Data {
         op: settings.op,
@@ -85,14 +85,14 @@ fn run(bench: &mut Bench) -> Result<Reading> {
     rig.from.write(|buffer| data.fill(buffer))?;
     rig.into.write(poison)?;
 
-    let samples = bench.sample(PACE, |count| Ok(vec![rig.time(count)?]))?;
+    let samples = context.sample(PACE, |count| Ok(vec![rig.time(count)?]))?;
     let after_timing = data.check(&expected, rig.into.read()?);
     // That may be what the first iteration left, so one more runs into a spoilt buffer.
     rig.into.write(poison)?;
     rig.time(1)?;
     let mismatch = after_timing.or(data.check(&expected, rig.into.read()?));
     if device.is_none() {
-        bench.holds(rig.from.read()?);
+        context.holds(rig.from.read()?);
     }
     let metrics = rig.metrics(&samples);
     drop(ManuallyDrop::into_inner(rig));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::sampler::{Load, Pace, Samples};
-use super::{Bench, Result, mismatch, must_fit};
+use super::{Context, Result, mismatch, must_fit};
 use crate::catalog::Verify;
 use crate::catalog::nccl::{Algo, Dtype, LIBRARY_VARIABLE, Nccl as Settings, Op, Redop};
 use crate::hardware::sys::cuda::check::Checker;
@@ -14,11 +14,11 @@ use crate::hardware::sys::cuda::collective::{Format, Operands};
 use crate::hardware::sys::cuda::{Buffer, Device, Graph, Region};
 use crate::hardware::sys::nccl::{Call, Collective, Communicator, Nccl};
 use crate::model::quantity::MIB;
-use crate::model::{Dimension, Mismatch, Part, Phase, Reading, Seat};
+use crate::model::{Binding, Dimension, Mismatch, Part, Phase, Reading};
 
 /// Iterations move through a buffer of this size, so that none finds its data in a cache.
 const WINDOW: u64 = 256 * MIB;
-const MOST_SLOTS: u64 = 4096;
+const MAX_SLOTS: u64 = 4096;
 /// How many iterations nccl-tests queues between two waits.
 const IN_A_ROW: u64 = 20;
 
@@ -28,18 +28,18 @@ pub struct Membership {
     members: Vec<usize>,
     rank: usize,
     /// NCCL's threads and host buffers keep the binding that they were made under.
-    seat: Seat,
+    binding: Binding,
 }
 
-pub(super) fn measure(bench: &mut Bench) -> Result<Reading> {
-    let settings = Settings::read(&bench.task.params)?;
-    let nccl = match bench.warm.nccl {
+pub(super) fn measure(context: &mut Context) -> Result<Reading> {
+    let settings = Settings::read(&context.task.params)?;
+    let nccl = match context.warm.nccl {
         Some(nccl) => nccl,
         None => {
-            *bench.warm.nccl.insert(Nccl::load(std::env::var(LIBRARY_VARIABLE).ok().as_deref())?)
+            *context.warm.nccl.insert(Nccl::load(std::env::var(LIBRARY_VARIABLE).ok().as_deref())?)
         }
     };
-    bench.team.loaded(&nccl.library);
+    context.team.loaded(&nccl.library);
     nccl.require(if settings.dtype.is_fp8() { 22_400 } else { 0 }, "fp8")?;
     nccl.require(
         if settings.dtype == Dtype::Bf16 || settings.redop == Redop::Avg { 21_000 } else { 0 },
@@ -48,53 +48,53 @@ pub(super) fn measure(bench: &mut Bench) -> Result<Reading> {
     // Before this version, NCCL falls back to its ring in silence.
     let strict = !matches!(settings.algo, Algo::Auto | Algo::Ring);
     nccl.require(if strict { 22_400 } else { 0 }, "way to insist on an algorithm")?;
-    let index = bench.task.own.seat.gpu.ok_or("the rank has no GPU")?;
-    let device = bench.device(index)?;
+    let index = context.task.own.binding.gpu.ok_or("the rank has no GPU")?;
+    let device = context.device(index)?;
 
-    bench.team.enter(Phase::Connect);
-    let (membership, communicator) = connect(bench, &settings, nccl, &device)?;
-    bench.team.enter(Phase::Setup);
+    context.team.enter(Phase::Connect);
+    let (membership, communicator) = connect(context, &settings, nccl, &device)?;
+    context.team.enter(Phase::Setup);
     let rig =
         Rig::new(&settings, nccl, &communicator, &device, index, membership.members[0] as u32)?;
-    match rig.measure(bench) {
+    match rig.measure(context) {
         Ok(reading) => {
             drop(rig);
-            bench.warm.communicator = Some((membership, communicator));
+            context.warm.communicator = Some((membership, communicator));
             Ok(reading)
         }
-        Err(trouble) => {
+        Err(error) => {
             // Freeing anything would wait for kernels that wait for a peer. The worker is ended.
             std::mem::forget(rig);
             std::mem::forget(communicator);
-            Err(trouble)
+            Err(error)
         }
     }
 }
 
 /// The last job's communicator, if every rank still has it and its place in it; else a new one.
 fn connect(
-    bench: &mut Bench,
+    context: &mut Context,
     settings: &Settings,
     nccl: &'static Nccl,
     device: &Device,
 ) -> Result<(Membership, Communicator)> {
-    let (rank, groups) = (bench.task.rank, settings.groups.split(&bench.task.nodes));
+    let (rank, groups) = (context.task.rank, settings.groups.split(&context.task.nodes));
     let members =
         groups.into_iter().find(|own| own.contains(&rank)).ok_or("the rank has no group")?;
-    let kept = bench.warm.communicator.take().filter(|(was, _)| {
-        was.rank == rank && was.members == members && was.seat == bench.task.own.seat
+    let kept = context.warm.communicator.take().filter(|(was, _)| {
+        was.rank == rank && was.members == members && was.binding == context.task.own.binding
     });
-    let ids = bench.gather(kept.as_ref().map(|(was, _)| was.id.clone()))?;
+    let ids = context.gather(kept.as_ref().map(|(was, _)| was.id.clone()))?;
     let agreed = members.iter().all(|member| ids[*member] == ids[rank]);
-    let everywhere = bench.gather(agreed && kept.is_some())?.iter().all(|agreed| *agreed);
+    let everywhere = context.gather(agreed && kept.is_some())?.iter().all(|agreed| *agreed);
     if let Some(kept) = kept.filter(|_| everywhere) {
         return Ok(kept);
     }
     let offered = if rank == members[0] { nccl.unique_id()? } else { Vec::new() };
-    let id = bench.gather(offered)?.swap_remove(members[0]);
+    let id = context.gather(offered)?.swap_remove(members[0]);
     let position = members.partition_point(|member| *member < rank);
     let communicator = nccl.join(device, &id, position, members.len())?;
-    Ok((Membership { id, members, rank, seat: bench.task.own.seat.clone() }, communicator))
+    Ok((Membership { id, members, rank, binding: context.task.own.binding.clone() }, communicator))
 }
 
 /// One rank's buffers for one collective.
@@ -168,7 +168,7 @@ impl<'a> Rig<'a> {
             tolerance: settings.tolerance.map_or(if inexact { 3 } else { 0 }, |places| places.0),
         };
         let stride = bytes.max(1).next_multiple_of(256);
-        let slots = (WINDOW / stride).clamp(1, MOST_SLOTS);
+        let slots = (WINDOW / stride).clamp(1, MAX_SLOTS);
         let copies = if settings.in_place { 1 } else { 2 };
         must_fit(copies * slots * stride, Some(device.free_memory()?), &format!("gpu{index}"))?;
         let window = |_| match settings.registered {
@@ -299,7 +299,7 @@ impl<'a> Rig<'a> {
         }
     }
 
-    fn measure(&self, bench: &mut Bench) -> Result<Reading> {
+    fn measure(&self, context: &mut Context) -> Result<Reading> {
         let register = self
             .windows
             .iter()
@@ -307,11 +307,11 @@ impl<'a> Rig<'a> {
             .map(|window| self.communicator.register(window.region()));
         let registrations = std::mem::ManuallyDrop::new(register.collect::<Result<Vec<_>>>()?);
         let mut turns = Turns { rig: self, turn: 0, mismatch: None };
-        let (samples, mismatch) = bench.sample_and_check(self.pace(), &mut turns)?;
+        let (samples, mismatch) = context.sample_and_check(self.pace(), &mut turns)?;
         // No rank frees a buffer that another may still be reading. After an error, none is freed.
-        bench.gather(())?;
+        context.gather(())?;
         drop(std::mem::ManuallyDrop::into_inner(registrations));
-        Ok(self.reading(&samples, &bench.task.nodes, mismatch))
+        Ok(self.reading(&samples, &context.task.nodes, mismatch))
     }
 
     fn reading(&self, samples: &Samples, nodes: &[u32], mismatch: Option<Mismatch>) -> Reading {
@@ -388,14 +388,14 @@ fn format(dtype: Dtype) -> Format {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::testing::with_bench;
+    use crate::engine::testing::with_context;
 
     #[test]
     #[ignore = "needs an NVIDIA GPU"]
     fn the_check_finds_one_planted_element_of_any_type() {
         use Dtype::*;
-        let checker = with_bench("stream", &[], true, |bench| {
-            Checker::new(&bench.device(0).unwrap()).unwrap()
+        let checker = with_context("stream", &[], true, |context| {
+            Checker::new(&context.device(0).unwrap()).unwrap()
         });
         for dtype in [I8, U8, I32, U32, I64, U64, F16, F32, F64, Bf16, F8E4M3, F8E5M2] {
             let buffer =

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::engine::{Bench, Result, host_pages, must_fit, must_fit_host};
+use crate::engine::{Context, Result, host_pages, must_fit, must_fit_host};
 use crate::hardware::sys::cuda::{self, Stream};
 use crate::hardware::sys::pages::Pages;
 use crate::hardware::sys::pattern::{self, Wrong};
@@ -24,7 +24,7 @@ pub struct Buffer {
 impl Buffer {
     /// Holds the pattern `seed`, or else zeros, which are in no pattern.
     pub fn new(
-        bench: &mut Bench,
+        context: &mut Context,
         port: &Arc<Port>,
         bytes: u64,
         seed: Option<u32>,
@@ -35,13 +35,13 @@ impl Buffer {
         if let Some(seed) = seed {
             pattern::fill_bytes(pages.as_bytes_mut(), seed);
         }
-        let Some(&index) = bench.task.own.gpus.first() else {
+        let Some(&index) = context.task.own.gpus.first() else {
             let region = cuda::Region::of_pages(&mut pages);
             let registration = Registration::new(port, region, ordering)?;
-            bench.holds(pages.as_bytes());
+            context.holds(pages.as_bytes());
             return Ok(Self { registration, pages, gpu: None, gpu_direct: None });
         };
-        let device = bench.device(index)?;
+        let device = context.device(index)?;
         must_fit(bytes, Some(device.free_memory()?), &format!("gpu{index}"))?;
         let memory = cuda::Buffer::on_device(&device, bytes.next_multiple_of(GPU_PAGE))?;
         let (stream, region) = (Stream::new(&device)?, memory.region().part(0, bytes));

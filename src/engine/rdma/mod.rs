@@ -9,31 +9,31 @@ use buffer::Buffer;
 pub(super) use pump::{Pump, Work};
 
 use super::pair::{self, Flow};
-use super::{Bench, Result, list, mismatch};
+use super::{Context, Result, list, mismatch};
 use crate::catalog::Measure;
 use crate::catalog::rdma::{Op, Rdma};
 use crate::hardware::sys::verbs::{Link, Ordering, Path, Port, Shape, Span, Verb, Verbs};
 use crate::model::{Bytes, Mismatch, Params, Phase, Reading, Value};
 
 /// As in perftest's latency tests.
-const MOST_INLINE: u64 = 220;
+const MAX_INLINE: u64 = 220;
 const USUAL_RECEIVES: u32 = 512;
 
 /// Opens the node's NIC `index`.
-pub(super) fn open(bench: &mut Bench, index: u32, gid_index: Option<u32>) -> Result<Arc<Port>> {
+pub(super) fn open(context: &mut Context, index: u32, gid_index: Option<u32>) -> Result<Arc<Port>> {
     let nic =
-        bench.node.nics.get(index as usize).ok_or_else(|| format!("there is no nic{index}"))?;
+        context.node.nics.get(index as usize).ok_or_else(|| format!("there is no nic{index}"))?;
     let verbs = Verbs::load()?;
-    bench.team.loaded(&verbs.library);
+    context.team.loaded(&verbs.library);
     Ok(Port::open(verbs, nic, gid_index)?)
 }
 
-pub(super) fn measure(bench: &mut Bench) -> Result<Reading> {
-    let rdma = Rdma::read(&bench.task.params)?;
-    let (mut end, details) = End::connect(bench, &rdma)?;
+pub(super) fn measure(context: &mut Context) -> Result<Reading> {
+    let rdma = Rdma::read(&context.task.params)?;
+    let (mut end, details) = End::connect(context, &rdma)?;
     let mut reading = match rdma.measure {
-        Measure::Bandwidth => end.stream(bench, &rdma)?,
-        Measure::Latency => end.ping_pong(bench, rdma.op)?,
+        Measure::Bandwidth => end.stream(context, &rdma)?,
+        Measure::Latency => end.ping_pong(context, rdma.op)?,
     };
     details.iter().for_each(|(name, value)| reading.details.set(name.clone(), value.clone()));
     Ok(reading)
@@ -56,10 +56,10 @@ struct End {
 
 impl End {
     /// Also gives what the two ends chose.
-    fn connect(bench: &mut Bench, rdma: &Rdma) -> Result<(Self, Params)> {
-        let (rank, size, pairs) = (bench.task.rank, rdma.size.bytes()?, rdma.queue_pairs.0);
-        let nic = bench.task.own.seat.nic.ok_or("the rank has no NIC")?;
-        let port = open(bench, nic, rdma.gid_index.map(|index| index.0))?;
+    fn connect(context: &mut Context, rdma: &Rdma) -> Result<(Self, Params)> {
+        let (rank, size, pairs) = (context.task.rank, rdma.size.bytes()?, rdma.queue_pairs.0);
+        let nic = context.task.own.binding.nic.ok_or("the rank has no NIC")?;
+        let port = open(context, nic, rdma.gid_index.map(|index| index.0))?;
         if size > port.longest_message() {
             let longest = Bytes(port.longest_message());
             return Err(
@@ -72,7 +72,7 @@ impl End {
         let ordering = if answers { Ordering::Strict } else { Ordering::Relaxed };
         let mut buffer = |is_wanted: bool, seed: Option<u32>| {
             let bytes = size * u64::from(pairs);
-            is_wanted.then(|| Buffer::new(bench, &port, bytes, seed, ordering)).transpose()
+            is_wanted.then(|| Buffer::new(context, &port, bytes, seed, ordering)).transpose()
         };
         let source = buffer(both_ways || rank == 0, Some(rank as u32))?;
         let destination = buffer(both_ways || rank == 1, None)?;
@@ -81,7 +81,7 @@ impl End {
         let spans = [&source, &destination].map(|buffer| buffer.as_ref().map(Buffer::span));
         let landing = spans[1].filter(|_| rdma.op == Op::Send);
         let receives = (2 * rdma.depth.0).max(USUAL_RECEIVES).min(port.deepest_queue());
-        let inlines = answers && size <= MOST_INLINE && gpu_direct.is_none();
+        let inlines = answers && size <= MAX_INLINE && gpu_direct.is_none();
         let shape = Shape {
             queue_pairs: pairs,
             send_depth: rdma.depth.0,
@@ -90,8 +90,8 @@ impl End {
         };
         let mut link = Link::new(&port, shape)?;
 
-        bench.team.enter(Phase::Connect);
-        let ends = bench.gather((link.address(), spans, gpu_direct.map(str::to_owned)))?;
+        context.team.enter(Phase::Connect);
+        let ends = context.gather((link.address(), spans, gpu_direct.map(str::to_owned)))?;
         let (peer, [their_source, their_destination], _) = &ends[1 - rank];
         let traffic_class = rdma.traffic_class.map_or(0, |class| class.0 as u8);
         let mtu = link.connect(peer, Path { mtu: rdma.mtu.map(|mtu| mtu.0), traffic_class })?;
@@ -107,13 +107,13 @@ impl End {
         let asks = work(0).request.is_some();
         let pump = Pump::new(link, (0..pairs).map(work).collect(), size, rdma.depth.0, receives)?;
         // No request may leave before the peer can take it.
-        bench.gather(())?;
+        context.gather(())?;
 
         let mut details = Params::default();
         details.set("devices", list(ends.iter().map(|end| end.0.port.as_str())));
         details.set("gid_index", list(ends.iter().map(|end| end.0.gid.index)));
         details.set("mtu", mtu);
-        let is_loopback = bench.task.nodes[0] == bench.task.nodes[1] && peer.port == port.name;
+        let is_loopback = context.task.nodes[0] == context.task.nodes[1] && peer.port == port.name;
         details.set("loopback", Value::Bool(is_loopback));
         if gpu_direct.is_some() {
             details.set("gpu_direct", list(ends.iter().filter_map(|end| end.2.as_deref())));
@@ -123,16 +123,16 @@ impl End {
     }
 
     /// Checks what arrived, once the peer too has seen all its requests complete.
-    fn check(&mut self, bench: &mut Bench) -> Result<Option<Mismatch>> {
-        bench.gather(())?;
-        let (peer, Some(destination)) = (1 - bench.task.rank, &mut self.destination) else {
+    fn check(&mut self, context: &mut Context) -> Result<Option<Mismatch>> {
+        context.gather(())?;
+        let (peer, Some(destination)) = (1 - context.task.rank, &mut self.destination) else {
             return Ok(None);
         };
         let place = format!("the buffer that {} received from rank {peer}", self.port.name);
         Ok(destination.check(peer as u32)?.map(|wrong| mismatch(wrong, place)))
     }
 
-    fn stream(&mut self, bench: &mut Bench, rdma: &Rdma) -> Result<Reading> {
+    fn stream(&mut self, context: &mut Context, rdma: &Rdma) -> Result<Reading> {
         let (size, pairs) = (rdma.size.bytes()?, u64::from(rdma.queue_pairs.0));
         let (flow, asks, takes) = (Flow::new(self.asks.into()), self.asks, self.takes);
         let samples = std::thread::scope(|scope| {
@@ -147,20 +147,20 @@ impl End {
             if asks || takes {
                 scope.spawn(move || flow.watch(pump.run(u64::MAX, is_done)));
             }
-            let samples = flow.sample(bench, size * pairs);
+            let samples = flow.sample(context, size * pairs);
             flow.stop();
             samples
         })?;
         flow.health()?;
 
         // One more pass, whose last request is signalled, brings every queue pair level.
-        let passes = bench.gather(if asks { self.pump.passes() + 1 } else { 0 })?;
-        let (own, theirs) = (passes[bench.task.rank], passes[1 - bench.task.rank]);
+        let passes = context.gather(if asks { self.pump.passes() + 1 } else { 0 })?;
+        let (own, theirs) = (passes[context.task.rank], passes[1 - context.task.rank]);
         let receives = if takes { theirs * pairs } else { 0 };
         self.pump.finish(own, receives)?;
         let place = format!("that {} received", self.port.name);
         let miscount = pair::count_mismatch(receives * size, self.pump.received_bytes, &place);
-        let mismatch = self.check(bench)?.or(miscount);
+        let mismatch = self.check(context)?.or(miscount);
 
         let forward = usize::from(rdma.op == Op::Read);
         let mut reading =
@@ -169,11 +169,11 @@ impl End {
         Ok(reading)
     }
 
-    fn ping_pong(&mut self, bench: &mut Bench, op: Op) -> Result<Reading> {
-        let (rank, mut trips) = (bench.task.rank, 0u64);
+    fn ping_pong(&mut self, context: &mut Context, op: Op) -> Result<Reading> {
+        let (rank, mut trips) = (context.task.rank, 0u64);
         // A read is a round trip by itself, and perftest gives the whole of it.
         let (timer, share) = if op == Op::Read { (1, 1.0) } else { (0, 0.5) };
-        let (samples, latency) = pair::latency(bench, timer, share, || {
+        let (samples, latency) = pair::latency(context, timer, share, || {
             trips += 1;
             self.trip(op, rank, trips)
         })?;
@@ -182,7 +182,7 @@ impl End {
             self.trip(op, rank, trips)?;
         }
         self.pump.finish(if self.asks { trips } else { 0 }, 0)?;
-        Ok(samples.reading([("latency", latency)], self.check(bench)?))
+        Ok(samples.reading([("latency", latency)], self.check(context)?))
     }
 
     /// This rank's part of round trip `number`, which counts from 1.

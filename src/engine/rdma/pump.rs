@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use crate::engine::Result;
-use crate::engine::pair::PATIENCE;
+use crate::engine::pair::TIMEOUT;
 use crate::hardware::sys::verbs::{Link, Local, Span, Verb};
 
 /// As in perftest: a shorter message asks for a completion only now and then.
@@ -145,7 +145,7 @@ impl Pump {
             if self.reap()? {
                 idle = Idle::default();
             } else if idle.is_too_long() {
-                let (link, seconds) = (self.link.describe(), PATIENCE.as_secs());
+                let (link, seconds) = (self.link.describe(), TIMEOUT.as_secs());
                 return Err(format!("nothing completed for {seconds} s on {link}").into());
             }
         }
@@ -183,6 +183,6 @@ impl Idle {
             return false;
         }
         std::thread::yield_now();
-        self.since.get_or_insert_with(Instant::now).elapsed() > PATIENCE
+        self.since.get_or_insert_with(Instant::now).elapsed() > TIMEOUT
     }
 }

@@ -12,10 +12,10 @@ pub use rule::Pace;
 use rule::Rule;
 use windows::Windows;
 
-use super::{Bench, Result, stats};
+use super::{Context, Result, stats};
 use crate::model::{Dimension, Metric, Mismatch, Phase, Reading};
 
-const MOST_VALUES_KEPT: usize = 1_000_000;
+const MAX_VALUES_KEPT: usize = 1_000_000;
 
 /// Work that is timed in batches, and whose data can be checked between them.
 pub trait Load {
@@ -56,7 +56,7 @@ pub struct Samples {
     windows: Windows,
 }
 
-impl Bench<'_> {
+impl Context<'_> {
     /// Calls `batch`, which is as `Load::batch`, until the rule is met.
     pub(super) fn sample(
         &mut self,
@@ -142,7 +142,7 @@ impl Samples {
     pub fn metric(&self, unit: Dimension, figure: impl Fn(&[f64]) -> f64) -> Metric {
         let mut values: Vec<f64> = self.batches.iter().map(|batch| figure(batch)).collect();
         let metric = stats::summarise(&values, unit);
-        values.truncate(if self.keep_values { MOST_VALUES_KEPT } else { 0 });
+        values.truncate(if self.keep_values { MAX_VALUES_KEPT } else { 0 });
         Metric { values, ..metric }
     }
 
@@ -184,7 +184,7 @@ impl Samples {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::testing::with_bench;
+    use crate::engine::testing::with_context;
 
     /// Its data is wrong at one check only.
     #[derive(Default)]
@@ -214,8 +214,8 @@ mod tests {
     }
 
     fn soak(duration: &str, load: &mut Flawed) -> (Samples, Option<Mismatch>) {
-        with_bench("stream", &[duration, "soak_window=10ms", "warmup=0"], false, |bench| {
-            bench.sample_and_check(Pace::batches_up_to(1), load).unwrap()
+        with_context("stream", &[duration, "soak_window=10ms", "warmup=0"], false, |context| {
+            context.sample_and_check(Pace::batches_up_to(1), load).unwrap()
         })
     }
 

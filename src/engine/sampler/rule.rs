@@ -8,9 +8,9 @@ use crate::engine::stats;
 const BATCH_SECONDS: f64 = 0.002;
 const WARMUP_SECONDS: f64 = 0.01;
 /// The fewest samples whose range is a 95% interval.
-const FEWEST_FOR_PRECISION: usize = 6;
+const MIN_SAMPLES_FOR_PRECISION: usize = 6;
 /// Even a spent budget yields a median.
-const FEWEST_FOR_BUDGET: usize = 3;
+const MIN_SAMPLES_FOR_BUDGET: usize = 3;
 /// Long runs lengthen their batches to stay near this many samples.
 const SAMPLES_OF_A_LONG_RUN: f64 = 10_000.0;
 
@@ -92,7 +92,7 @@ impl Rule {
 
     fn is_precise(&self) -> bool {
         let precision = self.sampling.precision.map_or(self.pace.precision, |share| share.0);
-        self.sorted.len() >= FEWEST_FOR_PRECISION && {
+        self.sorted.len() >= MIN_SAMPLES_FOR_PRECISION && {
             let [low, high] = stats::interval(&self.sorted);
             (high - low) / 2.0 <= precision * stats::quantile(&self.sorted, 0.5)
         }
@@ -143,7 +143,7 @@ impl Rule {
                     Some(budget) => elapsed >= budget.0,
                     None => elapsed >= budget_seconds || self.batches >= budget_batches,
                 };
-                !(self.is_precise() || spent && self.batches >= FEWEST_FOR_BUDGET)
+                !(self.is_precise() || spent && self.batches >= MIN_SAMPLES_FOR_BUDGET)
             }
             (None, _) => elapsed < WARMUP_SECONDS || self.batches < 2,
         };

@@ -3,7 +3,7 @@
 use super::{SEEDS, array_bytes, result_of};
 use crate::catalog::stream::{Op, Stream};
 use crate::engine::sampler::{Load, Pace};
-use crate::engine::{Bench, Result, mismatch, must_fit, sum_mismatch};
+use crate::engine::{Context, Result, mismatch, must_fit, sum_mismatch};
 use crate::hardware::sys::cuda::check::{Checker, Gate};
 use crate::hardware::sys::cuda::stream::{HALO, StreamKernel, threads_per_multiprocessor};
 use crate::hardware::sys::cuda::{Buffer, Event};
@@ -11,7 +11,7 @@ use crate::hardware::sys::pattern::Recipe;
 use crate::model::{Mismatch, Params, Reading, Value};
 
 /// Launches that fit in the driver's queue while the gate is closed.
-const MOST_LAUNCHES: u64 = 256;
+const MAX_LAUNCHES: u64 = 256;
 
 /// The block size that measured fastest on Hopper.
 fn usual_threads(op: Op) -> u32 {
@@ -32,8 +32,8 @@ struct Arrays {
 }
 
 impl Arrays {
-    fn new(bench: &mut Bench, stream: &Stream, index: u32) -> Result<Self> {
-        let (device, op) = (bench.device(index)?, stream.op);
+    fn new(context: &mut Context, stream: &Stream, index: u32) -> Result<Self> {
+        let (device, op) = (context.device(index)?, stream.op);
         let (width, bytes) = (stream.dtype.bytes(), array_bytes(stream)?);
         must_fit(bytes * op.arrays(), Some(device.free_memory()?), &format!("gpu{index}"))?;
         let (checker, mut inputs) = (Checker::new(&device)?, Vec::new());
@@ -117,8 +117,8 @@ impl Load for Launches<'_> {
     }
 }
 
-pub(super) fn measure(bench: &mut Bench, stream: &Stream, index: u32) -> Result<Reading> {
-    let arrays = Arrays::new(bench, stream, index)?;
+pub(super) fn measure(context: &mut Context, stream: &Stream, index: u32) -> Result<Reading> {
+    let arrays = Arrays::new(context, stream, index)?;
     let (queue, device) = (&arrays.checker.stream, arrays.checker.stream.device());
     let threads = stream.block_size.map_or(usual_threads(stream.op), |threads| threads.0);
     let mut kernel = arrays.kernel(threads)?;
@@ -131,7 +131,7 @@ pub(super) fn measure(bench: &mut Bench, stream: &Stream, index: u32) -> Result<
     )?;
 
     // Reading evicts the cache and leaves it clean, where a memset would leave lines to write back.
-    let flush_bytes = 4 * bench.node.gpus[index as usize].l2.0;
+    let flush_bytes = 4 * context.node.gpus[index as usize].l2.0;
     let spare = (stream.flush_l2 == Some(true))
         .then(|| Buffer::on_device(device, flush_bytes + 4))
         .transpose()?;
@@ -146,10 +146,10 @@ pub(super) fn measure(bench: &mut Bench, stream: &Stream, index: u32) -> Result<
     });
     let flush = flush.transpose()?;
 
-    let pace = Pace::batches_up_to(if flush.is_some() { 1 } else { MOST_LAUNCHES });
+    let pace = Pace::batches_up_to(if flush.is_some() { 1 } else { MAX_LAUNCHES });
     let (gate, start, end) = (Gate::new(device)?, Event::new(device)?, Event::new(device)?);
     let mut launches = Launches { arrays: &arrays, kernel, flush, gate, start, end };
-    let (samples, mismatch) = bench.sample_and_check(pace, &mut launches)?;
+    let (samples, mismatch) = context.sample_and_check(pace, &mut launches)?;
 
     let mut details = Params::default();
     details.set("block_size", threads);
@@ -162,15 +162,15 @@ pub(super) fn measure(bench: &mut Bench, stream: &Stream, index: u32) -> Result<
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::testing::with_bench;
+    use crate::engine::testing::with_context;
 
     #[test]
     #[ignore = "needs an NVIDIA GPU"]
     fn a_planted_wrong_element_is_caught() {
         for op in ["op=read", "op=copy", "op=triad", "op=stencil5"] {
-            with_bench("stream", &[op, "size=1000008"], true, |bench| {
+            with_context("stream", &[op, "size=1000008"], true, |context| {
                 let arrays =
-                    Arrays::new(bench, &Stream::read(&bench.task.params).unwrap(), 0).unwrap();
+                    Arrays::new(context, &Stream::read(&context.task.params).unwrap(), 0).unwrap();
                 let (kernel, queue) = (arrays.kernel(128).unwrap(), &arrays.checker.stream);
                 kernel.queue(queue).unwrap();
                 assert_eq!(arrays.check(&kernel).unwrap(), None);

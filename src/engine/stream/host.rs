@@ -6,13 +6,13 @@ use std::time::Instant;
 
 use super::{SEEDS, array_bytes, result_of};
 use crate::catalog::stream::{Op, Stores, Stream};
-use crate::engine::crew::{self, Barrier};
+use crate::engine::pinned_threads::{self, Barrier};
 use crate::engine::sampler::{Load, Pace};
-use crate::engine::{Bench, Result, mismatch, must_fit_host, sum_mismatch};
+use crate::engine::{Context, Result, mismatch, must_fit_host, sum_mismatch};
 use crate::hardware::sys::pages::Pages;
 use crate::hardware::sys::pattern::{self, Checked, Real, Recipe};
 use crate::hardware::sys::simd::{HAS_STREAMING_STORES, Vectors};
-use crate::model::{Mismatch, Params, Reading, Trouble, TroubleKind};
+use crate::model::{EngineError, EngineErrorKind, Mismatch, Params, Reading};
 
 /// What `write` stores. Computing a pattern would make it a test of arithmetic on narrow CPUs.
 const WRITTEN: f32 = 1234.5;
@@ -37,8 +37,10 @@ impl<T: Real, const N: usize> Arrays<T, N> {
             let pages = Pages::new(elements * size_of::<T>(), stagger);
             let mut pages =
                 pages.map_err(|error| format!("cannot allocate host memory: {error}"))?;
-            let parts = crew::split(pages.elements_mut::<T>(), cpus.len(), N);
-            crew::run(&cpus, parts, |(first, part)| pattern::fill(part, first as u64, &recipe))?;
+            let parts = pinned_threads::split(pages.elements_mut::<T>(), cpus.len(), N);
+            pinned_threads::run(&cpus, parts, |(first, part)| {
+                pattern::fill(part, first as u64, &recipe)
+            })?;
             Ok(pages)
         };
         let input =
@@ -62,13 +64,13 @@ impl<T: Real, const N: usize> Arrays<T, N> {
     fn time(&mut self, iterations: u64, streaming: bool) -> Result<f64> {
         let (op, vectors, threads) = (self.op, self.vectors, self.cpus.len());
         let inputs: Vec<&[T]> = self.inputs.iter().map(Pages::elements).collect();
-        let parts = crew::ranges(self.count, threads, N).zip(crew::split(
+        let parts = pinned_threads::ranges(self.count, threads, N).zip(pinned_threads::split(
             self.out.elements_mut::<T>(),
             threads,
             N,
         ));
         let barrier = Barrier::new(threads);
-        let ends = crew::run(&self.cpus, parts, |(range, (_, out))| {
+        let ends = pinned_threads::run(&self.cpus, parts, |(range, (_, out))| {
             // The part of input `at` that lies `shift` elements from this thread's.
             let input = |at: usize, shift: isize| {
                 &inputs[at][(range.start + N).strict_add_signed(shift)..][..range.len()]
@@ -109,8 +111,8 @@ impl<T: Real, const N: usize> Arrays<T, N> {
     }
 
     fn poison(&mut self) -> Result<()> {
-        let parts = crew::split(self.out.elements_mut::<T>(), self.cpus.len(), N);
-        crew::run(&self.cpus, parts, |(_, part)| part.fill(f32::NAN.into())).map(drop)
+        let parts = pinned_threads::split(self.out.elements_mut::<T>(), self.cpus.len(), N);
+        pinned_threads::run(&self.cpus, parts, |(_, part)| part.fill(f32::NAN.into())).map(drop)
     }
 
     fn check(&self) -> Result<Option<Mismatch>> {
@@ -126,8 +128,8 @@ impl<T: Real, const N: usize> Arrays<T, N> {
         } else {
             result_of(self.op, N as u32)
         };
-        let ranges = crew::ranges(self.count, self.cpus.len(), N);
-        let parts = crew::run(&self.cpus, ranges, |range| {
+        let ranges = pinned_threads::ranges(self.count, self.cpus.len(), N);
+        let parts = pinned_threads::run(&self.cpus, ranges, |range| {
             pattern::check(&array[range.clone()], range.start as u64, &expected)
         })?;
         let checked = parts.into_iter().fold(Checked::default(), Checked::then);
@@ -216,33 +218,34 @@ fn word_sum<T: Real>(vectors: Vectors, array: &[T]) -> u32 {
 }
 
 pub(super) fn measure<T: Real, const N: usize>(
-    bench: &mut Bench,
+    context: &mut Context,
     stream: &Stream,
 ) -> Result<Reading> {
-    let (bytes, place) = (array_bytes(stream)?, &bench.task.own.seat.cpus);
+    let (bytes, place) = (array_bytes(stream)?, &context.task.own.binding.cpus);
     must_fit_host(bytes * stream.op.arrays())?;
-    let threads =
-        stream.threads.map_or_else(|| crew::usual_count(place), |threads| threads.0 as usize);
+    let threads = stream
+        .threads
+        .map_or_else(|| pinned_threads::usual_count(place), |threads| threads.0 as usize);
     let vectors = Vectors::available()[0];
     let mut arrays = Arrays::<T, N>::new(
         stream.op,
         bytes as usize / size_of::<T>(),
-        crew::spread(place, threads),
+        pinned_threads::spread(place, threads),
         vectors,
     )?;
     let streaming = match stream.stores.unwrap_or(Stores::Auto) {
         Stores::Streaming if !HAS_STREAMING_STORES => {
-            return Err(Trouble::new(
-                TroubleKind::Unsupported,
+            return Err(EngineError::new(
+                EngineErrorKind::Unsupported,
                 "streaming stores need an x86-64 CPU",
             ));
         }
         Stores::Auto => HAS_STREAMING_STORES && stream.op.writes() && arrays.streaming_wins()?,
         stores => stores == Stores::Streaming,
     };
-    bench.holds(arrays.inputs.first().unwrap_or(&arrays.out).elements::<T>());
-    let (samples, mismatch) =
-        bench.sample_and_check(Pace::batches_up_to(u64::MAX), &mut Passes { arrays, streaming })?;
+    context.holds(arrays.inputs.first().unwrap_or(&arrays.out).elements::<T>());
+    let (samples, mismatch) = context
+        .sample_and_check(Pace::batches_up_to(u64::MAX), &mut Passes { arrays, streaming })?;
 
     let mut details = Params::default();
     details.set("threads", threads);
@@ -264,7 +267,8 @@ mod tests {
         [Op::Read, Op::Write, Op::Copy, Op::Scale, Op::Add, Op::Triad, Op::Stencil3, Op::Stencil5];
 
     fn arrays<T: Real, const N: usize>(op: Op, count: usize, vectors: Vectors) -> Arrays<T, N> {
-        Arrays::new(op, count, crew::spread(&allowed_cpus().unwrap(), 3), vectors).unwrap()
+        Arrays::new(op, count, pinned_threads::spread(&allowed_cpus().unwrap(), 3), vectors)
+            .unwrap()
     }
 
     fn all_right<T: Real, const N: usize>() {

@@ -3,7 +3,7 @@
 mod gpu;
 mod host;
 
-use super::{Bench, Result};
+use super::{Context, Result};
 use crate::catalog::stream::{Float, Op, Stream};
 use crate::hardware::sys::pattern::Recipe;
 use crate::model::Reading;
@@ -11,12 +11,12 @@ use crate::model::Reading;
 /// The pattern in each input array.
 const SEEDS: [u32; 2] = [1, 2];
 
-pub(super) fn measure(bench: &mut Bench) -> Result<Reading> {
-    let stream = Stream::read(&bench.task.params)?;
-    match (bench.task.own.seat.gpu, stream.dtype) {
-        (Some(index), _) => gpu::measure(bench, &stream, index),
-        (None, Float::F32) => host::measure::<f32, 16>(bench, &stream),
-        (None, Float::F64) => host::measure::<f64, 8>(bench, &stream),
+pub(super) fn measure(context: &mut Context) -> Result<Reading> {
+    let stream = Stream::read(&context.task.params)?;
+    match (context.task.own.binding.gpu, stream.dtype) {
+        (Some(index), _) => gpu::measure(context, &stream, index),
+        (None, Float::F32) => host::measure::<f32, 16>(context, &stream),
+        (None, Float::F64) => host::measure::<f64, 8>(context, &stream),
     }
 }
 

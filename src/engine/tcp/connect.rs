@@ -10,8 +10,8 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
 
-use crate::engine::pair::PATIENCE;
-use crate::engine::{Bench, Result};
+use crate::engine::pair::TIMEOUT;
+use crate::engine::{Context, Result};
 use crate::hardware::sys::socket::bind_to_interface;
 use crate::model::{InterfaceAddress, Node, Phase};
 
@@ -19,9 +19,9 @@ type Token = [u8; 16];
 /// The token, and the connection's number.
 const GREETING: usize = size_of::<Token>() + 1;
 /// Callers that have not yet said who they are. Past this many, the oldest is dropped.
-const MOST_UNKNOWN: usize = 256;
+const MAX_UNKNOWN: usize = 256;
 /// Shorter than the listener's wait, so that the caller's error, which says more, comes first.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct End {
@@ -38,9 +38,9 @@ fn own_ends(node: &Node) -> impl Iterator<Item = End> {
 }
 
 /// Both ranks' ends on the interface `name`.
-fn on_interface(bench: &mut Bench, name: &str) -> Result<Vec<End>> {
-    let own: Vec<End> = own_ends(bench.node).filter(|end| end.interface == name).collect();
-    let both = bench.gather(own)?;
+fn on_interface(context: &mut Context, name: &str) -> Result<Vec<End>> {
+    let own: Vec<End> = own_ends(context.node).filter(|end| end.interface == name).collect();
+    let both = context.gather(own)?;
     let of_family = |is_ipv4: bool| -> Option<Vec<End>> {
         let first =
             |ends: &Vec<End>| ends.iter().find(|end| end.address.is_ipv4() == is_ipv4).cloned();
@@ -51,18 +51,18 @@ fn on_interface(bench: &mut Bench, name: &str) -> Result<Vec<End>> {
 }
 
 /// Both ranks' ends at the addresses that their nodes reached the coordinator from.
-fn by_default(bench: &mut Bench) -> Result<Vec<End>> {
-    let is_loopback = bench.task.nodes[0] == bench.task.nodes[1];
-    let known = bench.node.address.filter(|_| !is_loopback).map(|address| address.to_canonical());
+fn by_default(context: &mut Context) -> Result<Vec<End>> {
+    let is_loopback = context.task.nodes[0] == context.task.nodes[1];
+    let known = context.node.address.filter(|_| !is_loopback).map(|address| address.to_canonical());
     let known = known.unwrap_or(Ipv4Addr::LOCALHOST.into());
-    let peer = bench.gather(known)?[1 - bench.task.rank];
+    let peer = context.gather(known)?[1 - context.task.rank];
     // The coordinator's own node reached it by loopback, so it asks its routes. This sends nothing.
     let address = match known.is_loopback() && !peer.is_loopback() {
         true => source_toward(peer).map_err(|error| format!("no route to {peer}: {error}"))?,
         false => known,
     };
-    let found = own_ends(bench.node).find(|end| end.address == address);
-    bench.gather(found.unwrap_or(End { address, interface: "unknown".into() }))
+    let found = own_ends(context.node).find(|end| end.address == address);
+    context.gather(found.unwrap_or(End { address, interface: "unknown".into() }))
 }
 
 fn source_toward(peer: IpAddr) -> io::Result<IpAddr> {
@@ -107,7 +107,7 @@ fn call(
     number: u8,
 ) -> io::Result<TcpStream> {
     let socket = socket_at(from, keeps)?;
-    set_socket_timeout(&socket, Timeout::Send, Some(CONNECT_PATIENCE))?;
+    set_socket_timeout(&socket, Timeout::Send, Some(CONNECT_TIMEOUT))?;
     rustix::net::connect(&socket, &to).map_err(|error| match error {
         rustix::io::Errno::INPROGRESS => rustix::io::Errno::TIMEDOUT,
         other => other,
@@ -124,7 +124,7 @@ fn accept(listener: &TcpListener, token: Token, count: usize) -> io::Result<Vec<
     let mut known: Vec<Option<TcpStream>> = (0..count).map(|_| None).collect();
     let (mut unknown, began) = (Vec::<(TcpStream, Vec<u8>)>::new(), Instant::now());
     while known.iter().any(Option::is_none) {
-        if began.elapsed() > PATIENCE {
+        if began.elapsed() > TIMEOUT {
             return Err(ErrorKind::TimedOut.into());
         }
         let callers = unknown.iter().map(|(stream, _)| PollFd::new(stream, PollFlags::IN));
@@ -134,7 +134,7 @@ fn accept(listener: &TcpListener, token: Token, count: usize) -> io::Result<Vec<
         let _ = poll(&mut watched, Some(&Timespec { tv_sec: 1, tv_nsec: 0 }));
         if let Ok((stream, _)) = listener.accept() {
             stream.set_nonblocking(true)?;
-            unknown.drain(..(unknown.len() + 1).saturating_sub(MOST_UNKNOWN));
+            unknown.drain(..(unknown.len() + 1).saturating_sub(MAX_UNKNOWN));
             unknown.push((stream, Vec::new()));
         }
         for (stream, mut greeting) in std::mem::take(&mut unknown) {
@@ -155,25 +155,25 @@ fn accept(listener: &TcpListener, token: Token, count: usize) -> io::Result<Vec<
 
 /// Gives `count` connections, at most 256, in the same order on both ranks, and both ends.
 pub fn connect(
-    bench: &mut Bench,
+    context: &mut Context,
     interface: Option<&str>,
     count: usize,
 ) -> Result<(Vec<TcpStream>, Vec<End>)> {
-    bench.team.enter(Phase::Connect);
+    context.team.enter(Phase::Connect);
     let ends = match interface {
-        Some(name) => on_interface(bench, name)?,
-        None => by_default(bench)?,
+        Some(name) => on_interface(context, name)?,
+        None => by_default(context)?,
     };
     // Within a host, the kernel delivers without the interface.
     let keeps = interface.is_some() && ends[0].address != ends[1].address;
-    let streams = if bench.task.rank == 1 {
+    let streams = if context.task.rank == 1 {
         let (listener, address, token) = listen(&ends[1], keeps)
             .map_err(|error| format!("cannot listen on {}: {error}", ends[1].address))?;
-        bench.gather(Some((address, token)))?;
+        context.gather(Some((address, token)))?;
         accept(&listener, token, count)
             .map_err(|error| format!("no connection came to {address}: {error}"))?
     } else {
-        let offer: Option<(SocketAddr, Token)> = bench.gather(None)?[1];
+        let offer: Option<(SocketAddr, Token)> = context.gather(None)?[1];
         let (to, token) = offer.ok_or("the other rank does not listen")?;
         let calls =
             (0..=u8::MAX).take(count).map(|number| call(&ends[0], keeps, to, token, number));
@@ -183,7 +183,7 @@ pub fn connect(
         })?
     };
     for stream in &streams {
-        (stream.set_read_timeout(Some(PATIENCE)).and(stream.set_write_timeout(Some(PATIENCE))))
+        (stream.set_read_timeout(Some(TIMEOUT)).and(stream.set_write_timeout(Some(TIMEOUT))))
             .map_err(|error| format!("cannot set a socket's timeout: {error}"))?;
     }
     Ok((streams, ends))

@@ -7,22 +7,22 @@ use std::net::{Shutdown, TcpStream};
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::pair::{self, Flow, PATIENCE};
-use super::{Bench, Result, host_pages, list, mismatch, must_fit_host};
+use super::pair::{self, Flow, TIMEOUT};
+use super::{Context, Result, host_pages, list, mismatch, must_fit_host};
 use crate::catalog::Measure;
 use crate::catalog::tcp::Tcp;
 use crate::hardware::sys::pages::Pages;
 use crate::hardware::sys::pattern::{self, Wrong};
-use crate::model::{Mismatch, Reading, Trouble, Value};
+use crate::model::{EngineError, Mismatch, Reading, Value};
 
-pub(super) fn measure(bench: &mut Bench) -> Result<Reading> {
-    let tcp = Tcp::read(&bench.task.params)?;
+pub(super) fn measure(context: &mut Context) -> Result<Reading> {
+    let tcp = Tcp::read(&context.task.params)?;
     let (size, streams) = (tcp.size.bytes()? as usize, tcp.streams.0 as usize);
     let count = if tcp.bidirectional { 2 * streams } else { streams };
     let buffers = if tcp.measure == Measure::Latency { 2 } else { count };
     must_fit_host((buffers * size) as u64)?;
     // The first half goes forward. Each buffer has a pattern of its own, so crossed streams show.
-    let sends = |number: usize| (number < streams) == (bench.task.rank == 0);
+    let sends = |number: usize| (number < streams) == (context.task.rank == 0);
     let message = |number: usize| {
         let mut pages = host_pages(size)?;
         if sends(number) {
@@ -31,12 +31,12 @@ pub(super) fn measure(bench: &mut Bench) -> Result<Reading> {
         Ok(Message { pages, number, is_sent: sends(number) })
     };
     let mut messages = (0..buffers).map(message).collect::<Result<Vec<_>>>()?;
-    messages.iter().for_each(|message| bench.holds(message.pages.as_bytes()));
+    messages.iter().for_each(|message| context.holds(message.pages.as_bytes()));
 
-    let (sockets, ends) = connect::connect(bench, tcp.interface.as_deref(), count)?;
+    let (sockets, ends) = connect::connect(context, tcp.interface.as_deref(), count)?;
     let mut reading = match tcp.measure {
-        Measure::Bandwidth => stream(bench, &tcp, &sockets, &mut messages)?,
-        Measure::Latency => ping_pong(bench, &sockets[0], &mut messages)?,
+        Measure::Bandwidth => stream(context, &tcp, &sockets, &mut messages)?,
+        Measure::Latency => ping_pong(context, &sockets[0], &mut messages)?,
     };
     reading.details.set("interfaces", list(ends.iter().map(|end| end.interface.as_str())));
     reading.details.set("addresses", list(ends.iter().map(|end| end.address.to_string())));
@@ -117,11 +117,11 @@ impl Message {
     }
 }
 
-fn broken(socket: &TcpStream, error: io::Error) -> Trouble {
+fn broken(socket: &TcpStream, error: io::Error) -> EngineError {
     let peer = socket.peer_addr().map_or("the peer".into(), |peer| peer.to_string());
     match error.kind() {
         ErrorKind::WouldBlock | ErrorKind::TimedOut => {
-            format!("no data moved to or from {peer} for {} s", PATIENCE.as_secs()).into()
+            format!("no data moved to or from {peer} for {} s", TIMEOUT.as_secs()).into()
         }
         _ => format!("the connection with {peer} broke: {error}").into(),
     }
@@ -133,7 +133,7 @@ fn hang_up(sockets: &[TcpStream]) {
 }
 
 fn stream(
-    bench: &mut Bench,
+    context: &mut Context,
     tcp: &Tcp,
     sockets: &[TcpStream],
     messages: &mut [Message],
@@ -161,12 +161,12 @@ fn stream(
             }));
         }
         // No stream sends before every thread of both ranks is there to take part.
-        let is_ready = bench.gather(());
+        let is_ready = context.gather(());
         start.wait();
         let samples = is_ready.and_then(|_| {
-            let samples = flow.sample(bench, iteration_bytes)?;
+            let samples = flow.sample(context, iteration_bytes)?;
             is_over.store(true, Ordering::Relaxed);
-            bench.gather(()).map(|_| samples)
+            context.gather(()).map(|_| samples)
         });
         flow.stop();
         if samples.is_err() {
@@ -179,8 +179,8 @@ fn stream(
     flow.health()?;
     let tallies = tallies.ok_or("a thread panicked")?;
 
-    let counts = bench.gather(tallies.iter().map(|tally| tally.bytes).collect::<Vec<_>>())?;
-    let theirs = &counts[1 - bench.task.rank];
+    let counts = context.gather(tallies.iter().map(|tally| tally.bytes).collect::<Vec<_>>())?;
+    let theirs = &counts[1 - context.task.rank];
     let mut received = messages.iter().zip(tallies).filter(|(message, _)| !message.is_sent);
     let mismatch = received.find_map(|(message, tally)| {
         let place = format!("received on TCP stream {}", message.number);
@@ -194,12 +194,12 @@ fn stream(
 
 /// The first of `messages` goes out, and the second comes back.
 fn ping_pong(
-    bench: &mut Bench,
+    context: &mut Context,
     mut socket: &TcpStream,
     messages: &mut [Message],
 ) -> Result<Reading> {
     socket.set_nodelay(true).map_err(|error| broken(socket, error))?;
-    let (samples, latency) = pair::latency(bench, 0, 0.5, || {
+    let (samples, latency) = pair::latency(context, 0, 0.5, || {
         let moved = messages.iter_mut().try_for_each(|message| match message.is_sent {
             true => socket.write_all(message.pages.as_bytes()),
             false => socket.read_exact(message.pages.as_bytes_mut()),

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::payload::{CONSTANT, Payload};
 use crate::engine::Result;
-use crate::engine::crew::{self, Barrier};
+use crate::engine::pinned_threads::{self, Barrier};
 use crate::hardware::sys::cuda::Stream;
 use crate::hardware::sys::simd::Vectors;
 
@@ -83,13 +83,13 @@ pub fn run_on_cpus(
         sources.chain(payload.destinations.iter_mut().map(|storage| (false, storage)))
     {
         for (part, (_, slice)) in
-            parts.iter_mut().zip(crew::split(storage.on_host()?, cpus.len(), 16))
+            parts.iter_mut().zip(pinned_threads::split(storage.on_host()?, cpus.len(), 16))
         {
             if is_source { part.0.push(slice) } else { part.1.push(slice) }
         }
     }
     let (vectors, in_step) = (Vectors::available()[0], Barrier::new(cpus.len()));
-    let ends = crew::run(cpus, parts, |(sources, mut destinations)| {
+    let ends = pinned_threads::run(cpus, parts, |(sources, mut destinations)| {
         counts.run(start, || {
             let word_sum = vectors.run(
                 #[inline(always)]

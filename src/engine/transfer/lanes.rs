@@ -9,16 +9,16 @@ use super::nic_lane::{self, Connections};
 use super::payload::Payload;
 use crate::catalog::transfer::{Executor, Memory, Streams, Transfer, Transfers};
 use crate::engine::rdma::Pump;
-use crate::engine::{Bench, PASSIVE, Result, crew};
+use crate::engine::{Context, PASSIVE, Result, pinned_threads};
 use crate::hardware::sys::cuda::check::Gate;
 use crate::hardware::sys::cuda::transfer::BLOCKS_PER_MULTIPROCESSOR;
 use crate::hardware::sys::cuda::{Event, Stream};
 
 /// Launches that fit in the driver's queues while the gates are closed.
-const MOST_LAUNCHES: u64 = 512;
+const MAX_LAUNCHES: u64 = 512;
 /// Rates taken lane by lane add up only over several iterations: two lanes that merely take turns
 /// would show 1.5 times their true total over one, and show 1.07 times over this many.
-pub const FEWEST_TO_ADD_RATES: u64 = 4;
+pub const MIN_ITERATIONS_TO_ADD_RATES: u64 = 4;
 /// As in TransferBench.
 const USUAL_CPU_THREADS: usize = 4;
 
@@ -61,19 +61,20 @@ fn is_queued(transfer: &Transfer) -> bool {
 
 /// Gives each transfer that leaves its sub-executors open a number of them. Kernels on one GPU
 /// share its blocks, so that all are resident at once.
-pub fn choose_units(transfers: &mut [Transfer], bench: &Bench) {
+pub fn choose_units(transfers: &mut [Transfer], context: &Context) {
     let executor = |transfer: &Transfer| (transfer.ranks.executor, transfer.executor);
     let executors: Vec<_> = transfers.iter().map(executor).collect();
-    let own = bench.task.rank as u32;
+    let own = context.task.rank as u32;
     for transfer in
         transfers.iter_mut().filter(|transfer| transfer.units == 0 && transfer.on(own).is_some())
     {
         let sharing = executors.iter().filter(|other| **other == executor(transfer)).count();
         let all = match transfer.executor {
             Executor::Kernel(gpu) => {
-                (bench.node.gpus[gpu as usize].multiprocessors * BLOCKS_PER_MULTIPROCESSOR) as usize
+                (context.node.gpus[gpu as usize].multiprocessors * BLOCKS_PER_MULTIPROCESSOR)
+                    as usize
             }
-            Executor::Cpu(id) => bench
+            Executor::Cpu(id) => context
                 .node
                 .numa(id)
                 .map_or(1, |numa| numa.cpus.len())
@@ -86,7 +87,7 @@ pub fn choose_units(transfers: &mut [Transfer], bench: &Bench) {
 
 impl Lanes {
     pub fn new(
-        bench: &mut Bench,
+        context: &mut Context,
         mut payloads: Vec<Payload>,
         transfers: usize,
         asked: &Transfers,
@@ -95,7 +96,7 @@ impl Lanes {
         let streams =
             asked.streams.unwrap_or(if interleave { Streams::One } else { Streams::Each });
         let mut all = Self {
-            connections: nic_lane::connect(bench, &mut payloads)?,
+            connections: nic_lane::connect(context, &mut payloads)?,
             lanes: Vec::new(),
             served: Vec::new(),
             transfers,
@@ -107,7 +108,7 @@ impl Lanes {
         let mut threads_so_far: BTreeMap<u32, usize> = BTreeMap::new();
         for payload in payloads {
             let transfer = &payload.transfer;
-            if transfer.ranks.executor != bench.task.rank as u32 {
+            if transfer.ranks.executor != context.task.rank as u32 {
                 all.served.push(payload);
                 continue;
             }
@@ -130,9 +131,11 @@ impl Lanes {
                         .ok_or("the NIC is not connected")?,
                 ),
                 Executor::Cpu(id) => {
-                    let cpus = &bench.node.numa(id).ok_or("the NUMA node is gone")?.cpus;
-                    let (cpus, first) =
-                        (crew::spread(cpus, cpus.len()), threads_so_far.entry(id).or_default());
+                    let cpus = &context.node.numa(id).ok_or("the NUMA node is gone")?.cpus;
+                    let (cpus, first) = (
+                        pinned_threads::spread(cpus, cpus.len()),
+                        threads_so_far.entry(id).or_default(),
+                    );
                     let own = cpus
                         .iter()
                         .cycle()
@@ -144,7 +147,7 @@ impl Lanes {
                     Drive::Threads(own)
                 }
                 Executor::Kernel(gpu) | Executor::CopyEngine(gpu) if is_queued(transfer) => {
-                    let device = bench.device(gpu)?;
+                    let device = context.device(gpu)?;
                     if let Entry::Vacant(slot) = all.start_lines.entry(gpu) {
                         let line = StartLine {
                             gate: Gate::new(&device)?,
@@ -156,7 +159,7 @@ impl Lanes {
                     Drive::Queued { gpu, stream: Stream::new(&device)?, end: Event::new(&device)? }
                 }
                 Executor::Kernel(gpu) | Executor::CopyEngine(gpu) => {
-                    Drive::Blocking(Stream::new(&bench.device(gpu)?)?)
+                    Drive::Blocking(Stream::new(&context.device(gpu)?)?)
                 }
             };
             all.lanes.push(Lane { drive, payloads: vec![payload], pace: None });
@@ -168,10 +171,10 @@ impl Lanes {
         self.lanes.iter_mut().flat_map(|lane| &mut lane.payloads).chain(&mut self.served)
     }
 
-    pub fn release(self, bench: &mut Bench) {
+    pub fn release(self, context: &mut Context) {
         drop(self.connections);
         let payloads = self.lanes.into_iter().flat_map(|lane| lane.payloads).chain(self.served);
-        payloads.for_each(|payload| payload.release(bench));
+        payloads.for_each(|payload| payload.release(context));
     }
 
     pub fn most_in_batch(&self) -> u64 {
@@ -180,7 +183,7 @@ impl Lanes {
             .iter()
             .flat_map(|lane| &lane.payloads)
             .filter(|payload| is_queued(&payload.transfer));
-        (MOST_LAUNCHES / 2).checked_div(queued.count() as u64).map_or(u64::MAX, |most| most.max(1))
+        (MAX_LAUNCHES / 2).checked_div(queued.count() as u64).map_or(u64::MAX, |most| most.max(1))
     }
 
     /// Each lane's counts. To keep busy, a lane runs on for a tenth longer than the slowest took.
@@ -261,7 +264,7 @@ impl Lanes {
 
     /// Whether, in batches of `count`, each lane is timed while all the others run.
     pub fn adds_rates(&self, count: u64) -> bool {
-        self.keep_busy && self.lanes.len() > 1 && count >= FEWEST_TO_ADD_RATES
+        self.keep_busy && self.lanes.len() > 1 && count >= MIN_ITERATIONS_TO_ADD_RATES
     }
 
     fn note(&mut self, timings: impl Iterator<Item = Timing>, adds_rates: bool) -> Vec<f64> {

@@ -8,40 +8,43 @@ mod nic_lane;
 mod payload;
 mod storage;
 
-use lanes::{FEWEST_TO_ADD_RATES, Lanes};
+use lanes::{Lanes, MIN_ITERATIONS_TO_ADD_RATES};
 use payload::{Inspector, Payload};
 
 use super::sampler::{Load, Pace, Samples};
-use super::{Bench, Result};
+use super::{Context, Result};
 use crate::catalog::transfer::{self, Transfer, Transfers};
 use crate::catalog::{Measure, Verify};
 use crate::model::{Dimension, Mismatch, Part, Reading};
 
-pub(super) fn measure(bench: &mut Bench) -> Result<Reading> {
+pub(super) fn measure(context: &mut Context) -> Result<Reading> {
     let (asked, transfers) =
-        (Transfers::read(&bench.task.params)?, transfer::stored(&bench.task.params)?);
-    let own = |transfer: &Transfer| transfer.on(bench.task.rank as u32);
+        (Transfers::read(&context.task.params)?, transfer::stored(&context.task.params)?);
+    let own = |transfer: &Transfer| transfer.on(context.task.rank as u32);
     let own: Vec<Transfer> = transfers.iter().filter_map(own).collect();
-    storage::prepare(bench, &own)?;
+    storage::prepare(context, &own)?;
     if asked.measure == Measure::Latency {
-        return latency::measure(bench, &transfers[0]);
+        return latency::measure(context, &transfers[0]);
     }
-    let inspector = Inspector::new(bench)?;
-    let mut lanes = set_up(bench, &inspector, &asked, transfers.clone())?;
+    let inspector = Inspector::new(context)?;
+    let mut lanes = set_up(context, &inspector, &asked, transfers.clone())?;
 
     let every = asked.verify == Verify::Every;
-    let most =
-        if every || bench.sampling.keep_samples == Some(true) { 1 } else { lanes.most_in_batch() };
-    let most = bench.gather(most)?.into_iter().fold(most, u64::min);
+    let most = if every || context.sampling.keep_samples == Some(true) {
+        1
+    } else {
+        lanes.most_in_batch()
+    };
+    let most = context.gather(most)?.into_iter().fold(most, u64::min);
     let adds_rates = lanes.adds_rates(most);
     let pace = Pace {
-        fewest_in_batch: if adds_rates { FEWEST_TO_ADD_RATES } else { 1 },
+        fewest_in_batch: if adds_rates { MIN_ITERATIONS_TO_ADD_RATES } else { 1 },
         ..Pace::batches_up_to(most)
     };
     let mut load = Checked { lanes: &mut lanes, inspector: &inspector, every, mismatch: None };
-    let (samples, mismatch) = bench.sample_and_check(pace, &mut load)?;
+    let (samples, mismatch) = context.sample_and_check(pace, &mut load)?;
 
-    lanes.release(bench);
+    lanes.release(context);
     Ok(reading(&samples, &transfers, adds_rates, mismatch))
 }
 
@@ -73,17 +76,17 @@ impl Load for Checked<'_> {
 }
 
 fn set_up(
-    bench: &mut Bench,
+    context: &mut Context,
     inspector: &Inspector,
     asked: &Transfers,
     mut transfers: Vec<Transfer>,
 ) -> Result<Lanes> {
-    lanes::choose_units(&mut transfers, bench);
+    lanes::choose_units(&mut transfers, context);
     let (count, mut payloads) = (transfers.len(), Vec::new());
     for (number, transfer) in transfers.into_iter().enumerate() {
-        payloads.extend(Payload::new(bench, inspector, transfer, number)?);
+        payloads.extend(Payload::new(context, inspector, transfer, number)?);
     }
-    Lanes::new(bench, payloads, count, asked)
+    Lanes::new(context, payloads, count, asked)
 }
 
 fn check(lanes: &mut Lanes, inspector: &Inspector) -> Result<Option<Mismatch>> {
@@ -139,17 +142,17 @@ fn reading(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::testing::with_bench;
+    use crate::engine::testing::with_context;
 
     /// Runs one iteration, lets `spoil` at the first transfer, and gives what the check finds.
     fn found(spec: &str, on_gpu: bool, spoil: impl Fn(&mut Payload)) -> Option<Mismatch> {
-        with_bench("transfer", &[&format!("spec={spec}"), "size=40004"], on_gpu, |bench| {
+        with_context("transfer", &[&format!("spec={spec}"), "size=40004"], on_gpu, |context| {
             let (asked, transfers) = (
-                Transfers::read(&bench.task.params).unwrap(),
-                transfer::stored(&bench.task.params).unwrap(),
+                Transfers::read(&context.task.params).unwrap(),
+                transfer::stored(&context.task.params).unwrap(),
             );
-            let inspector = Inspector::new(bench).unwrap();
-            let mut lanes = set_up(bench, &inspector, &asked, transfers).unwrap();
+            let inspector = Inspector::new(context).unwrap();
+            let mut lanes = set_up(context, &inspector, &asked, transfers).unwrap();
             assert!(
                 check(&mut lanes, &inspector).unwrap().is_some(),
                 "{spec} passed before it ran"

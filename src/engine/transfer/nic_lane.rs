@@ -8,12 +8,12 @@ use super::payload::Payload;
 use super::storage::Storage;
 use crate::catalog::transfer::Executor;
 use crate::engine::rdma::{self, Pump, Work};
-use crate::engine::{Bench, Result, crew};
+use crate::engine::{Context, Result, pinned_threads};
 use crate::hardware::sys::verbs::{Link, Ordering, Path, Port, Registration, Shape, Verb};
 use crate::model::Phase;
 
 /// A queue pair's share goes in messages of at most this, where the port allows as much.
-const LONGEST_MESSAGE: u64 = 1 << 30;
+const MAX_MESSAGE_LENGTH: u64 = 1 << 30;
 const DEPTH: u32 = 128;
 
 /// This rank's ends of the NIC transfers.
@@ -37,14 +37,18 @@ struct End {
     registration: Registration,
 }
 
-fn register(bench: &mut Bench, port: &Arc<Port>, storage: &mut Storage) -> Result<Registration> {
+fn register(
+    context: &mut Context,
+    port: &Arc<Port>,
+    storage: &mut Storage,
+) -> Result<Registration> {
     Ok(match storage.memory.gpu() {
-        Some(gpu) => Registration::of_gpu(port, &*bench.device(gpu)?, storage.region())?.0,
+        Some(gpu) => Registration::of_gpu(port, &*context.device(gpu)?, storage.region())?.0,
         None => Registration::new(port, storage.region(), Ordering::Relaxed)?,
     })
 }
 
-fn open_ends(bench: &mut Bench, payloads: &mut [Payload]) -> Result<Vec<End>> {
+fn open_ends(context: &mut Context, payloads: &mut [Payload]) -> Result<Vec<End>> {
     let (mut ports, mut ends) = (BTreeMap::<u32, Arc<Port>>::new(), Vec::new());
     for Payload { transfer, number, sources, destinations, .. } in payloads {
         let Executor::Nic([from, to]) = transfer.executor else { continue };
@@ -53,7 +57,7 @@ fn open_ends(bench: &mut Bench, payloads: &mut [Payload]) -> Result<Vec<End>> {
             let Some(storage) = storages.first_mut() else { continue };
             let port = match ports.get(&nic) {
                 Some(port) => port.clone(),
-                None => rdma::open(bench, nic, None)?,
+                None => rdma::open(context, nic, None)?,
             };
             ports.insert(nic, port.clone());
             let queue_pairs = transfer.units;
@@ -64,7 +68,7 @@ fn open_ends(bench: &mut Bench, payloads: &mut [Payload]) -> Result<Vec<End>> {
                 executes: is_source == writes,
                 queue_pairs,
                 link: Link::new(&port, shape)?,
-                registration: register(bench, &port, storage)?,
+                registration: register(context, &port, storage)?,
                 port,
             });
         }
@@ -73,14 +77,14 @@ fn open_ends(bench: &mut Bench, payloads: &mut [Payload]) -> Result<Vec<End>> {
 }
 
 /// Every rank of the job calls this, with the payloads that have an end on it.
-pub fn connect(bench: &mut Bench, payloads: &mut [Payload]) -> Result<Connections> {
-    let ends = open_ends(bench, payloads)?;
-    bench.team.enter(Phase::Connect);
+pub fn connect(context: &mut Context, payloads: &mut [Payload]) -> Result<Connections> {
+    let ends = open_ends(context, payloads)?;
+    context.team.enter(Phase::Connect);
     let offer = |end: &End| {
         let reach = (end.link.address(), end.registration.span, end.port.longest_message());
         ((end.number, end.is_source), reach)
     };
-    let offers = bench.gather(ends.iter().map(offer).collect::<Vec<_>>())?;
+    let offers = context.gather(ends.iter().map(offer).collect::<Vec<_>>())?;
     let offers: BTreeMap<_, _> = offers.into_iter().flatten().collect();
     let mut all = Connections::default();
     for mut end in ends {
@@ -99,13 +103,14 @@ pub fn connect(bench: &mut Bench, payloads: &mut [Payload]) -> Result<Connection
             let verb = if end.is_source { Verb::Write(remote) } else { Verb::Read(remote) };
             Work { request: Some((verb, local)), landing: None }
         };
-        let work = crew::ranges(local.bytes as usize, end.queue_pairs as usize, 256).map(work);
-        let message = LONGEST_MESSAGE.min(*longest).min(end.port.longest_message());
+        let work =
+            pinned_threads::ranges(local.bytes as usize, end.queue_pairs as usize, 256).map(work);
+        let message = MAX_MESSAGE_LENGTH.min(*longest).min(end.port.longest_message());
         let pump = Pump::new(end.link, work.collect(), message, DEPTH, 0)?;
         all.pumps.insert(end.number, Mutex::new(pump));
     }
     // No request may leave before the peer can take it.
-    bench.gather(())?;
+    context.gather(())?;
     Ok(all)
 }
 

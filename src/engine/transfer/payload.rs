@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::storage::Storage;
 use crate::catalog::transfer::Transfer;
-use crate::engine::{Bench, Result, crew, mismatch, sum_mismatch};
+use crate::engine::{Context, Result, mismatch, pinned_threads, sum_mismatch};
 use crate::hardware::sys::cuda::check::Checker;
 use crate::hardware::sys::pattern::{self, Checked, Recipe};
 use crate::model::Mismatch;
@@ -19,12 +19,15 @@ pub struct Inspector {
 }
 
 impl Inspector {
-    pub fn new(bench: &mut Bench) -> Result<Self> {
-        let own = &bench.task.own;
-        let checker = |index: &u32| Ok((*index, Checker::new(&bench.device(*index)?)?));
+    pub fn new(context: &mut Context) -> Result<Self> {
+        let own = &context.task.own;
+        let checker = |index: &u32| Ok((*index, Checker::new(&context.device(*index)?)?));
         let checkers = own.gpus.iter().map(checker).collect::<Result<_>>()?;
-        let place = &own.seat.cpus;
-        Ok(Self { checkers, cpus: crew::spread(place, crew::usual_count(place).min(16)) })
+        let place = &own.binding.cpus;
+        Ok(Self {
+            checkers,
+            cpus: pinned_threads::spread(place, pinned_threads::usual_count(place).min(16)),
+        })
     }
 
     fn checker(&self, storage: &Storage, transfer: &Transfer) -> Option<&Checker> {
@@ -36,9 +39,11 @@ impl Inspector {
         if let Some(checker) = self.checker(storage, transfer) {
             return Ok(checker.fill(storage.region(), 4, recipe)?);
         }
-        let parts = crew::split(storage.on_host()?, self.cpus.len(), 16);
-        crew::run(&self.cpus, parts, |(first, part)| pattern::fill(part, first as u64, recipe))
-            .map(drop)
+        let parts = pinned_threads::split(storage.on_host()?, self.cpus.len(), 16);
+        pinned_threads::run(&self.cpus, parts, |(first, part)| {
+            pattern::fill(part, first as u64, recipe)
+        })
+        .map(drop)
     }
 
     fn check(
@@ -50,8 +55,8 @@ impl Inspector {
         if let Some(checker) = self.checker(storage, transfer) {
             return Ok(checker.check(storage.region(), 4, recipe)?);
         }
-        let parts = crew::split(storage.on_host()?, self.cpus.len(), 16);
-        let parts = crew::run(&self.cpus, parts, |(first, part)| {
+        let parts = pinned_threads::split(storage.on_host()?, self.cpus.len(), 16);
+        let parts = pinned_threads::run(&self.cpus, parts, |(first, part)| {
             pattern::check(part, first as u64, recipe)
         })?;
         Ok(parts.into_iter().fold(Checked::default(), Checked::then))
@@ -66,7 +71,11 @@ impl Inspector {
         let sum = |range: std::ops::Range<usize>| {
             range.fold(0u32, |sum, at| sum.wrapping_add(recipe.value(at as u64).to_bits()))
         };
-        let sums = crew::run(&self.cpus, crew::ranges(count as usize, self.cpus.len(), 1), sum)?;
+        let sums = pinned_threads::run(
+            &self.cpus,
+            pinned_threads::ranges(count as usize, self.cpus.len(), 1),
+            sum,
+        )?;
         Ok(sums.into_iter().fold(0, u32::wrapping_add))
     }
 }
@@ -85,13 +94,14 @@ pub struct Payload {
 impl Payload {
     /// `number` tells the transfers of a job apart, so that data from the wrong one is wrong.
     pub fn new(
-        bench: &mut Bench,
+        context: &mut Context,
         inspector: &Inspector,
         transfer: Transfer,
         number: usize,
     ) -> Result<Option<Self>> {
-        let Some(own) = transfer.on(bench.task.rank as u32) else { return Ok(None) };
-        let storage = |memory| Storage::new(bench, memory, transfer.bytes, transfer.executor.gpu());
+        let Some(own) = transfer.on(context.task.rank as u32) else { return Ok(None) };
+        let storage =
+            |memory| Storage::new(context, memory, transfer.bytes, transfer.executor.gpu());
         let mut sources = own.ends().map(storage).collect::<Result<Vec<_>>>()?;
         let destinations = sources.split_off(own.sources.len());
         let mut payload = Self { transfer, sources, destinations, number, word_sum: 0 };
@@ -149,10 +159,10 @@ impl Payload {
         }
     }
 
-    pub fn release(self, bench: &mut Bench) {
+    pub fn release(self, context: &mut Context) {
         self.sources
             .into_iter()
             .chain(self.destinations)
-            .for_each(|storage| storage.release(bench));
+            .for_each(|storage| storage.release(context));
     }
 }

@@ -1,13 +1,13 @@
 //! The buffers at a transfer's ends.
 
 use crate::catalog::transfer::{Memory, Transfer};
-use crate::engine::{Bench, Result, bind, bind_rank, host_pages, must_fit, must_fit_host};
+use crate::engine::{Context, Result, bind, bind_rank, host_pages, must_fit, must_fit_host};
 use crate::hardware::sys::cuda::{Buffer, Region};
 use crate::hardware::sys::pages::Pages;
 use crate::model::CpuList;
 
 /// Pinning takes longer than measuring, so a worker keeps this much for its next job.
-const MOST_PINNED_KEPT: u64 = 4 << 30;
+const MAX_PINNED_KEPT: u64 = 4 << 30;
 
 pub struct Storage {
     pub memory: Memory,
@@ -23,31 +23,36 @@ enum Backing {
 impl Storage {
     /// `bytes` of `memory`. Only a GPU tells pinned memory from pageable, so CPU threads, which
     /// have no `gpu`, get plain pages for both.
-    pub fn new(bench: &mut Bench, memory: Memory, bytes: u64, gpu: Option<u32>) -> Result<Self> {
+    pub fn new(
+        context: &mut Context,
+        memory: Memory,
+        bytes: u64,
+        gpu: Option<u32>,
+    ) -> Result<Self> {
         let backing = match (memory, gpu) {
             (Memory::Gpu(index), _) => {
-                Backing::Cuda(Buffer::on_device(&bench.device(index)?, bytes)?)
+                Backing::Cuda(Buffer::on_device(&context.device(index)?, bytes)?)
             }
             (Memory::Managed(index), _) => {
-                Backing::Cuda(Buffer::managed(&bench.device(index)?, bytes)?)
+                Backing::Cuda(Buffer::managed(&context.device(index)?, bytes)?)
             }
             (Memory::Pinned(numa), Some(index)) => {
-                let (device, kept) = (bench.device(index)?, &mut bench.warm.pinned);
+                let (device, kept) = (context.device(index)?, &mut context.warm.pinned);
                 let suits = |(own, buffer): &(Option<u32>, Buffer)| {
                     *own == numa && buffer.region().bytes() >= bytes
                 };
                 Backing::Cuda(match kept.iter().position(suits) {
                     Some(at) => kept.swap_remove(at).1,
-                    None => on_numa_node(bench, numa, || Ok(Buffer::pinned(&device, bytes)?))?,
+                    None => on_numa_node(context, numa, || Ok(Buffer::pinned(&device, bytes)?))?,
                 })
             }
             (Memory::Pinned(numa) | Memory::Pageable(numa), _) => {
-                Backing::Pages(on_numa_node(bench, numa, || host_pages(bytes as usize))?)
+                Backing::Pages(on_numa_node(context, numa, || host_pages(bytes as usize))?)
             }
         };
         let mut storage = Self { memory, bytes, backing };
         if memory.is_host() {
-            bench.holds(storage.on_host()?);
+            context.holds(storage.on_host()?);
         }
         Ok(storage)
     }
@@ -75,12 +80,12 @@ impl Storage {
     }
 
     /// Frees it, or keeps it for the next job if it is pinned.
-    pub fn release(self, bench: &mut Bench) {
+    pub fn release(self, context: &mut Context) {
         if let (Memory::Pinned(numa), Backing::Cuda(buffer)) = (self.memory, self.backing) {
-            let kept = &mut bench.warm.pinned;
+            let kept = &mut context.warm.pinned;
             kept.push((numa, buffer));
             while kept.iter().map(|(_, buffer)| buffer.region().bytes()).sum::<u64>()
-                > MOST_PINNED_KEPT
+                > MAX_PINNED_KEPT
             {
                 kept.remove(0);
             }
@@ -90,21 +95,21 @@ impl Storage {
 
 /// Runs `allocate` so that its pages land on NUMA node `numa`.
 fn on_numa_node<T>(
-    bench: &Bench,
+    context: &Context,
     numa: Option<u32>,
     allocate: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    let (node, seat) = (bench.node, &bench.task.own.seat);
+    let (node, binding) = (context.node, &context.task.own.binding);
     let near: Option<&CpuList> =
         numa.and_then(|id| node.numa(id)).map(|numa| &numa.cpus).filter(|cpus| !cpus.is_empty());
-    bind(node, near.unwrap_or(&seat.cpus), numa)?;
+    bind(node, near.unwrap_or(&binding.cpus), numa)?;
     let allocated = allocate();
-    bind_rank(node, seat)?;
+    bind_rank(node, binding)?;
     allocated
 }
 
 /// Opens the GPUs of `transfers`, lets each executor reach its ends, and checks that they fit.
-pub fn prepare(bench: &mut Bench, transfers: &[Transfer]) -> Result<()> {
+pub fn prepare(context: &mut Context, transfers: &[Transfer]) -> Result<()> {
     let taken = |gpu: Option<u32>| -> u64 {
         transfers
             .iter()
@@ -112,23 +117,23 @@ pub fn prepare(bench: &mut Bench, transfers: &[Transfer]) -> Result<()> {
             .sum()
     };
     if must_fit_host(taken(None)).is_err() {
-        bench.warm.pinned.clear();
+        context.warm.pinned.clear();
     }
     must_fit_host(taken(None))?;
-    for index in bench.task.own.gpus.clone() {
+    for index in context.task.own.gpus.clone() {
         must_fit(
             taken(Some(index)),
-            Some(bench.device(index)?.free_memory()?),
+            Some(context.device(index)?.free_memory()?),
             &format!("gpu{index}"),
         )?;
     }
     for transfer in transfers {
         let Some(executor) = transfer.executor.gpu() else { continue };
         for other in transfer.gpus().filter(|other| *other != executor) {
-            let (own, peer) = (bench.device(executor)?, bench.device(other)?);
+            let (own, peer) = (context.device(executor)?, context.device(other)?);
             own.reach(&peer)?;
             // As nvbandwidth does: the driver may drive a copy from either end.
-            if bench.node.gpus[other as usize].peers.contains(&executor) {
+            if context.node.gpus[other as usize].peers.contains(&executor) {
                 peer.reach(&own)?;
             }
         }

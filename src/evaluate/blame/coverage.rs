@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::Evidence;
 use super::series::ends_of;
-use crate::catalog::Seating;
+use crate::catalog::RankShape;
 use crate::model::names::clip;
 use crate::model::{Node, hostlist};
 
@@ -26,18 +26,20 @@ pub fn notes(evidence: &Evidence) -> Vec<String> {
         if !outcome.is_measured() || job.follow_up.is_some() || job.placement.contains('+') {
             continue;
         }
-        let Some((seats, seating)) = ends_of(job) else { continue };
+        let Some((bindings, rank_shape)) = ends_of(job) else { continue };
         let covered = engines.entry(&job.engine).or_default();
-        let [from, to] = seats.map(|seat| seat.node);
+        let [from, to] = bindings.map(|binding| binding.node);
         covered.pairs.insert([from.min(to), from.max(to)]);
-        for (side, seat) in seats.into_iter().enumerate() {
-            covered.roles[side].insert(seat.node);
-            match seating {
-                Seating::NicPairs => covered.nics.extend(seat.nic.map(|nic| (seat.node, nic))),
-                Seating::Gpus | Seating::OrderedGpus => {
-                    covered.roles[1 - side].insert(seat.node);
+        for (side, binding) in bindings.into_iter().enumerate() {
+            covered.roles[side].insert(binding.node);
+            match rank_shape {
+                RankShape::NicPairs => {
+                    covered.nics.extend(binding.nic.map(|nic| (binding.node, nic)))
                 }
-                Seating::Hosts | Seating::HostPairs => {}
+                RankShape::Gpus | RankShape::OrderedGpus => {
+                    covered.roles[1 - side].insert(binding.node);
+                }
+                RankShape::Hosts | RankShape::HostPairs => {}
             }
         }
     }

@@ -72,15 +72,17 @@ pub fn report(evidence: &Evidence, judged: &mut [JudgedJob]) {
 
 /// Where the first rank that moved was, where it went, and what is there.
 fn bindings(old: &Job, new: &Job, record: &RunRecord) -> (String, String, String) {
-    let mut seats = old.ranks.iter().zip(new.ranks.iter()).map(|(a, b)| (&a.seat, &b.seat));
-    let Some((from, to)) = seats.find(|(a, b)| a != b) else { return Default::default() };
+    let mut bindings =
+        old.ranks.iter().zip(new.ranks.iter()).map(|(a, b)| (&a.binding, &b.binding));
+    let Some((from, to)) = bindings.find(|(a, b)| a != b) else { return Default::default() };
     let Some(node) = record.inventory.nodes.get(to.node as usize) else {
         return Default::default();
     };
-    let place = |seat: &crate::model::Seat| {
-        let holds = |numa: &&crate::model::NumaNode| seat.cpus.within(&numa.cpus) == seat.cpus;
+    let place = |binding: &crate::model::Binding| {
+        let holds =
+            |numa: &&crate::model::NumaNode| binding.cpus.within(&numa.cpus) == binding.cpus;
         let numa = node.numa_nodes.iter().find(holds);
-        numa.map_or(format!("CPUs {}", seat.cpus), |numa| format!("NUMA node {}", numa.id))
+        numa.map_or(format!("CPUs {}", binding.cpus), |numa| format!("NUMA node {}", numa.id))
     };
     let uses_gpu = new.ranks.iter().any(|rank| !rank.gpus.is_empty());
     let device = match (to.nic, to.gpu) {

@@ -10,7 +10,7 @@ use super::{Change, Evidence, Question};
 use crate::model::{Purpose, Text};
 
 /// The most sets of nodes that are followed at once.
-const MOST_SETS: usize = 4;
+const MAX_SETS: usize = 4;
 
 /// Where the search for one job's fault stands.
 #[derive(Default)]
@@ -103,7 +103,7 @@ impl Halving<'_> {
             for (half, score) in halves.into_iter().zip(scores) {
                 if are_alike || lags(score) { sets.push(half) } else { good.extend(half) }
             }
-            sets.truncate(MOST_SETS);
+            sets.truncate(MAX_SETS);
         }
         let mut search = Search::default();
         if good.len() >= 2 {

@@ -118,9 +118,9 @@ fn alarms(run: &Run, jobs: &[JudgedJob]) -> Vec<Check> {
     let alarm = |((job, attempts), judged): ((&Job, &Vec<Measurement>), &JudgedJob)| {
         job.follow_up.as_ref()?;
         let verdict = attempts.iter().find_map(|attempt| {
-            match (&attempt.reading.mismatch, &attempt.trouble) {
+            match (&attempt.reading.mismatch, &attempt.error) {
                 (Some(_), _) => Some(Verdict::Fail),
-                (_, Some(trouble)) if trouble.node_lost => Some(Verdict::Error),
+                (_, Some(error)) if error.node_lost => Some(Verdict::Error),
                 _ => None,
             }
         })?;
@@ -132,7 +132,7 @@ fn alarms(run: &Run, jobs: &[JudgedJob]) -> Vec<Check> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{FollowUp, Mismatch, Trouble};
+    use crate::model::{EngineError, FollowUp, Mismatch};
 
     #[test]
     fn wrong_data_or_a_lost_node_in_a_follow_up_is_no_pass() {
@@ -156,9 +156,11 @@ mod tests {
         };
         assert_eq!(verdicts(wrong), [Verdict::Fail]);
         assert_eq!(
-            verdicts(|attempt| attempt.trouble = Some(Trouble { node_lost: true, .."gone".into() })),
+            verdicts(
+                |attempt| attempt.error = Some(EngineError { node_lost: true, .."gone".into() })
+            ),
             [Verdict::Error]
         );
-        assert_eq!(verdicts(|attempt| attempt.trouble = Some("too large".into())), []);
+        assert_eq!(verdicts(|attempt| attempt.error = Some("too large".into())), []);
     }
 }

@@ -1,6 +1,6 @@
 //! What blame needs to know of a judged job.
 
-use crate::model::{Bound, Code, Dimension, JudgedJob, Measurement, TroubleKind, Verdict};
+use crate::model::{Bound, Code, Dimension, EngineErrorKind, JudgedJob, Measurement, Verdict};
 
 /// A figure this far below another, as the logarithm of their ratio, is no noise: a third of it.
 pub const GROSS: f64 = 1.1;
@@ -34,16 +34,16 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// Of `attempts`, only those with a trouble or wrong data are needed.
+    /// Of `attempts`, only those with a error or wrong data are needed.
     pub fn of(job: &JudgedJob, attempts: &[Measurement]) -> Self {
         if !job.finished || job.attempts == 0 || job.verdict == Verdict::Skip {
             return Self::default();
         }
         let seconds = job.seconds / job.attempts as f64;
-        let trouble = attempts.iter().find_map(|attempt| Some(attempt.trouble.as_ref()?.kind));
+        let error = attempts.iter().find_map(|attempt| Some(attempt.error.as_ref()?.kind));
         let is_wrong = attempts.iter().any(|attempt| attempt.reading.mismatch.is_some());
-        if is_wrong || trouble.is_some() {
-            let is_stuck = is_wrong || trouble == Some(TroubleKind::Hung);
+        if is_wrong || error.is_some() {
+            let is_stuck = is_wrong || error == Some(EngineErrorKind::Hung);
             let state = if is_stuck { State::Stuck } else { State::Failed };
             return Self { state, score: Some(f64::NEG_INFINITY), seconds, ..Self::default() };
         }

@@ -13,7 +13,7 @@ use crate::model::names::counted;
 use crate::model::{Purpose, RunRecord, Text};
 
 /// The most slow pairs of a run that are probed.
-const MOST_PROBED: usize = 16;
+const MAX_PROBED: usize = 16;
 /// The pairs that it takes to know a series' noise.
 const ENOUGH_PAIRS: usize = 64;
 
@@ -191,7 +191,7 @@ impl<'a> Pairs<'a> {
         strays.retain(|(_, pair, _)| {
             seen.insert((&jobs[pair.job].suite, pair.ends)) && !done.contains(&pair.job)
         });
-        strays.truncate(MOST_PROBED.saturating_sub(done.len()));
+        strays.truncate(MAX_PROBED.saturating_sub(done.len()));
 
         let mut questions = Vec::new();
         for (series, pair, may_borrow) in strays {

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use super::Evidence;
 use super::outcome::{GROSS, State, least_loss, median, quantile};
 use crate::catalog::placement::{Device, Placement};
-use crate::catalog::{self, Seating};
-use crate::model::{Job, Purpose, Seat};
+use crate::catalog::{self, RankShape};
+use crate::model::{Binding, Job, Purpose};
 
 /// A pair lags if it is this many standard deviations below its like.
 const DEVIATIONS: f64 = 4.0;
@@ -69,21 +69,21 @@ pub fn name_of(job: &Job) -> &str {
 }
 
 /// The two ends of a job that runs between two nodes, or between a NIC of each.
-pub fn ends_of(job: &Job) -> Option<([&Seat; 2], Seating)> {
-    let (from, to) = (&job.ranks.first()?.seat, &job.ranks.last()?.seat);
+pub fn ends_of(job: &Job) -> Option<([&Binding; 2], RankShape)> {
+    let (from, to) = (&job.ranks.first()?.binding, &job.ranks.last()?.binding);
     if from.node == to.node {
         return None;
     }
-    let seating = catalog::engine(&job.engine).ok()?.seating;
+    let rank_shape = catalog::engine(&job.engine).ok()?.rank_shape;
     let is_pair = match job.placement.parse().ok()? {
         Placement::Explicit(spots) => {
             // A transfer's line, not its place, says what it crosses.
             let is_end = matches!(spots[0].device, None | Some((Device::Nic, _)));
-            spots.len() == 2 && is_end && seating != Seating::OrderedGpus
+            spots.len() == 2 && is_end && rank_shape != RankShape::OrderedGpus
         }
-        placement => placement.pairs_nodes(seating),
+        placement => placement.pairs_nodes(rank_shape),
     };
-    is_pair.then_some(([from, to], seating))
+    is_pair.then_some(([from, to], rank_shape))
 }
 
 /// Every series that has a result, in the order of the plan.
@@ -92,30 +92,31 @@ pub fn collect(evidence: &Evidence) -> Vec<Series> {
     let group_of: HashMap<u32, usize> = (plan.host_groups.values().enumerate())
         .flat_map(|(group, members)| members.iter().map(move |node| (*node, group)))
         .collect();
-    let rail_of = |seat: &Seat| match nodes.get(seat.node as usize)?.gpus.is_empty() {
-        false => seat.gpu,
+    let rail_of = |binding: &Binding| match nodes.get(binding.node as usize)?.gpus.is_empty() {
+        false => binding.gpu,
         true => {
-            let selected = plan.nics.get(seat.node as usize)?;
-            selected.iter().position(|nic| Some(*nic) == seat.nic).map(|rail| rail as u32)
+            let selected = plan.nics.get(binding.node as usize)?;
+            selected.iter().position(|nic| Some(*nic) == binding.nic).map(|rail| rail as u32)
         }
     };
     let (mut all, mut positions) = (Vec::<Series>::new(), HashMap::new());
     for (at, (job, outcome)) in plan.jobs.iter().zip(evidence.outcomes).enumerate() {
         let purpose = job.follow_up.as_ref().map(|follow_up| &follow_up.purpose);
         let (Some(score), None | Some(Purpose::Probe)) = (outcome.score, purpose) else { continue };
-        let Some((seats, seating)) = ends_of(job) else { continue };
+        let Some((bindings, rank_shape)) = ends_of(job) else { continue };
         let position = *positions.entry(name_of(job)).or_insert(all.len());
         if position == all.len() {
             all.push(Series::default());
         }
-        let (series, is_on_nics) = (&mut all[position], seating == Seating::NicPairs);
+        let (series, is_on_nics) = (&mut all[position], rank_shape == RankShape::NicPairs);
         series.is_time |= outcome.is_time;
-        series.is_directed = !matches!(seating, Seating::Gpus | Seating::OrderedGpus);
+        series.is_directed = !matches!(rank_shape, RankShape::Gpus | RankShape::OrderedGpus);
         series.pairs.push(Pair {
             job: at,
-            ends: seats.map(|seat| End { node: seat.node, nic: seat.nic.filter(|_| is_on_nics) }),
-            rails: seats.map(|seat| rail_of(seat).filter(|_| is_on_nics)),
-            groups: seats.map(|seat| group_of.get(&seat.node).copied()),
+            ends: bindings
+                .map(|binding| End { node: binding.node, nic: binding.nic.filter(|_| is_on_nics) }),
+            rails: bindings.map(|binding| rail_of(binding).filter(|_| is_on_nics)),
+            groups: bindings.map(|binding| group_of.get(&binding.node).copied()),
             class: 0,
             score,
             bar: outcome.bar,

@@ -7,7 +7,7 @@ use super::stats::{median, robust_deviation};
 use crate::model::{Bound, Code, Finding, Job, JudgedJob, Metric, RunRecord, Value};
 
 /// Of two, nobody can say which is the usual one.
-const LEAST_SIBLINGS: usize = 3;
+const MIN_SIBLINGS: usize = 3;
 /// How many standard deviations behind its siblings' median a laggard is.
 const DEVIATIONS: f64 = 6.0;
 /// A part must lag in one of this many of a suite's jobs, so that a blip in a sweep accuses nobody.
@@ -51,7 +51,7 @@ pub fn mark_laggards(record: &RunRecord, jobs: &mut [JudgedJob]) {
     }
     let pooled: HashMap<_, f64> = lags
         .into_iter()
-        .filter(|(_, lags)| lags.len() >= 2 * LEAST_SIBLINGS)
+        .filter(|(_, lags)| lags.len() >= 2 * MIN_SIBLINGS)
         .map(|(class, lags)| (class, robust_deviation(lags)))
         .collect();
     let is_behind = |standing: &Standing| {
@@ -91,7 +91,7 @@ fn standings(record: &RunRecord, jobs: &[JudgedJob]) -> Vec<Standing> {
     for job in jobs {
         *places.entry(figures::split_id(&job.id).0).or_default() += 1;
     }
-    places.retain(|_, count| *count >= LEAST_SIBLINGS);
+    places.retain(|_, count| *count >= MIN_SIBLINGS);
     places.shrink_to_fit();
     let mut families: HashMap<Kinship, Vec<(usize, f64)>> = HashMap::new();
     let all = record.plan.jobs.iter().zip(jobs).enumerate();
@@ -103,7 +103,7 @@ fn standings(record: &RunRecord, jobs: &[JudgedJob]) -> Vec<Standing> {
         }
     }
     let mut standings = Vec::new();
-    for (kinship, family) in families.iter().filter(|(_, family)| family.len() >= LEAST_SIBLINGS) {
+    for (kinship, family) in families.iter().filter(|(_, family)| family.len() >= MIN_SIBLINGS) {
         let centre = median(family.iter().map(|(_, value)| *value));
         let info = figures::shown_metrics(&jobs[family[0].0]).into_iter().next();
         let worse = match info.and_then(|info| info.guard) {
@@ -136,22 +136,22 @@ fn kinship<'a>(
     let (test, place) = figures::split_id(&job.id);
     let (name, metric) = leading(judged)?;
     let first = job.ranks.first()?;
-    let is_one_part =
-        !place.contains('+') && job.ranks.iter().all(|rank| rank.seat.node == first.seat.node);
+    let is_one_part = !place.contains('+')
+        && job.ranks.iter().all(|rank| rank.binding.node == first.binding.node);
     let is_sound = Ending::of(judged) == Ending::Measured && metric.value.is_finite();
     if !is_one_part || !is_sound || job.shares_a_gpu() || job.follow_up.is_some() {
         return None;
     }
-    let node = record.inventory.nodes.get(first.seat.node as usize)?;
+    let node = record.inventory.nodes.get(first.binding.node as usize)?;
     let gpu = first.gpus.first().and_then(|gpu| node.gpus.get(*gpu as usize));
-    let nic = first.seat.nic.and_then(|nic| node.nics.get(nic as usize));
+    let nic = first.binding.nic.and_then(|nic| node.nics.get(nic as usize));
     let kinship = Kinship {
         test,
         metric: name,
         size: job.params.get("size").and_then(Value::as_number).map(|size| size as u64),
         model: gpu.map_or(&node.cpu_model, |gpu| &gpu.model),
         units: match (gpu, nic) {
-            (None, None) => first.seat.cpus.len(),
+            (None, None) => first.binding.cpus.len(),
             _ => job.ranks.iter().map(|rank| rank.gpus.len()).sum(),
         },
         // A slower port may be meant for storage, unless the plan says what all must be.

@@ -6,9 +6,9 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::function::gamma::digamma;
 
 /// Siblings never count for more than this many degrees of freedom.
-const MOST_BORROWED: f64 = 30.0;
+const MAX_BORROWED: f64 = 30.0;
 /// Figures that are printed with few digits can agree exactly, which is no proof of no noise.
-const LEAST_VARIANCE: f64 = 1e-10;
+const MIN_VARIANCE: f64 = 1e-10;
 
 pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
@@ -50,7 +50,7 @@ pub struct Variance {
 /// samples agree by luck gets its siblings' noise, and a typical one more degrees of freedom.
 pub fn moderate(variances: &mut [Variance]) {
     for variance in variances.iter_mut() {
-        variance.value = variance.value.max(LEAST_VARIANCE);
+        variance.value = variance.value.max(MIN_VARIANCE);
     }
     if variances.len() < 3 {
         return;
@@ -60,7 +60,7 @@ pub fn moderate(variances: &mut [Variance]) {
     let by_chance: Vec<f64> = variances.iter().map(|own| trigamma(own.freedom / 2.0)).collect();
     let unexplained = squares(&logs) / (logs.len() - 1) as f64 - mean(&by_chance);
     let offered = variances[1..].iter().map(|own| own.freedom).sum::<f64>() / 2.0;
-    let borrowed = freedom_of_spread(unexplained, offered.min(MOST_BORROWED));
+    let borrowed = freedom_of_spread(unexplained, offered.min(MAX_BORROWED));
     let typical = (mean(&logs) + bias(borrowed)).exp();
     for own in variances {
         let freedom = own.freedom + borrowed;

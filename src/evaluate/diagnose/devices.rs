@@ -53,7 +53,7 @@ impl<'a> Evidence<'a> {
     /// Those that the job used, or that its library may have chosen.
     fn nics(&self) -> impl Iterator<Item = (String, &'a Watched)> {
         let used = self.observed().filter(|(rank, _, seen)| {
-            !seen.nics.is_empty() && (rank.seat.nic.is_some() || spans_nodes(self.job))
+            !seen.nics.is_empty() && (rank.binding.nic.is_some() || spans_nodes(self.job))
         });
         used.flat_map(|(_, node, seen)| {
             seen.nics.iter().filter_map(move |watched| {

@@ -37,12 +37,12 @@ pub fn above_peak(evidence: &Evidence) -> Option<Finding> {
 pub fn single_rank(evidence: &Evidence) -> Option<Finding> {
     let (job, nodes) = (evidence.job, &evidence.record.inventory.nodes);
     let twins = job.ranks.iter().find_map(|rank| {
-        let own = nodes.get(rank.seat.node as usize)?;
+        let own = nodes.get(rank.binding.node as usize)?;
         let first = own.alias_of.filter(|_| evidence.was_measured())?;
         let is_twin = |other: &u32| {
             let is_alias =
                 nodes.get(*other as usize).is_some_and(|other| other.alias_of == Some(first));
-            *other != rank.seat.node && (*other == first || is_alias)
+            *other != rank.binding.node && (*other == first || is_alias)
         };
         Some((nodes.get(job.nodes().into_iter().find(is_twin)? as usize)?, own))
     });

@@ -20,8 +20,8 @@ pub use dips::mark_dips;
 pub use ending::describe;
 
 use crate::model::{
-    Code, Finding, Job, JudgedLimit, Measurement, Metrics, Node, Observed, Rank, Rate, RunRecord,
-    Trouble, TroubleKind,
+    Code, EngineError, EngineErrorKind, Finding, Job, JudgedLimit, Measurement, Metrics, Node,
+    Observed, Rank, Rate, RunRecord,
 };
 
 /// All that is known of one job.
@@ -166,9 +166,9 @@ pub fn next_step(code: Code) -> &'static str {
 }
 
 impl<'a> Evidence<'a> {
-    fn trouble(&self, kind: TroubleKind) -> Option<(&'a Measurement, &'a Trouble)> {
+    fn error(&self, kind: EngineErrorKind) -> Option<(&'a Measurement, &'a EngineError)> {
         self.attempts.iter().find_map(|attempt| {
-            Some((attempt, attempt.trouble.as_ref().filter(|trouble| trouble.kind == kind)?))
+            Some((attempt, attempt.error.as_ref().filter(|error| error.kind == kind)?))
         })
     }
 
@@ -183,7 +183,7 @@ impl<'a> Evidence<'a> {
     /// A rank and its node.
     fn rank(&self, at: usize) -> Option<(&'a Rank, &'a Node)> {
         let rank = self.job.ranks.get(at)?;
-        Some((rank, self.record.inventory.nodes.get(rank.seat.node as usize)?))
+        Some((rank, self.record.inventory.nodes.get(rank.binding.node as usize)?))
     }
 
     /// What was seen around each rank, in every attempt.
@@ -200,7 +200,7 @@ impl<'a> Evidence<'a> {
 }
 
 fn spans_nodes(job: &Job) -> bool {
-    job.ranks.iter().any(|rank| rank.seat.node != job.ranks[0].seat.node)
+    job.ranks.iter().any(|rank| rank.binding.node != job.ranks[0].binding.node)
 }
 
 /// Whether all of a job's bytes stay in GPU memory or on NVLinks.

@@ -23,11 +23,11 @@ impl Evidence<'_> {
     /// The name and NUMA node of the device that a rank's host memory and CPUs serve.
     fn device(&self, at: usize, rank: &Rank, node: &Node) -> Option<(String, u32)> {
         let nic = || {
-            let nic = node.nics.get(rank.seat.nic? as usize)?;
+            let nic = node.nics.get(rank.binding.nic? as usize)?;
             Some((nic.name.clone(), nic.numa?))
         };
         let gpu = || {
-            let gpu = rank.seat.gpu?;
+            let gpu = rank.binding.gpu?;
             Some((format!("gpu{gpu}"), node.gpus.get(gpu as usize)?.numa?))
         };
         match &*self.job.engine {
@@ -49,9 +49,9 @@ pub fn numa_remote(evidence: &Evidence) -> Option<Finding> {
         let (device, home) = evidence.device(at, rank, node)?;
         // Where it really ran, if the engine read that back; else where it was put.
         let ran_on = evidence.detail("ran_on_cpus", at).and_then(|cpus| cpus.as_str()?.parse().ok());
-        let cpus: CpuList = ran_on.unwrap_or_else(|| rank.seat.cpus.clone());
+        let cpus: CpuList = ran_on.unwrap_or_else(|| rank.binding.cpus.clone());
         let held_on = evidence.detail("ran_on_numa", at).and_then(Value::as_number);
-        let memory = held_on.filter(|id| *id >= 0.0).map(|id| id as u32).or(rank.seat.numa);
+        let memory = held_on.filter(|id| *id >= 0.0).map(|id| id as u32).or(rank.binding.numa);
 
         let reached = node.numa_nodes.iter().filter(|numa| !numa.cpus.within(&cpus).is_empty());
         let (far, near): (Vec<u32>, Vec<u32>) =

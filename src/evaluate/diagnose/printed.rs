@@ -3,7 +3,7 @@
 use super::log::{self, Fabric};
 use super::{Evidence, spans_nodes, usual};
 use crate::model::log::{Transport, transport};
-use crate::model::{Code, Finding, Nic, Node, Phase, TroubleKind};
+use crate::model::{Code, EngineErrorKind, Finding, Nic, Node, Phase};
 
 impl<'a> Evidence<'a> {
     fn lines(&self) -> impl Iterator<Item = &'a str> {
@@ -14,7 +14,8 @@ impl<'a> Evidence<'a> {
     /// The RDMA ports that the plan selects on the job's nodes.
     fn ports(&self) -> impl Iterator<Item = &'a Nic> {
         self.ranks().flat_map(|(_, rank, node)| {
-            let selected = self.record.plan.nics.get(rank.seat.node as usize).into_iter().flatten();
+            let selected =
+                self.record.plan.nics.get(rank.binding.node as usize).into_iter().flatten();
             selected.filter_map(|nic| node.nics.get(*nic as usize))
         })
     }
@@ -89,12 +90,12 @@ pub fn other_nccl(evidence: &Evidence) -> Option<Finding> {
         return Some(usual(Code::LibraryMismatch, message));
     }
     let is_named = evidence.setting("BENCHPLAN_NCCL_LIBRARY").is_some();
-    let ended_badly = [TroubleKind::Crashed, TroubleKind::Failed]
+    let ended_badly = [EngineErrorKind::Crashed, EngineErrorKind::Failed]
         .into_iter()
-        .find_map(|kind| evidence.trouble(kind));
-    let (_, trouble) = ended_badly.filter(|_| !is_named)?;
+        .find_map(|kind| evidence.error(kind));
+    let (_, error) = ended_badly.filter(|_| !is_named)?;
     // Something else ended it.
-    if trouble.node_lost || trouble.message.contains("SIGKILL") || !errors(evidence).is_empty() {
+    if error.node_lost || error.message.contains("SIGKILL") || !errors(evidence).is_empty() {
         return None;
     }
     evidence.ranks().find_map(|(.., node)| {
@@ -115,19 +116,19 @@ pub fn other_nccl(evidence: &Evidence) -> Option<Finding> {
 
 /// The known errors in what a job that went wrong printed and reported.
 pub fn errors(evidence: &Evidence) -> Vec<Finding> {
-    let Some(trouble) = evidence.attempts.iter().find_map(|attempt| attempt.trouble.as_ref())
-    else {
+    let Some(error) = evidence.attempts.iter().find_map(|attempt| attempt.error.as_ref()) else {
         return Vec::new();
     };
     let is_infiniband = |nic: &Nic| nic.link_layer.as_deref() == Some("InfiniBand");
-    let own_port = evidence.rank(0).and_then(|(rank, node)| node.nics.get(rank.seat.nic? as usize));
+    let own_port =
+        evidence.rank(0).and_then(|(rank, node)| node.nics.get(rank.binding.nic? as usize));
     let fabric = Fabric {
         is_infiniband: own_port.or(evidence.ports().next()).is_some_and(is_infiniband),
         had_worked: &*evidence.job.engine != "command"
-            && trouble.ranks.first().is_some_and(|rank| rank.phase >= Phase::Measure),
+            && error.ranks.first().is_some_and(|rank| rank.phase >= Phase::Measure),
     };
-    let mut found = log::causes(trouble.message.lines().chain(evidence.lines()), fabric);
-    let at_fault = trouble.ranks.first().map_or(0, |rank| rank.rank as usize);
+    let mut found = log::causes(error.message.lines().chain(evidence.lines()), fabric);
+    let at_fault = error.ranks.first().map_or(0, |rank| rank.rank as usize);
     if let Some((_, node)) = evidence.rank(at_fault) {
         found.iter_mut().for_each(|finding| add_reading(finding, node));
     }
@@ -136,8 +137,8 @@ pub fn errors(evidence: &Evidence) -> Vec<Finding> {
 
 /// The finding with `code` that an engine's own error gives. What a command prints may be old news.
 pub fn in_the_error(evidence: &Evidence, code: Code) -> Option<Finding> {
-    let (_, trouble) = evidence.trouble(TroubleKind::Failed)?;
-    log::causes(trouble.message.lines(), Fabric::default())
+    let (_, error) = evidence.error(EngineErrorKind::Failed)?;
+    log::causes(error.message.lines(), Fabric::default())
         .into_iter()
         .find(|found| found.code == code)
 }

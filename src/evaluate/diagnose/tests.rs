@@ -71,7 +71,7 @@ fn a_failed_row_remap_or_an_ecc_error_from_cuda_fails_the_job() {
     run.record.inventory.nodes[0].health.gpus[0].counters.insert(counter::REMAP_FAILED.into(), 1);
     assert_eq!(outcome(&run), (Verdict::Fail, vec!["ecc-errors"]));
     let mut run = suite("", H2D);
-    run.attempts[0][0].trouble = Some("cuMemcpy: uncorrectable ECC error encountered".into());
+    run.attempts[0][0].error = Some("cuMemcpy: uncorrectable ECC error encountered".into());
     assert_eq!(outcome(&run), (Verdict::Fail, vec!["ecc-errors"]));
 }
 

@@ -6,15 +6,16 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::log::last_lines;
-pub use super::protocol::Manner;
-use super::protocol::{Ending, Progress, Remains, Ticket, ToAgent};
+pub use super::protocol::AttemptOptions;
+use super::protocol::{Ending, Progress, RankOutput, Ticket, ToAgent};
 use crate::engine::Task;
 use crate::model::{
-    Inventory, Job, Library, Observed, Phase, RankState, Reading, Seconds, Trouble, TroubleKind,
+    EngineError, EngineErrorKind, Inventory, Job, Library, Observed, Phase, RankState, Reading,
+    Seconds,
 };
 
 /// How long an agent may take to end an attempt's ranks: longer than it waits for them itself.
-const STOP_PATIENCE: Duration = Duration::from_secs(30);
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A finished attempt at a job.
 #[derive(Debug, Default)]
@@ -23,7 +24,7 @@ pub struct Attempt {
     pub job: usize,
     pub took: Duration,
     pub reading: Reading,
-    pub trouble: Option<Trouble>,
+    pub error: Option<EngineError>,
     /// Each with the node that loaded it.
     pub libraries: Vec<(u32, Library)>,
     /// What was seen around each rank.
@@ -34,18 +35,18 @@ pub struct Attempt {
 
 impl Attempt {
     /// One that could not begin.
-    pub fn refused(job: usize, trouble: Trouble) -> Self {
-        Self { job, trouble: Some(trouble), ..Self::default() }
+    pub fn refused(job: usize, error: EngineError) -> Self {
+        Self { job, error: Some(error), ..Self::default() }
     }
 }
 
-struct Seat {
+struct RunningRank {
     node: u32,
     host: String,
     phase: Phase,
     offer: Option<Value>,
     ending: Option<Ending>,
-    remains: Remains,
+    output: RankOutput,
 }
 
 struct Running {
@@ -53,10 +54,10 @@ struct Running {
     began: Duration,
     timeout: Seconds,
     deadline: Duration,
-    ranks: Vec<Seat>,
+    ranks: Vec<RunningRank>,
     libraries: Vec<(u32, Library)>,
     /// Why it was given up, where no rank is at fault.
-    abandoned: Option<Trouble>,
+    abandoned: Option<EngineError>,
     /// Set once its ranks are told to stop: the rank whose end caused that, or `None` for a hang.
     stopping: Option<Option<usize>>,
 }
@@ -79,32 +80,32 @@ impl Coordinator {
         number: usize,
         job: &Job,
         inventory: &Inventory,
-        manner: Manner,
+        options: AttemptOptions,
         now: Duration,
     ) {
         self.started += 1;
         let attempt = self.started;
-        let nodes: Vec<u32> = job.ranks.iter().map(|rank| rank.seat.node).collect();
+        let nodes: Vec<u32> = job.ranks.iter().map(|rank| rank.binding.node).collect();
         if let Some((rank, how)) =
             nodes.iter().enumerate().find_map(|(rank, node)| Some((rank, self.lost.get(node)?)))
         {
             let host = &inventory.nodes[nodes[rank] as usize].host;
-            let trouble = Trouble {
+            let error = EngineError {
                 node_lost: true,
                 ..format!("{host} has lost its agent, which {how}").into()
             };
-            return self.finished.push(Attempt::refused(number, trouble));
+            return self.finished.push(Attempt::refused(number, error));
         }
-        let seat = |node: &u32| Seat {
+        let binding = |node: &u32| RunningRank {
             node: *node,
             host: inventory.nodes[*node as usize].host.clone(),
             phase: Phase::Start,
             offer: None,
             ending: None,
-            remains: Remains::default(),
+            output: RankOutput::default(),
         };
-        let (ranks, timeout) = (nodes.iter().map(seat).collect(), job.timeout);
-        let deadline = if manner.held { Duration::MAX } else { now + timeout.duration() };
+        let (ranks, timeout) = (nodes.iter().map(binding).collect(), job.timeout);
+        let deadline = if options.held { Duration::MAX } else { now + timeout.duration() };
         self.running.insert(
             attempt,
             Running {
@@ -127,12 +128,12 @@ impl Coordinator {
                 own: own.clone(),
             };
             self.orders.push((
-                own.seat.node,
+                own.binding.node,
                 ToAgent::Start {
                     attempt,
                     task: Box::new(task),
                     env: job.env.clone(),
-                    manner: manner.clone(),
+                    options: options.clone(),
                 },
             ));
         }
@@ -162,12 +163,12 @@ impl Coordinator {
         }
     }
 
-    pub fn ended(&mut self, ticket: Ticket, ending: Ending, remains: Remains, now: Duration) {
+    pub fn ended(&mut self, ticket: Ticket, ending: Ending, output: RankOutput, now: Duration) {
         let Some(running) = self.running.get_mut(&ticket.attempt) else { return };
         let Some(rank) = running.ranks.get_mut(ticket.rank) else { return };
         let went_well = matches!(&ending, Ending::Done(result) if result.is_ok());
         rank.phase = if went_well { Phase::Done } else { rank.phase };
-        (rank.ending, rank.remains) = (Some(ending), remains);
+        (rank.ending, rank.output) = (Some(ending), output);
         if !went_well {
             // The others would wait for it until the timeout.
             self.orders.extend(running.stop(ticket.attempt, Some(ticket.rank), now));
@@ -186,21 +187,21 @@ impl Coordinator {
                 .ranks
                 .iter()
                 .enumerate()
-                .filter(|(_, seat)| seat.node == node && seat.ending.is_none());
+                .filter(|(_, binding)| binding.node == node && binding.ending.is_none());
             tickets.extend(there.map(|(rank, _)| Ticket { attempt: *attempt, rank }));
         }
         for ticket in tickets {
             self.ended(
                 ticket,
                 Ending::Died(format!("lost its agent, which {how}")),
-                Remains::default(),
+                RankOutput::default(),
                 now,
             );
         }
     }
 
     /// Stops the attempt at `job`, unless it is stopping already.
-    pub fn abandon(&mut self, job: usize, why: Trouble, now: Duration) {
+    pub fn abandon(&mut self, job: usize, why: EngineError, now: Duration) {
         let mut all = self.running.iter_mut();
         if let Some((attempt, running)) =
             all.find(|(_, running)| running.job == job && running.stopping.is_none())
@@ -226,26 +227,26 @@ impl Coordinator {
     fn finish(&mut self, attempt: u64, now: Duration) {
         let Some(running) = self.running.remove(&attempt) else { return };
         let node_lost = running.ranks.iter().any(|rank| self.lost.contains_key(&rank.node));
-        let trouble = running.trouble().map(|trouble| Trouble { node_lost, ..trouble });
+        let error = running.error().map(|error| EngineError { node_lost, ..error });
         let (mut readings, mut logs) = (Vec::new(), Vec::new());
         let mut observed = Vec::new();
         for rank in running.ranks {
-            logs.push(rank.remains.log);
-            observed.push(rank.remains.observed);
+            logs.push(rank.output.log);
+            observed.push(rank.output.observed);
             if let Some(Ending::Done(result)) = rank.ending {
                 readings.extend(result.ok());
             }
         }
         // Rank 0 has the figures of all, but each rank checked its own data.
         let mismatch = readings.iter().find_map(|reading| reading.mismatch.clone());
-        let verified = trouble.is_none() && readings.iter().all(|reading| reading.verified);
-        let figures = readings.into_iter().next().filter(|_| trouble.is_none()).unwrap_or_default();
+        let verified = error.is_none() && readings.iter().all(|reading| reading.verified);
+        let figures = readings.into_iter().next().filter(|_| error.is_none()).unwrap_or_default();
         let reading = Reading { mismatch, verified, ..figures };
         self.finished.push(Attempt {
             job: running.job,
             took: now - running.began,
             reading,
-            trouble,
+            error,
             libraries: running.libraries,
             observed,
             logs,
@@ -266,11 +267,11 @@ impl Running {
         if self.stopping.is_some() {
             return Vec::new();
         }
-        (self.stopping, self.deadline) = (Some(cause), now + STOP_PATIENCE);
+        (self.stopping, self.deadline) = (Some(cause), now + STOP_TIMEOUT);
         self.busy_nodes().into_iter().map(|node| (node, ToAgent::Stop { attempt })).collect()
     }
 
-    fn trouble(&self) -> Option<Trouble> {
+    fn error(&self) -> Option<EngineError> {
         let cause = self.stopping?;
         let who = |at: usize| match self.ranks.len() {
             1 => format!("the worker on {}", self.ranks[at].host),
@@ -281,18 +282,21 @@ impl Running {
         let blamed = cause.map(|first| {
             Some(first).filter(died).or((0..self.ranks.len()).find(died)).unwrap_or(first)
         });
-        let (mut trouble, first) = match blamed.map(|at| (at, &self.ranks[at])) {
-            Some((at, Seat { ending: Some(Ending::Died(how)), phase, .. })) => (
-                Trouble::new(TroubleKind::Crashed, format!("{} {how} in phase {phase}", who(at))),
+        let (mut error, first) = match blamed.map(|at| (at, &self.ranks[at])) {
+            Some((at, RunningRank { ending: Some(Ending::Died(how)), phase, .. })) => (
+                EngineError::new(
+                    EngineErrorKind::Crashed,
+                    format!("{} {how} in phase {phase}", who(at)),
+                ),
                 at,
             ),
-            Some((at, Seat { ending: Some(Ending::Done(result)), phase, .. })) => {
-                let mut trouble = result.clone().err()?;
-                if self.ranks.len() > 1 && trouble.kind == TroubleKind::Failed {
-                    trouble.message =
-                        format!("{} failed in phase {phase}: {}", who(at), trouble.message);
+            Some((at, RunningRank { ending: Some(Ending::Done(result)), phase, .. })) => {
+                let mut error = result.clone().err()?;
+                if self.ranks.len() > 1 && error.kind == EngineErrorKind::Failed {
+                    error.message =
+                        format!("{} failed in phase {phase}: {}", who(at), error.message);
                 }
-                (trouble, at)
+                (error, at)
             }
             _ if self.abandoned.is_some() => (self.abandoned.clone()?, 0),
             _ => {
@@ -311,28 +315,28 @@ impl Running {
                 if late.len() < self.ranks.len() {
                     message += &format!("; the others were waiting for ranks {late:?}");
                 }
-                (Trouble::new(TroubleKind::Hung, message), first)
+                (EngineError::new(EngineErrorKind::Hung, message), first)
             }
         };
         if self.ranks.iter().any(|rank| matches!(rank.ending, None | Some(Ending::Stuck))) {
-            trouble.message += "; a process could not be killed, so its GPUs are set aside";
+            error.message += "; a process could not be killed, so its GPUs are set aside";
         }
         let state = |at: usize| {
-            let Seat { host, phase, offer, remains, .. } = &self.ranks[at];
+            let RunningRank { host, phase, offer, output, .. } = &self.ranks[at];
             RankState {
                 rank: at as u32,
                 host: host.clone(),
                 phase: *phase,
                 waiting: offer.is_some(),
-                output: last_lines(&remains.log),
+                output: last_lines(&output.log),
             }
         };
-        trouble.ranks = [first]
+        error.ranks = [first]
             .into_iter()
             .chain((0..self.ranks.len()).filter(|at| *at != first))
             .map(state)
             .collect();
-        Some(trouble)
+        Some(error)
     }
 }
 

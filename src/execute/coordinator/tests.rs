@@ -10,7 +10,7 @@ fn started(ranks: usize) -> Coordinator {
         ..Job::default()
     };
     let mut coordinator = Coordinator::default();
-    coordinator.start(7, &job, &Inventory::sample(1, 0), Manner::default(), START);
+    coordinator.start(7, &job, &Inventory::sample(1, 0), AttemptOptions::default(), START);
     assert_eq!(std::mem::take(&mut coordinator.orders).len(), ranks);
     coordinator
 }
@@ -19,7 +19,7 @@ fn rank(rank: usize) -> Ticket {
     Ticket { attempt: 1, rank }
 }
 
-fn done(result: Result<Reading, Trouble>) -> Ending {
+fn done(result: Result<Reading, EngineError>) -> Ending {
     Ending::Done(Box::new(result))
 }
 
@@ -47,13 +47,13 @@ fn wrong_data_on_any_rank_reaches_the_attempt() {
     coordinator.ended(
         rank(0),
         done(Ok(Reading { verified: true, ..Reading::default() })),
-        Remains::default(),
+        RankOutput::default(),
         START,
     );
     coordinator.ended(
         rank(1),
         done(Ok(Reading { mismatch: Some(mismatch.clone()), ..Reading::default() })),
-        Remains::default(),
+        RankOutput::default(),
         START,
     );
     let attempt = &coordinator.finished[0];
@@ -67,20 +67,20 @@ fn wrong_data_on_any_rank_reaches_the_attempt() {
 fn a_crash_is_blamed_even_when_a_peers_error_came_first() {
     let mut coordinator = started(3);
     coordinator.progress(rank(2), Progress::Entered(Phase::Connect));
-    coordinator.ended(rank(0), done(Err("remote error".into())), Remains::default(), START);
+    coordinator.ended(rank(0), done(Err("remote error".into())), RankOutput::default(), START);
     assert!(matches!(coordinator.orders[..], [(0, ToAgent::Stop { attempt: 1 })]));
-    coordinator.ended(rank(1), Ending::Stopped, Remains::default(), START);
+    coordinator.ended(rank(1), Ending::Stopped, RankOutput::default(), START);
     coordinator.ended(
         rank(2),
         Ending::Died("was killed by SIGSEGV".into()),
-        Remains { log: "device list\n".into(), ..Remains::default() },
+        RankOutput { log: "device list\n".into(), ..RankOutput::default() },
         START,
     );
-    let trouble = coordinator.finished[0].trouble.as_ref().unwrap();
-    assert_eq!(trouble.message, "rank 2 of 3 on node0 was killed by SIGSEGV in phase connect");
+    let error = coordinator.finished[0].error.as_ref().unwrap();
+    assert_eq!(error.message, "rank 2 of 3 on node0 was killed by SIGSEGV in phase connect");
     assert_eq!(
-        (trouble.kind, trouble.ranks[0].output.as_str()),
-        (TroubleKind::Crashed, "device list")
+        (error.kind, error.ranks[0].output.as_str()),
+        (EngineErrorKind::Crashed, "device list")
     );
 }
 
@@ -97,9 +97,9 @@ fn a_hang_names_who_never_arrived_even_if_the_agent_falls_silent() {
             && coordinator.finished.is_empty()
     );
     coordinator.tick(Duration::from_secs(90));
-    let trouble = coordinator.finished[0].trouble.as_ref().unwrap();
-    assert_eq!(trouble.kind, TroubleKind::Hung);
-    assert!(trouble.message.contains(
+    let error = coordinator.finished[0].error.as_ref().unwrap();
+    assert_eq!(error.kind, EngineErrorKind::Hung);
+    assert!(error.message.contains(
         "rank 1 of 3 on node0 was in phase start; the others were waiting for ranks [1]"
     ));
 }
@@ -112,10 +112,10 @@ fn a_lost_agent_ends_its_jobs_and_later_ones() {
         8,
         &Job { ranks: [Rank::default()].into(), ..Job::default() },
         &Inventory::sample(1, 0),
-        Manner::default(),
+        AttemptOptions::default(),
         START,
     );
     let kinds: Vec<_> =
-        coordinator.finished.iter().map(|attempt| attempt.trouble.as_ref().unwrap().kind).collect();
-    assert_eq!(kinds, [TroubleKind::Crashed, TroubleKind::Failed]);
+        coordinator.finished.iter().map(|attempt| attempt.error.as_ref().unwrap().kind).collect();
+    assert_eq!(kinds, [EngineErrorKind::Crashed, EngineErrorKind::Failed]);
 }

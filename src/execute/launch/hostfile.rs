@@ -1,6 +1,6 @@
 //! MPI hostfiles, in the forms of Open MPI (`gpu01 slots=8`) and MPICH (`gpu01:8`).
 
-use crate::model::hostlist::{self, MOST_HOSTS};
+use crate::model::hostlist::{self, MAX_HOSTS};
 
 /// Each host once. Slots are ignored: one agent serves a whole node.
 pub fn parse(name: &str, text: &str) -> Result<Vec<String>, String> {
@@ -24,15 +24,15 @@ pub fn parse(name: &str, text: &str) -> Result<Vec<String>, String> {
                 ));
             }
         }
-        if hosts.len() > 16 * MOST_HOSTS {
+        if hosts.len() > 16 * MAX_HOSTS {
             break;
         }
     }
     let listed = hosts.len();
     match hostlist::distinct(hosts) {
         hosts if hosts.is_empty() => Err(format!("{name} names no host")),
-        hosts if hosts.len() > MOST_HOSTS || listed > 16 * MOST_HOSTS => {
-            Err(format!("{name} is over the limit of {MOST_HOSTS} hosts"))
+        hosts if hosts.len() > MAX_HOSTS || listed > 16 * MAX_HOSTS => {
+            Err(format!("{name} is over the limit of {MAX_HOSTS} hosts"))
         }
         hosts => Ok(hosts),
     }

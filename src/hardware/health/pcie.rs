@@ -13,7 +13,7 @@ const ACS_CAPABILITY: u32 = 0x000d;
 /// The control bits that send requests and completions up to the root complex.
 const REDIRECTS: u32 = 1 << 2 | 1 << 3;
 /// More than fit in a configuration space, in case the list has a loop.
-const MOST_CAPABILITIES: usize = 1000;
+const MAX_CAPABILITIES: usize = 1000;
 
 fn device(root: &Path, bus_id: &str) -> PathBuf {
     root.join("sys/bus/pci/devices").join(bus_id)
@@ -43,7 +43,7 @@ fn redirects(config: &File) -> Option<bool> {
         config.read_exact_at(&mut bytes, offset.into()).ok().map(|()| u32::from_le_bytes(bytes))
     };
     let mut offset = EXTENDED_CAPABILITIES;
-    for _ in 0..MOST_CAPABILITIES {
+    for _ in 0..MAX_CAPABILITIES {
         let header = word(offset).filter(|header| *header != u32::MAX)?;
         if header & 0xffff == ACS_CAPABILITY {
             return Some(word(offset + 4)? >> 16 & REDIRECTS != 0);

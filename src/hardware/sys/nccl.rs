@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::cuda::{Buffer, Device, Region, Stream};
 use super::{c_text, path_of};
-use crate::model::{Library, Trouble, TroubleKind};
+use crate::model::{EngineError, EngineErrorKind, Library};
 
 type Handle = *mut c_void;
 type Plain = unsafe extern "C" fn(u64, u64, usize, c_int, Handle, Handle) -> c_int;
@@ -61,14 +61,14 @@ pub struct Nccl {
 
 impl Nccl {
     /// Loads `path`, or `libnccl.so.2` from the loader's path, for the rest of the process.
-    pub fn load(path: Option<&str>) -> Result<&'static Self, Trouble> {
+    pub fn load(path: Option<&str>) -> Result<&'static Self, EngineError> {
         let path = path.filter(|path| !path.is_empty()).unwrap_or("libnccl.so.2");
         // SAFETY: loading runs the library's initialisers, which the user chose to trust.
         let loaded = unsafe { libloading::Library::new(path) }.map_err(|error| {
             let remedy =
                 "install NCCL, or name it with BENCHPLAN_NCCL_LIBRARY or the `library` parameter";
-            Trouble::new(
-                TroubleKind::MissingLibrary,
+            EngineError::new(
+                EngineErrorKind::MissingLibrary,
                 format!("cannot load NCCL: {error}; {remedy}"),
             )
         })?;
@@ -89,7 +89,7 @@ impl Nccl {
         Ok(Box::leak(Box::new(Self { calls, version, library })))
     }
 
-    fn check(&self, what: &str, status: c_int) -> Result<(), Trouble> {
+    fn check(&self, what: &str, status: c_int) -> Result<(), EngineError> {
         if status == 0 {
             return Ok(());
         }
@@ -101,24 +101,27 @@ impl Nccl {
         if status == INVALID_USAGE
             && detail.to_lowercase().contains("no algorithm/protocol available")
         {
-            return Err(Trouble::new(TroubleKind::Unsupported, format!("NCCL: {}", detail.trim())));
+            return Err(EngineError::new(
+                EngineErrorKind::Unsupported,
+                format!("NCCL: {}", detail.trim()),
+            ));
         }
         Err(format!("{what}: {summary}: {}", detail.trim()).trim_end_matches([':', ' ']).into())
     }
 
-    fn too_old(&self, feature: &str) -> Trouble {
-        Trouble::new(
-            TroubleKind::Unsupported,
+    fn too_old(&self, feature: &str) -> EngineError {
+        EngineError::new(
+            EngineErrorKind::Unsupported,
             format!("NCCL {} has no {feature}", self.library.version),
         )
     }
 
     /// Fails as unsupported unless the library is at least `version`.
-    pub fn require(&self, version: u32, feature: &str) -> Result<(), Trouble> {
+    pub fn require(&self, version: u32, feature: &str) -> Result<(), EngineError> {
         if self.version < version { Err(self.too_old(feature)) } else { Ok(()) }
     }
 
-    pub fn unique_id(&self) -> Result<Vec<u8>, Trouble> {
+    pub fn unique_id(&self) -> Result<Vec<u8>, EngineError> {
         let mut id = UniqueId([0; _]);
         // SAFETY: it writes one id.
         self.check("ncclGetUniqueId", unsafe { (self.calls.ncclGetUniqueId)(&mut id) })?;
@@ -132,7 +135,7 @@ impl Nccl {
         id: &[u8],
         rank: usize,
         ranks: usize,
-    ) -> Result<Communicator, Trouble> {
+    ) -> Result<Communicator, EngineError> {
         let id = UniqueId(id.try_into().map_err(|_| "the group's leader sent no NCCL id")?);
         let mut handle = null_mut();
         device.enter()?;
@@ -145,7 +148,7 @@ impl Nccl {
     }
 
     /// Memory that NCCL can register for zero-copy and NVLS.
-    pub fn allocate(&self, device: &Arc<Device>, bytes: u64) -> Result<Buffer, Trouble> {
+    pub fn allocate(&self, device: &Arc<Device>, bytes: u64) -> Result<Buffer, EngineError> {
         let calls = self.calls.ncclMemAlloc.zip(self.calls.ncclMemFree);
         let (allocate, free) = calls.ok_or_else(|| self.too_old("buffer registration"))?;
         let mut address = 0;
@@ -211,7 +214,7 @@ impl Communicator {
         send: Region,
         receive: Region,
         stream: &Stream,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), EngineError> {
         let needed = call.extents(self.ranks);
         assert!(send.bytes() >= needed.0 && receive.bytes() >= needed.1);
         let (calls, comm, on) = (&self.nccl.calls, self.handle, stream.raw());
@@ -260,7 +263,7 @@ impl Communicator {
         from: u64,
         to: u64,
         on: Handle,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), EngineError> {
         let (calls, chunk) = (&self.nccl.calls, call.count * call.dtype.1);
         let (sends, receives) = messages(call.collective, self.rank, self.ranks, call.root);
         let sends = sends.into_iter().map(|message| (calls.ncclSend, from, message));
@@ -289,7 +292,7 @@ impl Communicator {
     }
 
     /// Waits for `stream`, watching for the errors that would leave it waiting for ever.
-    pub fn wait(&self, stream: &Stream) -> Result<(), Trouble> {
+    pub fn wait(&self, stream: &Stream) -> Result<(), EngineError> {
         loop {
             let (done, mut state) = (stream.is_done()?, 0);
             // SAFETY: the handle is live, and it writes one integer.
@@ -306,7 +309,7 @@ impl Communicator {
         }
     }
 
-    pub fn register<'a>(&'a self, region: Region<'a>) -> Result<Registration<'a>, Trouble> {
+    pub fn register<'a>(&'a self, region: Region<'a>) -> Result<Registration<'a>, EngineError> {
         let register = self
             .nccl
             .calls
@@ -386,7 +389,7 @@ mod tests {
     #[test]
     fn a_library_that_is_absent_is_told_from_one_that_is_wrong() {
         let kind = |path| Nccl::load(Some(path)).err().unwrap().kind;
-        assert_eq!(kind("/nonexistent/libnccl.so.2"), TroubleKind::MissingLibrary);
-        assert_eq!(kind("libc.so.6"), TroubleKind::Failed);
+        assert_eq!(kind("/nonexistent/libnccl.so.2"), EngineErrorKind::MissingLibrary);
+        assert_eq!(kind("libc.so.6"), EngineErrorKind::Failed);
     }
 }

@@ -13,7 +13,7 @@ const SWITCH: u32 = 2;
 /// `NVML_GPU_FABRIC_STATE_COMPLETED`.
 const REGISTERED: u8 = 3;
 /// More NVLinks than any GPU has.
-const MOST_LINKS: u32 = 64;
+const MAX_LINKS: u32 = 64;
 
 /// Adds the driver's version, and each GPU's serial number, firmware, free memory and NVLinks.
 pub fn complete(node: &mut Node) {
@@ -45,7 +45,7 @@ fn takes_bridges(model: &str) -> bool {
 fn link_count(device: &Device) -> Option<u32> {
     let fields = device.field_values_for(&[FieldId(NVML_FI_DEV_NVLINK_LINK_COUNT)]).ok()?;
     match fields.into_iter().next()?.ok()?.value {
-        Ok(SampleValue::U32(links @ 1..=MOST_LINKS)) => Some(links),
+        Ok(SampleValue::U32(links @ 1..=MAX_LINKS)) => Some(links),
         _ => None,
     }
 }

@@ -50,10 +50,10 @@ pub fn end_children(grace: Duration) {
     kill_children(&[]);
 }
 
-/// Polls `done`, often at first, until it holds or `patience` ends.
-pub fn wait_until(patience: Duration, mut done: impl FnMut() -> bool) {
+/// Polls `done`, often at first, until it holds or `timeout` ends.
+pub fn wait_until(timeout: Duration, mut done: impl FnMut() -> bool) {
     let began = Instant::now();
-    while !done() && began.elapsed() < patience {
+    while !done() && began.elapsed() < timeout {
         std::thread::sleep(
             (began.elapsed() / 8).clamp(Duration::from_micros(200), Duration::from_millis(20)),
         );

@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use crate::model::{Gauges, Stretch};
 
-const MOST_STRETCHES: u64 = 1024;
+const MAX_STRETCHES: u64 = 1024;
 /// A job of fewer seconds than this has its summary alone.
-const FEWEST_STRETCHES: usize = 3;
+const MIN_STRETCHES: usize = 3;
 
 #[derive(Default)]
 struct Sums {
@@ -47,7 +47,7 @@ impl Timeline {
     }
 
     fn add_at(&mut self, elapsed: f64, gauges: &Gauges) {
-        while elapsed as u64 / self.seconds >= MOST_STRETCHES {
+        while elapsed as u64 / self.seconds >= MAX_STRETCHES {
             self.seconds *= 2;
             for (at, sums) in std::mem::take(&mut self.stretches) {
                 self.stretches.entry(at / 2).or_default().add(&sums);
@@ -62,7 +62,7 @@ impl Timeline {
     }
 
     pub fn finish(self) -> Vec<Stretch> {
-        if self.stretches.len() < FEWEST_STRETCHES {
+        if self.stretches.len() < MIN_STRETCHES {
             return Vec::new();
         }
         let stretch = |sums: Sums| Stretch {

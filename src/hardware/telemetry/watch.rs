@@ -8,14 +8,14 @@ use super::timeline::Timeline;
 use crate::model::{Counters, Gauges, Watched};
 
 /// The end of a rank waits for a closing sample for this fraction of the rank's time at most.
-const PATIENCE_DIVISOR: u32 = 50;
-const MOST_PATIENCE: Duration = Duration::from_millis(100);
+const WAIT_DIVISOR: u32 = 50;
+const MAX_WAIT: Duration = Duration::from_millis(100);
 /// No sample is taken in less, so a shorter wait is not begun.
-const LEAST_PATIENCE: Duration = Duration::from_millis(1);
+const MIN_WAIT: Duration = Duration::from_millis(1);
 /// A sweep that has taken this long is stuck in a driver.
 const STUCK: Duration = Duration::from_secs(2);
 /// Distinct Xids kept for one job. A sick GPU repeats them without end.
-const MOST_XIDS: usize = 16;
+const MAX_XIDS: usize = 16;
 
 /// How often devices are sampled.
 #[derive(Clone, Copy)]
@@ -101,8 +101,8 @@ impl Watch {
 
     pub fn open(&self, pid: u32, devices: &[u32]) {
         let mut state = self.shared.lock();
-        // A job too short for a sample of its own still learns of trouble seen just before it.
-        let trouble = |index: &u32| {
+        // A job too short for a sample of its own still learns of error seen just before it.
+        let error = |index: &u32| {
             let device = state.devices.get(*index as usize)?;
             let Gauges { slowdowns, other_processes, .. } = match device.sampled {
                 Some((at, _)) if at.elapsed() < self.pace.period => device.gauges.clone(),
@@ -110,7 +110,7 @@ impl Watch {
             };
             Some((*index, Gauges { slowdowns, other_processes, ..Gauges::default() }))
         };
-        let devices: Vec<_> = devices.iter().filter_map(trouble).collect();
+        let devices: Vec<_> = devices.iter().filter_map(error).collect();
         let was_idle = state.due.is_empty();
         state.due.extend(devices.iter().map(|(index, _)| *index));
         let window = Window { opened: Instant::now(), devices, timelines: BTreeMap::new() };
@@ -149,20 +149,20 @@ impl Watch {
             let times = devices.map(|(index, _)| state.devices[*index as usize].sampled);
             times.min().flatten().map(|(at, _)| at)
         };
-        let patience = match oldest(&state) {
-            None => MOST_PATIENCE,
-            Some(_) => (window.opened.elapsed() / PATIENCE_DIVISOR).min(MOST_PATIENCE),
+        let timeout = match oldest(&state) {
+            None => MAX_WAIT,
+            Some(_) => (window.opened.elapsed() / WAIT_DIVISOR).min(MAX_WAIT),
         };
         let now = Instant::now();
         let is_waiting = |state: &mut State| {
-            !state.is_deaf() && oldest(state).is_none_or(|at| at + patience < now)
+            !state.is_deaf() && oldest(state).is_none_or(|at| at + timeout < now)
         };
-        if patience < LEAST_PATIENCE || !is_waiting(&mut state) {
+        if timeout < MIN_WAIT || !is_waiting(&mut state) {
             return state;
         }
         state.is_urgent = true;
         self.shared.changed.notify_all();
-        self.shared.changed.wait_timeout_while(state, patience, is_waiting).expect(POISONED).0
+        self.shared.changed.wait_timeout_while(state, timeout, is_waiting).expect(POISONED).0
     }
 }
 
@@ -192,7 +192,7 @@ impl Shared {
     pub fn note_xid(&self, device: usize, xid: u64) {
         if let Some(Device { xids, .. }) = self.lock().devices.get_mut(device)
             && !xids.contains(&xid)
-            && xids.len() < MOST_XIDS
+            && xids.len() < MAX_XIDS
         {
             xids.push(xid);
         }

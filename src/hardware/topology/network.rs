@@ -9,7 +9,7 @@ use super::sysfs::{Sysfs, entries, leading, numa_of, read};
 use crate::model::{Gid, GidKind, Interface, InterfaceAddress, InterfaceKind, Nic, NumaNode, Rate};
 
 /// How many interfaces may lie over each other: a bridge over a VLAN over a bond over a port.
-const MOST_LAYERS: u32 = 8;
+const MAX_LAYERS: u32 = 8;
 const IFF_UP: u32 = 0x1;
 const IFF_LOOPBACK: u32 = 0x8;
 
@@ -67,7 +67,7 @@ impl Sysfs {
         }
         let lower = |(name, _): &(String, PathBuf)| {
             self.device_below(
-                name.strip_prefix("lower_").filter(|_| depth < MOST_LAYERS)?,
+                name.strip_prefix("lower_").filter(|_| depth < MAX_LAYERS)?,
                 depth + 1,
             )
         };

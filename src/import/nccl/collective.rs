@@ -2,7 +2,7 @@
 
 use super::{Check, Table, Timing, native, op_name};
 use crate::catalog::nccl::{Dtype, Op};
-use crate::import::{Hints, MOST_RANKS};
+use crate::import::{Hints, MAX_RANKS};
 
 const OPS: [Op; 9] = [
     Op::AllReduce,
@@ -111,7 +111,7 @@ pub fn has_old_algbw(table: &Table, op: Option<&str>, ranks: Option<u64>) -> boo
 
 /// The number of ranks, where the numbers of an excerpt allow only one.
 pub fn ranks(table: &Table) -> Option<u64> {
-    let most = u64::from(MOST_RANKS);
+    let most = u64::from(MAX_RANKS);
     if let Some(chunks) = table.results.iter().filter_map(chunks).find(|chunks| *chunks > 1) {
         return (chunks <= most).then_some(chunks);
     }

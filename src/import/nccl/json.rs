@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::{Check, Device, Table, Timing, op_name, version_of};
 use crate::import::json::{items, number, whole};
-use crate::import::test::MOST_DEVICES;
-use crate::import::{Hints, MOST_RANKS, Test};
+use crate::import::test::MAX_DEVICES;
+use crate::import::{Hints, MAX_RANKS, Test};
 
 pub fn from_json(document: &Value, line: usize, hints: &Hints) -> Test {
     let (mut table, config) = (Table::new(line), &document["config"]);
@@ -60,7 +60,7 @@ fn devices(config: &Value) -> Option<Vec<Device>> {
         .checked_mul(whole(&config["ngpus"]).unwrap_or(1))?;
     let lists_all = listed.len() > 1 && whole(&listed[1]["rank"]) == Some(1);
     let each = if lists_all { 1 } else { in_process };
-    if each.checked_mul(listed.len() as u64)? > u64::from(MOST_RANKS) {
+    if each.checked_mul(listed.len() as u64)? > u64::from(MAX_RANKS) {
         return None;
     }
     let mut devices = Vec::new();
@@ -72,7 +72,7 @@ fn devices(config: &Value) -> Option<Vec<Device>> {
                 host: text("hostname")?,
                 index: u32::try_from(whole(&first["device"])? + offset)
                     .ok()
-                    .filter(|n| *n < MOST_DEVICES)?,
+                    .filter(|n| *n < MAX_DEVICES)?,
                 bus: text("device_hex").filter(|_| offset == 0).unwrap_or_default(),
                 model: text("device_info").unwrap_or_default(),
             });
@@ -117,9 +117,9 @@ pub fn from_records(records: &[(usize, Value)], hints: &Hints) -> Vec<Test> {
         let mut table = Table::new(*line);
         table.name = first["name"].as_str().map(op_name);
         // Its `ranks` are MPI's processes.
-        let count = |key: &str| whole(&first[key]).filter(|n| (1..=MOST_RANKS.into()).contains(n));
+        let count = |key: &str| whole(&first[key]).filter(|n| (1..=MAX_RANKS.into()).contains(n));
         let of_processes = count("ranks").map(|ranks| ranks * count("gpusPerRank").unwrap_or(1));
-        let ranks = of_processes.or(count("gpus")).filter(|ranks| *ranks <= MOST_RANKS.into());
+        let ranks = of_processes.or(count("gpus")).filter(|ranks| *ranks <= MAX_RANKS.into());
         table.counts = ranks.map(|ranks| (ranks as u32, count("nodes").unwrap_or(1) as u32));
         for (line, record) in series {
             let in_place = record["inPlace"] == true || whole(&record["inPlace"]) == Some(1);

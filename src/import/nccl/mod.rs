@@ -9,7 +9,7 @@ use std::collections::HashMap;
 pub use json::{from_json, from_records};
 pub use text::{SIGNATURE, parse};
 
-use super::test::{Host, MOST_DEVICES, Place, mismatch};
+use super::test::{Host, MAX_DEVICES, Place, mismatch};
 use super::{Hints, Row, Test};
 use crate::catalog::Typed;
 use crate::catalog::command::Tool;
@@ -142,7 +142,7 @@ impl Table {
             let mut row = self.row(timing, op.as_deref().unwrap_or("unknown"), &ranks);
             let share = ranks.count.filter(|_| has_old_algbw).map(|n| (n - 1) as f64 / n as f64);
             add_metrics(&mut row, timing, timing.algbw / share.unwrap_or(1.0));
-            row.trouble = op.clone().err().map(Into::into);
+            row.error = op.clone().err().map(Into::into);
             self.test.rows.push(row);
         }
         if !self.results.is_empty() && self.results.iter().all(|one| one.check == Check::NotMade) {
@@ -208,7 +208,7 @@ impl Table {
     /// The ranks of a log that lists its devices.
     fn listed(&mut self) -> Ranks {
         let (mut hosts, mut positions) = (Vec::<Host>::new(), HashMap::new());
-        let (mut seats, mut sharers) = (Vec::new(), HashMap::<_, u64>::new());
+        let (mut bindings, mut sharers) = (Vec::new(), HashMap::<_, u64>::new());
         for (rank, device) in self.devices.iter().enumerate() {
             let at = *positions.entry(&device.host).or_insert(hosts.len());
             if at == hosts.len() {
@@ -219,12 +219,12 @@ impl Table {
             let identity = (at, device.index, &device.bus, (device.bus == "0x00").then_some(rank));
             let sharing = sharers.entry(identity).or_default();
             *sharing += 1;
-            let mut indices = (device.index..MOST_DEVICES).chain(0..device.index);
+            let mut indices = (device.index..MAX_DEVICES).chain(0..device.index);
             let free = indices.find(|index| !hosts[at].gpus.contains_key(index));
             if let Some(index) = free.filter(|_| *sharing == 1) {
                 let (model, bus_id) = (device.model.clone(), device.bus.clone());
                 hosts[at].gpus.insert(index, Gpu { model, bus_id, ..Gpu::default() });
-                seats.push((at, index));
+                bindings.push((at, index));
             }
         }
         let count = self.devices.iter().filter(|one| one.group == self.devices[0].group).count();
@@ -237,7 +237,7 @@ impl Table {
             axes.set("ranks_per_gpu", most);
         }
         self.test.hosts = hosts;
-        Ranks { count: Some(count as u64), place: Place::Gpus(seats.into()), axes }
+        Ranks { count: Some(count as u64), place: Place::Gpus(bindings.into()), axes }
     }
 
     /// How `NCCL_TESTS_SPLIT` divided the ranks into communicators of `each`.
@@ -267,7 +267,7 @@ impl Table {
         axes.set("ranks", count);
         let nodes = self.counts.map(|(_, nodes)| nodes).or(hints.nodes).map(u64::from);
         let each = count.div_ceil(nodes.unwrap_or(1));
-        if nodes.is_none() && each > 8 || each > u64::from(MOST_DEVICES) {
+        if nodes.is_none() && each > 8 || each > u64::from(MAX_DEVICES) {
             self.test.note("the log does not list its hosts; --nodes counts them");
             return Ranks { count: Some(count), place: Place::Unknown, axes };
         }
@@ -275,9 +275,10 @@ impl Table {
             self.test
                 .note("the log does not list its hosts, so one is assumed; --nodes counts them");
         }
-        let seats: Vec<_> = (0..count).map(|n| ((n / each) as usize, (n % each) as u32)).collect();
+        let bindings: Vec<_> =
+            (0..count).map(|n| ((n / each) as usize, (n % each) as u32)).collect();
         self.test.hosts = vec![Host::default(); count.div_ceil(each) as usize];
-        Ranks { count: Some(count), place: Place::Gpus(seats.into()), axes }
+        Ranks { count: Some(count), place: Place::Gpus(bindings.into()), axes }
     }
 }
 

@@ -1,9 +1,9 @@
 //! The tables that nccl-tests and rccl-tests print.
 
 use super::{Check, Device, Table, Timing, op_name, version_of};
-use crate::import::test::MOST_DEVICES;
+use crate::import::test::MAX_DEVICES;
 use crate::import::text::{self, Line, figure, pattern, whole};
-use crate::import::{Hints, MOST_RANKS, Test};
+use crate::import::{Hints, MAX_RANKS, Test};
 use crate::model::{Dimension, Value};
 
 pub const SIGNATURE: &str = "^(# ?)?(nccl-tests version|Collective test starting|nThreads?:? [0-9]+ nGpus\
@@ -154,7 +154,7 @@ impl Reader<'_> {
                 r"^Rank ([0-9]+)(?: Group ([0-9]+))?(?: Pid [0-9]+)? on (\S+) device ([0-9]+) \[(\S+)\] ?(.*)"
             )
             .captures(text)?;
-            let index = found[4].parse().ok().filter(|index| *index < MOST_DEVICES)?;
+            let index = found[4].parse().ok().filter(|index| *index < MAX_DEVICES)?;
             let group = found.get(2).map_or(Some(0), |group| whole(group.as_str()))?;
             let [host, bus, model] = [3, 5, 6].map(|at| found[at].to_owned());
             Some((whole(&found[1])?, Device { group, host, index, bus, model }))
@@ -163,7 +163,7 @@ impl Reader<'_> {
             // Another process's copy of the same table.
             Some((rank, _)) if rank < table.devices.len() as u64 => {}
             Some((rank, device))
-                if rank == table.devices.len() as u64 && rank < MOST_RANKS.into() =>
+                if rank == table.devices.len() as u64 && rank < MAX_RANKS.into() =>
             {
                 table.devices.push(device)
             }

@@ -1,11 +1,11 @@
 //! What each of nvbandwidth's test cases measures, as rows of the native engine.
 
 use super::{Case, Matrix};
-use crate::import::test::{MOST_DEVICES, Place};
+use crate::import::test::{MAX_DEVICES, Place};
 use crate::import::text::pattern;
-use crate::import::{MOST_JOBS, Row};
+use crate::import::{MAX_JOBS, Row};
 use crate::model::quantity::MIB;
-use crate::model::{Dimension, Trouble, TroubleKind};
+use crate::model::{Dimension, EngineError, EngineErrorKind};
 
 /// What a test case is, in the native engine's terms.
 struct Meaning {
@@ -69,11 +69,11 @@ impl Case {
         if !self.matrices.iter().all(Matrix::adds_up) {
             return Err("has figures that do not add up to their SUM");
         }
-        if matrix.width == 0 || matrix.width * matrix.rows.len() > MOST_JOBS {
+        if matrix.width == 0 || matrix.width * matrix.rows.len() > MAX_JOBS {
             return Err("has too many figures, or none");
         }
         let Some(meaning) = meaning(&self.name) else { return Ok(foreign_rows(self, size)) };
-        if matrix.width > MOST_DEVICES as usize {
+        if matrix.width > MAX_DEVICES as usize {
             return Err("has too many columns");
         }
         let row = |place: Place, value: Option<f64>| native_row(self, &meaning, size, place, value);
@@ -162,7 +162,7 @@ fn native_row(case: &Case, meaning: &Meaning, size: u64, place: Place, value: Op
         Some(rate) => row.rate(meaning.metric, rate),
         None => {
             let why = "nvbandwidth measured nothing here, as when GPUs have no peer access";
-            row.trouble = Some(Trouble::new(TroubleKind::Unsupported, why))
+            row.error = Some(EngineError::new(EngineErrorKind::Unsupported, why))
         }
     }
     row

@@ -7,9 +7,9 @@ use std::collections::HashMap;
 use serde_json::Value as Json;
 
 use super::json::{items, number};
-use super::test::{MOST_DEVICES, Place};
+use super::test::{MAX_DEVICES, Place};
 use super::text::{self, Line, figure, fixed, pattern};
-use super::{Hints, MOST_JOBS, Test};
+use super::{Hints, MAX_JOBS, Test};
 use crate::catalog::command::Tool;
 use crate::model::names::{clip, counted};
 use crate::model::quantity::MIB;
@@ -190,7 +190,7 @@ impl Session {
         let gpu =
             Gpu { model: found[2].into(), bus_id: group(3).unwrap_or_default(), ..Gpu::default() };
         host.gpus.extend(
-            found[1].parse().ok().filter(|index| *index < MOST_DEVICES).map(|index| (index, gpu)),
+            found[1].parse().ok().filter(|index| *index < MAX_DEVICES).map(|index| (index, gpu)),
         );
         host.name = host.name.take().or(group(4));
         true
@@ -256,7 +256,7 @@ impl Session {
         // Two test cases give the two directions of one native job.
         let mut halves: HashMap<(bool, Place), usize> = HashMap::new();
         for case in std::mem::take(&mut self.cases) {
-            if self.test.rows.len() > MOST_JOBS {
+            if self.test.rows.len() > MAX_JOBS {
                 break;
             }
             let rows = match case.rows(size, self.version) {
@@ -267,8 +267,8 @@ impl Session {
                 }
             };
             for row in rows {
-                let is_half = row.param("direction") == Some(&"bidirectional".into())
-                    && row.trouble.is_none();
+                let is_half =
+                    row.param("direction") == Some(&"bidirectional".into()) && row.error.is_none();
                 let key = (case.name.ends_with("_sm"), row.place.clone());
                 let other = is_half.then(|| halves.remove(&key)).flatten();
                 if !other.is_some_and(|at| cases::join_directions(&mut self.test.rows[at], &row)) {

@@ -16,8 +16,8 @@ fn table(host: &str, is_client: bool, [local, remote]: [u8; 2], rate: &str) -> S
 fn ends(texts: &[&str]) -> Vec<String> {
     let run = try_import(texts, &Hints::default()).unwrap();
     let end = |rank: &crate::model::Rank| {
-        let node = &run.record.inventory.nodes[rank.seat.node as usize];
-        let nic = rank.seat.nic.map(|nic| format!("/{}", node.nics[nic as usize].name));
+        let node = &run.record.inventory.nodes[rank.binding.node as usize];
+        let nic = rank.binding.nic.map(|nic| format!("/{}", node.nics[nic as usize].name));
         format!("{}{}", node.host, nic.unwrap_or_default())
     };
     let job = |job: &Job| job.ranks.iter().map(end).collect::<Vec<_>>().join(" ");

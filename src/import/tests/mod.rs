@@ -61,7 +61,7 @@ fn faults(run: &Run) -> String {
     let fault = |result: &Measurement| {
         let wrong =
             result.reading.mismatch.as_ref().map(|wrong| format!("wrong data: {}", wrong.found));
-        wrong.or(result.trouble.as_ref().map(|trouble| trouble.message.clone()))
+        wrong.or(result.error.as_ref().map(|error| error.message.clone()))
     };
     run.attempts.iter().flatten().filter_map(fault).collect::<Vec<_>>().join("\n")
 }
@@ -192,11 +192,9 @@ fn a_report_that_a_program_died_is_an_error() {
 #[test]
 fn input_past_the_limits_is_refused() {
     let refusal = |text: &str| read(text, &Hints::default()).unwrap_err();
-    assert!(refusal(&"\n".repeat(MOST_LINES + 1)).contains("more lines than the limit"));
-    let table = format!(
-        "# OSU MPI Latency Test\n# Size Latency (us)\n{}",
-        "1 1.00\n".repeat(MOST_JOBS + 1)
-    );
+    assert!(refusal(&"\n".repeat(MAX_LINES + 1)).contains("more lines than the limit"));
+    let table =
+        format!("# OSU MPI Latency Test\n# Size Latency (us)\n{}", "1 1.00\n".repeat(MAX_JOBS + 1));
     assert!(refusal(&table).contains("more results than the limit"));
     assert!(refusal("hello\nKilled").contains("line 2 says `Killed`"));
 }
@@ -256,7 +254,7 @@ proptest! {
         for (_, result) in results(&run) {
             let stored = serde_json::to_string(result).unwrap();
             prop_assert!(serde_json::from_str::<Measurement>(&stored).is_ok(), "{stored}");
-            let is_fault = result.trouble.is_some() || result.reading.mismatch.is_some();
+            let is_fault = result.error.is_some() || result.reading.mismatch.is_some();
             prop_assert!(is_fault || !result.reading.metrics.is_empty(), "{stored}");
         }
     }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use presets::{AllToAll, Peers, Scaling};
 
-use super::test::{MOST_DEVICES, Place};
+use super::test::{MAX_DEVICES, Place};
 use super::text::{Line, figure, pattern, whole};
 use super::{Hints, Row, Test};
 use crate::catalog::command::Tool;
@@ -116,7 +116,7 @@ impl Reader<'_> {
         } else if let Some(found) =
             pattern!("^- Copying [0-9]+ bytes from GPU ([0-9]+)").captures(text)
         {
-            let gpu = found[1].parse().ok().filter(|gpu| *gpu < MOST_DEVICES)?;
+            let gpu = found[1].parse().ok().filter(|gpu| *gpu < MAX_DEVICES)?;
             self.open(Open::Scaling(Scaling { gpu, columns: Vec::new() }));
         } else if matches!(self.open, Open::AllToAll(_)) {
             self.read_all_to_all(text)?;
@@ -219,7 +219,7 @@ impl Reader<'_> {
             let terms = one.path.split("->").zip(["GFUM", "GD", "GFUM"]);
             for (term, of_gpus) in terms.filter(|(term, _)| !term.starts_with('R')) {
                 for found in pattern!("([A-Z])([0-9]+)").captures_iter(term) {
-                    let index = found[2].parse().ok().filter(|index| *index < MOST_DEVICES)?;
+                    let index = found[2].parse().ok().filter(|index| *index < MAX_DEVICES)?;
                     if of_gpus.contains(&found[1]) || "CH".contains(&found[1]) {
                         self.add((if of_gpus.contains(&found[1]) { 'G' } else { 'C' }, index));
                     }

@@ -2,7 +2,7 @@
 
 use super::{Device, Open, Reader, Transfer};
 use crate::import::Row;
-use crate::import::test::{MOST_DEVICES, Place};
+use crate::import::test::{MAX_DEVICES, Place};
 use crate::import::text::{Line, fixed, pattern, whole};
 use crate::model::Value;
 
@@ -32,7 +32,7 @@ fn devices(text: &str) -> Option<Vec<Device>> {
     let device = |found: regex::Captures| {
         Some((
             found[1].chars().next()?,
-            found[2].parse().ok().filter(|index| *index < MOST_DEVICES)?,
+            found[2].parse().ok().filter(|index| *index < MAX_DEVICES)?,
         ))
     };
     pattern!("([CG])PU ?([0-9]+)").captures_iter(text).map(device).collect()
@@ -153,7 +153,7 @@ impl Reader<'_> {
     pub(super) fn read_all_to_all(&mut self, text: &str) -> Option<()> {
         let Open::AllToAll(table) = &mut self.open else { return None };
         if text.starts_with("SRC") {
-            table.gpus = devices(text)?.len().min(MOST_DEVICES as usize) as u32;
+            table.gpus = devices(text)?.len().min(MAX_DEVICES as usize) as u32;
         } else if let Some(found) = pattern!("^GPU ([0-9]+) (.*)").captures(text) {
             let (from, rates) = (whole(&found[1])?, cells(&found[2])?);
             for (to, rate) in rates.get(..table.gpus as usize)?.iter().enumerate() {

@@ -10,7 +10,7 @@ use regex::Regex;
 use super::names::clip;
 use signatures::CAUSES;
 
-pub const LONGEST_QUOTE: usize = 300;
+pub const MAX_QUOTE_LENGTH: usize = 300;
 
 pub fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
@@ -73,7 +73,7 @@ pub fn telling_lines(log: &str) -> Vec<String> {
             // A second host shows that the job crossed nodes.
             let alike = || transports.iter().filter(|(own, _)| *own == kind);
             if alike().count() < 2 && alike().all(|(_, own)| *own != host) {
-                kept.push(clip(&line[gist.unwrap_or(0)..], LONGEST_QUOTE));
+                kept.push(clip(&line[gist.unwrap_or(0)..], MAX_QUOTE_LENGTH));
                 transports.push((kind, host));
             }
             continue;
@@ -84,7 +84,7 @@ pub fn telling_lines(log: &str) -> Vec<String> {
                 (*told, is_new) = (true, true);
             }
         }
-        kept.extend(is_new.then(|| clip(&line, LONGEST_QUOTE)));
+        kept.extend(is_new.then(|| clip(&line, MAX_QUOTE_LENGTH)));
     }
     kept
 }

@@ -13,10 +13,10 @@ use crate::model::{Dimension, Value, quantity};
 /// Instructions that one evaluation may take.
 const FUEL: u64 = 2_000_000;
 /// The longest template. The compiler recurses on a chain of operators.
-const MOST_SOURCE: usize = 20_000;
+const MAX_SOURCE: usize = 20_000;
 /// The longest text, and the most list items, that a template may give.
-const MOST_TEXT: usize = 4 << 20;
-const MOST_ITEMS: usize = 1_000_000;
+const MAX_TEXT: usize = 4 << 20;
+const MAX_ITEMS: usize = 1_000_000;
 /// Marks a name that stands alone in `{{ }}`, and so prints as it was written.
 const AS_WRITTEN: &str = "__as_written";
 pub const UNITS: [&str; 9] = ["B", "KiB", "MiB", "GiB", "TiB", "kB", "MB", "GB", "TB"];
@@ -191,7 +191,7 @@ impl Template {
             Form::Expression(expression) => expression
                 .eval(context())
                 .map_err(explain)
-                .and_then(|value| import(&value, &mut { MOST_ITEMS })),
+                .and_then(|value| import(&value, &mut { MAX_ITEMS })),
             Form::Text(environment) => {
                 let mut text = Bounded(Vec::new());
                 let rendered = environment.get_template("").and_then(|template| {
@@ -213,8 +213,8 @@ impl Template {
 }
 
 fn check_length(source: &str) -> Result<(), String> {
-    if source.len() > MOST_SOURCE {
-        Err(format!("a template may be at most {MOST_SOURCE} bytes long"))
+    if source.len() > MAX_SOURCE {
+        Err(format!("a template may be at most {MAX_SOURCE} bytes long"))
     } else {
         Ok(())
     }
@@ -245,7 +245,7 @@ struct Bounded(Vec<u8>);
 
 impl std::io::Write for Bounded {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        if self.0.len() + bytes.len() > MOST_TEXT {
+        if self.0.len() + bytes.len() > MAX_TEXT {
             Err(std::io::ErrorKind::FileTooLarge.into())
         } else {
             self.0.write(bytes)
@@ -328,14 +328,14 @@ fn export(value: &Value, seen: &mut Seen) -> minijinja::Value {
 fn import(value: &minijinja::Value, room: &mut usize) -> Result<Value, String> {
     *room = room
         .checked_sub(1)
-        .ok_or_else(|| format!("the template gives more than {MOST_ITEMS} values"))?;
+        .ok_or_else(|| format!("the template gives more than {MAX_ITEMS} values"))?;
     Ok(match value.kind() {
         ValueKind::Bool => Value::Bool(value.is_true()),
         ValueKind::Number => {
             let number = f64::try_from(value.clone()).ok().filter(|number| number.is_finite());
             Value::number(number.ok_or_else(|| format!("`{value}` is not a finite number"))?)
         }
-        ValueKind::String if value.as_str().is_some_and(|text| text.len() > MOST_TEXT) => {
+        ValueKind::String if value.as_str().is_some_and(|text| text.len() > MAX_TEXT) => {
             return Err("the template gives more than 4 MiB".into());
         }
         ValueKind::String => value.to_string().into(),

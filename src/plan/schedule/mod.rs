@@ -1,4 +1,4 @@
-//! Placements to seats, and jobs to rounds. Pure functions of the inventory.
+//! Placements to bindings, and jobs to rounds. Pure functions of the inventory.
 
 mod network;
 mod pairing;

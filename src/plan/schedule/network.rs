@@ -4,20 +4,20 @@ use std::collections::HashSet;
 
 use super::pairing;
 use super::places::{Hardware, Place, Wish, absence, gather};
-use crate::catalog::Seating;
+use crate::catalog::RankShape;
 use crate::catalog::placement::{Device, Pairs, Placement, Spot};
-use crate::model::{Blocked, Seat};
+use crate::model::{Binding, Blocked};
 
-/// One end of a pair of NICs: its part of the place's name, and its seat.
+/// One end of a pair of NICs: its part of the place's name, and its binding.
 #[derive(Clone)]
 struct End {
     name: String,
-    seat: Result<Seat, Blocked>,
+    binding: Result<Binding, Blocked>,
 }
 
 fn join(from: &End, to: &End) -> Place {
-    let seats = gather([&from.seat, &to.seat].into_iter().cloned());
-    Place { name: format!("{}+{}", from.name, to.name), seats }
+    let bindings = gather([&from.binding, &to.binding].into_iter().cloned());
+    Place { name: format!("{}+{}", from.name, to.name), bindings }
 }
 
 impl Hardware<'_> {
@@ -60,7 +60,7 @@ impl Hardware<'_> {
         if !wish.sits_on_gpus() {
             pairing::direct(&mut pairs, self.inventory.nodes.len());
         }
-        let is_by_nic = wish.seating == Seating::NicPairs
+        let is_by_nic = wish.rank_shape == RankShape::NicPairs
             && !(wish.names_a_nic && *wish.placement() == Placement::NodePairs);
         if is_by_nic {
             return self.nic_places(&pairs, wish);
@@ -85,8 +85,9 @@ impl Hardware<'_> {
             let width = from.len().max(to.len());
             if from.is_empty() || to.is_empty() {
                 let lacking = pair.iter().filter(|node| ends[**node as usize].is_empty());
-                let seats = gather(lacking.map(|node| Err(self.no_nic(*node))));
-                places.push(Place { name: format!("n{}.nics+n{}.nics", pair[0], pair[1]), seats });
+                let bindings = gather(lacking.map(|node| Err(self.no_nic(*node))));
+                places
+                    .push(Place { name: format!("n{}.nics+n{}.nics", pair[0], pair[1]), bindings });
             } else if is_on_rails {
                 let on = |node: u32, rail: usize| {
                     let found = ends[node as usize].get(rail).cloned();
@@ -116,7 +117,7 @@ impl Hardware<'_> {
             let gpu = self.gpu_on(node, rail);
             End {
                 name: spot.to_string(),
-                seat: self.seat(spot, wish).map(|own| Seat { gpu, ..own }),
+                binding: self.binding(spot, wish).map(|own| Binding { gpu, ..own }),
             }
         };
         match is_on_rails {
@@ -130,6 +131,9 @@ impl Hardware<'_> {
     fn missing_end(&self, index: u32, rail: usize) -> End {
         let node = self.node(index);
         let lacks = || Blocked::skip(format!("{} has no NIC on rail {rail}", node.host));
-        End { name: format!("n{index}.rail{rail}"), seat: Err(absence(node).unwrap_or_else(lacks)) }
+        End {
+            name: format!("n{index}.rail{rail}"),
+            binding: Err(absence(node).unwrap_or_else(lacks)),
+        }
     }
 }

@@ -3,14 +3,14 @@
 use crate::catalog::placement::{Most, Pairs};
 
 /// The most nodes that all meet each other unless a plan says otherwise.
-const MOST_FULLY_PAIRED: usize = 128;
+const MAX_FULLY_PAIRED: usize = 128;
 const USUAL_SAMPLE: u32 = 8;
 
 /// How many partners each of `nodes` nodes gets, if that is not all the others.
 pub fn sampled_partners(asked: Option<Most>, nodes: usize) -> Option<u32> {
     let count = match asked {
         Some(Most::Count(count)) => count,
-        None if nodes > MOST_FULLY_PAIRED => USUAL_SAMPLE,
+        None if nodes > MAX_FULLY_PAIRED => USUAL_SAMPLE,
         None | Some(Most::All) => return None,
     };
     Some(count).filter(|count| (*count as usize) + 1 < nodes)
@@ -140,7 +140,7 @@ mod tests {
 
     #[test]
     fn all_pairs_take_one_round_less_than_the_nodes_or_as_many_if_odd() {
-        for nodes in 2..=MOST_FULLY_PAIRED {
+        for nodes in 2..=MAX_FULLY_PAIRED {
             let pairs = choose(&vec![None; nodes], Pairs::Any, None, usize::MAX);
             let all = nodes * (nodes - 1) / 2;
             assert_eq!((pairs.len(), BTreeSet::from_iter(&pairs).len()), (all, all));

@@ -1,24 +1,24 @@
-//! The places that a placement gives, each with its seats bound to CPUs and memory.
+//! The places that a placement gives, each with its bindings bound to CPUs and memory.
 
 use std::collections::BTreeMap;
 
 use crate::catalog::placement::{Bind, Device, Placement, Placing, Spot};
-use crate::catalog::{Engine, Seating, Site, too_few_gpus};
+use crate::catalog::{Engine, RankShape, Site, too_few_gpus};
 use crate::model::names::counted;
-use crate::model::{Blocked, Bytes, Inventory, Node, Params, ResolvedPlan, Seat};
+use crate::model::{Binding, Blocked, Bytes, Inventory, Node, Params, ResolvedPlan};
 
 /// Where one job runs.
 #[derive(Debug)]
 pub struct Place {
     /// The logical name, which job ids end in.
     pub name: String,
-    /// At least one seat, or why the hardware cannot give them.
-    pub seats: Result<Vec<Seat>, Blocked>,
+    /// At least one binding, or why the hardware cannot give them.
+    pub bindings: Result<Vec<Binding>, Blocked>,
 }
 
 impl Place {
     pub(super) fn skipped(name: impl ToString, reason: String) -> Self {
-        Self { name: name.to_string(), seats: Err(Blocked::skip(reason)) }
+        Self { name: name.to_string(), bindings: Err(Blocked::skip(reason)) }
     }
 }
 
@@ -36,7 +36,7 @@ pub struct Hardware<'a> {
 /// What a job asks of its place.
 pub struct Wish {
     pub placing: Placing,
-    pub seating: Seating,
+    pub rank_shape: RankShape,
     /// Its parameters name its NIC, so a pair of nodes is one place and not one for each rail.
     pub names_a_nic: bool,
     /// More places than this are of no use, so a placement may stop just past it.
@@ -50,7 +50,7 @@ impl Wish {
     pub fn of(engine: &Engine, params: &Params, most: usize) -> Self {
         Self {
             placing: Placing::read(params).unwrap_or_default(),
-            seating: engine.seating,
+            rank_shape: engine.rank_shape,
             names_a_nic: params.get("device").is_some(),
             most,
         }
@@ -65,7 +65,7 @@ impl Wish {
     }
 
     pub(super) fn sits_on_gpus(&self) -> bool {
-        matches!(self.seating, Seating::Gpus | Seating::OrderedGpus)
+        matches!(self.rank_shape, RankShape::Gpus | RankShape::OrderedGpus)
     }
 }
 
@@ -82,9 +82,9 @@ impl<'a> Hardware<'a> {
     }
 
     /// What an engine is shown of a place.
-    pub fn site(&self, seats: &'a [Seat]) -> Site<'a> {
+    pub fn site(&self, bindings: &'a [Binding]) -> Site<'a> {
         let Self { inventory, nics, skip_missing_libraries, expects_nvlink, .. } = *self;
-        Site { inventory, seats, nics, skip_missing_libraries, expects_nvlink }
+        Site { inventory, bindings, nics, skip_missing_libraries, expects_nvlink }
     }
 
     /// At least one place: what the hardware cannot give is a place that is blocked.
@@ -107,7 +107,10 @@ impl<'a> Hardware<'a> {
             Placement::EachNic => {
                 let each = |node: u32| match &self.nics[node as usize][..] {
                     [] => {
-                        vec![Place { name: format!("n{node}.nics"), seats: Err(self.no_nic(node)) }]
+                        vec![Place {
+                            name: format!("n{node}.nics"),
+                            bindings: Err(self.no_nic(node)),
+                        }]
                     }
                     nics => spots(node, Device::Nic, nics.iter().copied())
                         .into_iter()
@@ -130,7 +133,7 @@ impl<'a> Hardware<'a> {
                 let each = |node: u32| {
                     let count = self.node(node).gpus.len() as u32;
                     let gpus = spots(node, Device::Gpu, 0..count.max(2));
-                    pairs(&gpus, wish.seating == Seating::OrderedGpus && count >= 2)
+                    pairs(&gpus, wish.rank_shape == RankShape::OrderedGpus && count >= 2)
                 };
                 nodes.flat_map(each).map(|pair| joined(&pair)).collect()
             }
@@ -138,7 +141,7 @@ impl<'a> Hardware<'a> {
                 let reason = format!("needs 2 nodes; the run has {}", nodes.len());
                 vec![Place::skipped(placement, reason)]
             }
-            placement if placement.pairs_nodes(wish.seating) => self.paired_places(wish),
+            placement if placement.pairs_nodes(wish.rank_shape) => self.paired_places(wish),
             _ => {
                 let rail = |gpu: u32| {
                     let on_rail = |node| Spot { node, device: Some((Device::Gpu, gpu)) };
@@ -177,23 +180,25 @@ impl<'a> Hardware<'a> {
     }
 
     pub fn place(&self, name: String, spots: &[Spot], wish: &Wish) -> Place {
-        let mut seats = gather(spots.iter().map(|spot| self.seat(*spot, wish)));
+        let mut bindings = gather(spots.iter().map(|spot| self.binding(*spot, wish)));
         if wish.sits_on_gpus() && spots.iter().any(|spot| spot.node != spots[0].node) {
-            for seat in seats.iter_mut().flatten() {
-                let selected = &self.nics[seat.node as usize];
-                seat.nic = seat.gpu.and_then(|gpu| self.node(seat.node).nearest_nic(gpu, selected));
+            for binding in bindings.iter_mut().flatten() {
+                let selected = &self.nics[binding.node as usize];
+                binding.nic =
+                    binding.gpu.and_then(|gpu| self.node(binding.node).nearest_nic(gpu, selected));
             }
         }
-        if wish.seating == Seating::NicPairs {
-            for seat in seats.iter_mut().flatten().filter(|seat| seat.nic.is_some()) {
-                let rail = self.rails(seat.node).into_iter().position(|nic| Some(nic) == seat.nic);
-                seat.gpu = self.gpu_on(seat.node, rail);
+        if wish.rank_shape == RankShape::NicPairs {
+            for binding in bindings.iter_mut().flatten().filter(|binding| binding.nic.is_some()) {
+                let rail =
+                    self.rails(binding.node).into_iter().position(|nic| Some(nic) == binding.nic);
+                binding.gpu = self.gpu_on(binding.node, rail);
             }
         }
-        Place { name, seats }
+        Place { name, bindings }
     }
 
-    pub(super) fn seat(&self, spot: Spot, wish: &Wish) -> Result<Seat, Blocked> {
+    pub(super) fn binding(&self, spot: Spot, wish: &Wish) -> Result<Binding, Blocked> {
         let nodes = &self.inventory.nodes;
         let too_few = || {
             Blocked::skip(format!(
@@ -205,17 +210,18 @@ impl<'a> Hardware<'a> {
         let node = nodes.get(spot.node as usize).ok_or_else(too_few)?;
         absence(node).map_or(Ok(()), Err)?;
         let lacks = || Blocked::skip(format!("{} has no {spot}", node.host));
-        let mut seat = Seat { node: spot.node, cpus: node.cpus.clone(), ..Seat::default() };
+        let mut binding =
+            Binding { node: spot.node, cpus: node.cpus.clone(), ..Binding::default() };
         let near = match spot.device {
             // The engine chooses a device, and binds to that.
-            None if matches!(wish.seating, Seating::HostPairs | Seating::NicPairs)
+            None if matches!(wish.rank_shape, RankShape::HostPairs | RankShape::NicPairs)
                 && *wish.bind() == Bind::Farthest =>
             {
-                return Ok(seat);
+                return Ok(binding);
             }
             None => None,
             Some((Device::Gpu, index)) => {
-                seat.gpu = Some(index);
+                binding.gpu = Some(index);
                 let lacking = || {
                     too_few_gpus(
                         node,
@@ -226,16 +232,16 @@ impl<'a> Hardware<'a> {
                 node.gpus.get(index as usize).ok_or_else(lacking)?.numa
             }
             Some((Device::Nic, index)) => {
-                seat.nic = Some(index);
+                binding.nic = Some(index);
                 node.nics.get(index as usize).ok_or_else(lacks)?.numa
             }
             Some((Device::Numa, id)) => Some(node.numa(id).ok_or_else(lacks)?.id),
         };
         let is_memory = matches!(spot.device, Some((Device::Numa, _)));
-        wish.bind().apply(&mut seat, node, near, is_memory).map_err(Blocked::skip)?;
+        wish.bind().apply(&mut binding, node, near, is_memory).map_err(Blocked::skip)?;
         // The place is that node's memory, wherever the CPUs are.
-        seat.numa = if is_memory { near } else { seat.numa };
-        Ok(seat)
+        binding.numa = if is_memory { near } else { binding.numa };
+        Ok(binding)
     }
 }
 
@@ -246,14 +252,14 @@ pub(super) fn absence(node: &Node) -> Option<Blocked> {
     Some(Blocked::error(if says_where { fault.clone() } else { format!("{}: {fault}", node.host) }))
 }
 
-/// All the seats, or the gravest reason that one is missing.
+/// All the bindings, or the gravest reason that one is missing.
 pub(super) fn gather(
-    seats: impl Iterator<Item = Result<Seat, Blocked>>,
-) -> Result<Vec<Seat>, Blocked> {
-    let (mut found, mut gravest) = (Vec::with_capacity(seats.size_hint().0), None::<Blocked>);
-    for seat in seats {
-        match seat {
-            Ok(seat) => found.push(seat),
+    bindings: impl Iterator<Item = Result<Binding, Blocked>>,
+) -> Result<Vec<Binding>, Blocked> {
+    let (mut found, mut gravest) = (Vec::with_capacity(bindings.size_hint().0), None::<Blocked>);
+    for binding in bindings {
+        match binding {
+            Ok(binding) => found.push(binding),
             Err(why) if gravest.as_ref().is_some_and(|other| other.verdict >= why.verdict) => {}
             Err(why) => gravest = Some(why),
         }

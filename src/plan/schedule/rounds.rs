@@ -18,7 +18,7 @@ struct Free {
 
 /// The devices that a rank claims, where it does not claim its whole node.
 fn claims(rank: &Rank, sharing: Sharing) -> impl Iterator<Item = (Device, u32)> {
-    let nic = rank.seat.nic.filter(|_| sharing == Sharing::OwnNics);
+    let nic = rank.binding.nic.filter(|_| sharing == Sharing::OwnNics);
     rank.gpus.iter().map(|gpu| (Device::Gpu, *gpu)).chain(nic.map(|nic| (Device::Nic, nic)))
 }
 
@@ -72,7 +72,7 @@ pub fn assign_rounds(jobs: &mut [Job]) {
         let mut earliest = 0;
         for job in at_once.iter().map(|(.., at)| &jobs[*at]) {
             for rank in job.ranks.iter() {
-                let free = free.entry(rank.seat.node).or_default();
+                let free = free.entry(rank.binding.node).or_default();
                 earliest = earliest.max(match job.sharing {
                     Sharing::OwnNodes => free.node,
                     sharing => claims(rank, sharing)
@@ -88,7 +88,7 @@ pub fn assign_rounds(jobs: &mut [Job]) {
             let (job, after) = (&mut jobs[*at], round + 1);
             job.round = round;
             for rank in job.ranks.iter() {
-                let free = free.entry(rank.seat.node).or_default();
+                let free = free.entry(rank.binding.node).or_default();
                 free.node = free.node.max(after);
                 match job.sharing {
                     Sharing::OwnNodes => free.any_device = after,
@@ -113,7 +113,8 @@ pub fn estimate(jobs: &[Job]) -> Seconds {
         };
         let sampling = Sampling::read(&job.params).unwrap_or_default();
         let iterations = sampling.iterations.map_or(10.0, |count| f64::from(count.0) + 4.0);
-        let spans_nodes = job.ranks.iter().any(|rank| rank.seat.node != job.ranks[0].seat.node);
+        let spans_nodes =
+            job.ranks.iter().any(|rank| rank.binding.node != job.ranks[0].binding.node);
         let overhead = match job.route.working_set.0 {
             0 => 0.002,
             // Ranks must meet, and a network's rate takes longer to settle.
@@ -135,12 +136,15 @@ pub fn estimate(jobs: &[Job]) -> Seconds {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Seat;
+    use crate::model::Binding;
     use proptest::prelude::*;
 
     fn job(node: u32, gpus: &[u32], sharing: Sharing) -> Job {
-        let rank =
-            Rank { seat: Seat { node, ..Seat::default() }, gpus: gpus.to_vec(), ..Rank::default() };
+        let rank = Rank {
+            binding: Binding { node, ..Binding::default() },
+            gpus: gpus.to_vec(),
+            ..Rank::default()
+        };
         Job { ranks: [rank].into(), sharing, ..Job::default() }
     }
 
@@ -175,9 +179,9 @@ mod tests {
             claims in prop::collection::vec((0u32..2, 0u32..4, 0u32..4, 0usize..3, 1u32..9), 1..40)
         ) {
             let make = |&(node, gpu, nic, sharing, most): &(u32, u32, u32, usize, u32)| {
-                let seat = Seat { node, nic: Some(nic), ..Seat::default() };
+                let binding = Binding { node, nic: Some(nic), ..Binding::default() };
                 Job {
-                    ranks: [Rank { seat, gpus: vec![gpu], ..Rank::default() }].into(),
+                    ranks: [Rank { binding, gpus: vec![gpu], ..Rank::default() }].into(),
                     sharing: [Sharing::OwnNodes, Sharing::OwnGpus, Sharing::OwnNics][sharing],
                     concurrency: Some(most).filter(|most| *most < 4),
                     ..Job::default()

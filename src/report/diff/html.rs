@@ -10,7 +10,7 @@ use crate::model::quantity::show_percent;
 use crate::report::html::{Badge, Escaped, banner, page, table};
 
 /// Rows in each table. The worst are first, and a browser is slow with many more.
-const MOST_ROWS: usize = 2000;
+const MAX_ROWS: usize = 2000;
 /// Pixels on each side of a drawing's zero.
 const HALF_WIDTH: f64 = 80.0;
 
@@ -23,7 +23,7 @@ pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
         if !diff.differences.is_empty() {
             writeln!(out, "<h2>What else changed</h2>")?;
             let rows = difference_rows(diff).map(|row| row.map(|cell| Escaped(cell).to_string()));
-            table(&["What", "Before", "After", "Where"], rows.take(MOST_ROWS), out)?;
+            table(&["What", "Before", "After", "Where"], rows.take(MAX_ROWS), out)?;
         }
         jobs("Jobs that are the same", &same, diff, out)?;
         writeln!(
@@ -44,7 +44,7 @@ fn jobs(heading: &str, jobs: &[&JobDiff], diff: &Diff, out: &mut dyn Write) -> i
     if jobs.is_empty() {
         return Ok(());
     }
-    let shown = &jobs[..jobs.len().min(MOST_ROWS)];
+    let shown = &jobs[..jobs.len().min(MAX_ROWS)];
     let reach = |shift: &Shift| shift.loss.abs() + shift.uncertainty.unwrap_or(0.0);
     let widest = shown.iter().filter_map(|job| job.metrics.first()).map(reach).fold(0.0, f64::max);
     // One job that collapsed must not shrink all the others to nothing.

@@ -9,14 +9,14 @@ use super::{figures, sides};
 use crate::evaluate::compare::diff::{Change, Diff, JobDiff, NOTHING_COMPARED};
 use crate::model::Verdict;
 use crate::model::names::counted;
-use crate::report::junit::{MOST_BYTES, attribute, case, finish, weight};
+use crate::report::junit::{MAX_BYTES, attribute, case, finish, weight};
 
 pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     // GitLab merges cases of one name, and a pipeline may publish the run's own report too.
     let name = |suite: &str| format!("diff {suite}");
     let mut suites: BTreeMap<String, Vec<TestCase>> = BTreeMap::new();
     let whole = overview(diff);
-    let mut room = MOST_BYTES.saturating_sub(weight(&whole));
+    let mut room = MAX_BYTES.saturating_sub(weight(&whole));
     suites.entry("diff".into()).or_default().push(whole);
 
     let mut folded: BTreeMap<Change, usize> = BTreeMap::new();

@@ -9,7 +9,7 @@ use crate::model::names::{clip, counted};
 use crate::report::markdown::{escape, table};
 
 /// Rows in each table, which keeps the whole within what a forge takes as a comment.
-const MOST_ROWS: usize = 50;
+const MAX_ROWS: usize = 50;
 
 pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "## benchplan diff: {}\n\n**{}**\n", diff.headline(), diff.totals())?;
@@ -23,7 +23,7 @@ pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     }
     if !diff.differences.is_empty() {
         writeln!(out, "\n### What else changed\n")?;
-        table(&["what", "before", "after", "where"], difference_rows(diff).take(MOST_ROWS), out)?;
+        table(&["what", "before", "after", "where"], difference_rows(diff).take(MAX_ROWS), out)?;
         rest(diff.differences.len(), out)?;
     }
     if !same.is_empty() {
@@ -45,12 +45,12 @@ fn jobs(jobs: &[&JobDiff], out: &mut dyn Write) -> io::Result<()> {
     };
     writeln!(out)?;
     let headings = ["change", "job", ">before", ">after", ">shift", "why"];
-    table(&headings, jobs.iter().take(MOST_ROWS).map(row), out)?;
+    table(&headings, jobs.iter().take(MAX_ROWS).map(row), out)?;
     rest(jobs.len(), out)
 }
 
 fn rest(rows: usize, out: &mut dyn Write) -> io::Result<()> {
-    match rows.saturating_sub(MOST_ROWS) {
+    match rows.saturating_sub(MAX_ROWS) {
         0 => Ok(()),
         more => writeln!(out, "\nThe JSON has {more} more."),
     }

@@ -9,7 +9,7 @@ use crate::model::names::{clip, counted};
 use crate::report::text::{self, one_line};
 
 /// More unchanged jobs than this are counted, so that the others stand out.
-const MOST_SAME: usize = 40;
+const MAX_SAME: usize = 40;
 
 pub fn write(diff: &Diff, colour: bool, out: &mut dyn Write) -> io::Result<()> {
     let paint = |verdict: Verdict, word: String| match verdict {
@@ -23,7 +23,7 @@ pub fn write(diff: &Diff, colour: bool, out: &mut dyn Write) -> io::Result<()> {
 
     let same = diff.summary[&Change::Same];
     let mut jobs = diff.worst_first();
-    jobs.retain(|job| job.change != Change::Same || same <= MOST_SAME);
+    jobs.retain(|job| job.change != Change::Same || same <= MAX_SAME);
     let widths = text::widths(jobs.iter().map(|job| cells(job)));
     let label_width = jobs.iter().map(|job| job.change.to_string().len()).max().unwrap_or(0);
     for job in jobs {
@@ -36,7 +36,7 @@ pub fn write(diff: &Diff, colour: bool, out: &mut dyn Write) -> io::Result<()> {
         };
         writeln!(out, "{}  {line}", paint(verdict, label))?;
     }
-    if same > MOST_SAME {
+    if same > MAX_SAME {
         writeln!(out, "{} are the same; the JSON lists them", counted(same, "job"))?;
     }
 

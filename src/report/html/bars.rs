@@ -7,7 +7,7 @@ use super::{Escaped, Figure, card, left_out};
 use crate::model::Verdict;
 use crate::report::summary::{grouped, verdict_of};
 
-const MOST_BARS: usize = 12;
+const MAX_BARS: usize = 12;
 
 pub fn figures<'a>(points: &[&'a Point<'a>]) -> Vec<Figure<'a>> {
     let figure = |(_, points): (_, Vec<&'a Point>)| Figure {
@@ -20,20 +20,20 @@ pub fn figures<'a>(points: &[&'a Point<'a>]) -> Vec<Figure<'a>> {
 fn draw(points: &[&Point]) -> String {
     // A bar stands for all the places of one job, unless there is room for each to have its own.
     let is_roomy =
-        points.len() <= MOST_BARS && points.iter().any(|own| own.place != points[0].place);
+        points.len() <= MAX_BARS && points.iter().any(|own| own.place != points[0].place);
     let key = |point: &Point| match (caption(point.axes), is_roomy) {
         (caption, true) => format!("{caption} {}", point.place),
         (caption, false) => caption,
     };
     let mut rows = grouped(points.iter().map(|point| (key(point), *point)));
-    if rows.len() > MOST_BARS {
+    if rows.len() > MAX_BARS {
         rows.sort_by_key(|(_, points)| Reverse(worst(points).job.verdict));
     }
     let ends = points.iter().flat_map(|point| [Some(point.value), point.limit, point.peak]);
     let full = ends.flatten().fold(f64::MIN_POSITIVE, f64::max);
 
     let mut body = String::from("<div class=\"bars\">");
-    body.extend(rows.iter().take(MOST_BARS).map(|(name, points)| bar(name, points, full)));
+    body.extend(rows.iter().take(MAX_BARS).map(|(name, points)| bar(name, points, full)));
     body += "</div><p class=\"legend\">";
     for (class, name, is_drawn) in [
         ("limit", "limit", points.iter().any(|point| point.limit.is_some())),
@@ -43,7 +43,7 @@ fn draw(points: &[&Point]) -> String {
         body.extend(is_drawn.then(|| format!("<span><i class=\"key-{class}\"></i>{name}</span>")));
     }
     body += "</p>";
-    body += &left_out(rows.len(), MOST_BARS, "In the table of jobs");
+    body += &left_out(rows.len(), MAX_BARS, "In the table of jobs");
     let places = rows.iter().map(|(_, points)| points.len()).max().unwrap_or(1);
     let of_places =
         if places > 1 { format!(", the worst of {places} places") } else { String::new() };

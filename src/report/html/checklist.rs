@@ -10,7 +10,7 @@ use crate::model::{JudgedJob, Report, Verdict};
 use crate::report::summary::{self, grouped};
 
 /// In a run of more jobs than this, passes that differ only in their place share a row.
-const MOST_ROWS: usize = 1000;
+const MAX_ROWS: usize = 1000;
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let (word, title) =
@@ -99,8 +99,8 @@ fn unmeasured_parts(report: &Report) -> Vec<String> {
     for rank in
         report.jobs.iter().filter(|job| !job.metrics.is_empty()).flat_map(|job| job.ranks.iter())
     {
-        gpus.extend(rank.gpus.iter().map(|gpu| (rank.seat.node, *gpu)));
-        nics.extend(rank.seat.nic.map(|nic| (rank.seat.node, nic)));
+        gpus.extend(rank.gpus.iter().map(|gpu| (rank.binding.node, *gpu)));
+        nics.extend(rank.binding.nic.map(|nic| (rank.binding.node, nic)));
     }
     let idle = (0..).zip(&report.inventory.nodes).map(|(index, node)| {
         let idle_gpus = (0..node.gpus.len() as u32).filter(|gpu| !gpus.contains(&(index, *gpu)));
@@ -127,7 +127,7 @@ fn items(report: &Report, out: &mut dyn Write) -> io::Result<()> {
             Badge(verdict, verdict).to_string(),
         ]
     };
-    let is_large = report.jobs.len() + report.checks.len() > MOST_ROWS;
+    let is_large = report.jobs.len() + report.checks.len() > MAX_ROWS;
 
     let checks = grouped(report.checks.iter().map(|check| match check.id.rsplit_once('@') {
         Some((name, _)) if is_large && check.verdict == Verdict::Pass => (name, check),

@@ -10,9 +10,9 @@ use crate::report::matrix;
 use crate::report::summary::grouped;
 
 /// With more ends than this, neighbours share a row, which shows the worst of them.
-const MOST_ROWS: usize = 64;
+const MAX_ROWS: usize = 64;
 /// With more rows than this, a cell has no room for its figure.
-const MOST_ROWS_WITH_FIGURES: usize = 12;
+const MAX_ROWS_WITH_FIGURES: usize = 12;
 /// The side of the square of cells, and the room for names above it and to its left.
 const SIDE: f64 = 400.0;
 const MARGIN: f64 = 72.0;
@@ -98,7 +98,7 @@ fn draw(map: &Map, report: &Report) -> String {
     let ends: BTreeSet<usize> =
         map.cells.iter().flat_map(|cell| [cell.pair.0, cell.pair.1]).collect();
     let ends: Vec<usize> = ends.into_iter().collect();
-    let in_a_row = ends.len().div_ceil(MOST_ROWS);
+    let in_a_row = ends.len().div_ceil(MAX_ROWS);
     let rows = ends.len().div_ceil(in_a_row);
     let name = |end: usize| match report.inventory.nodes.get(end) {
         _ if !map.of_nodes => format!("gpu{end}"),
@@ -120,7 +120,7 @@ fn draw(map: &Map, report: &Report) -> String {
     let lowest = merits.fold(best - best.abs() / 4.0, f64::min);
 
     let step = (SIDE / rows as f64).min(40.0);
-    let is_roomy = rows <= MOST_ROWS_WITH_FIGURES;
+    let is_roomy = rows <= MAX_ROWS_WITH_FIGURES;
     let gap = if is_roomy { 2.0 } else { 0.6 };
     let is_upright = map.of_nodes || !is_roomy;
     let (left, top) = if is_upright { (MARGIN, MARGIN) } else { (44.0, 20.0) };
@@ -207,12 +207,15 @@ fn draw(map: &Map, report: &Report) -> String {
 
 /// A host's name without its domain, and of a long one the end, where hosts differ.
 fn tail(host: &str) -> String {
-    const MOST: usize = 10;
+    const MAX_LISTED: usize = 10;
     let is_address = host.parse::<std::net::IpAddr>().is_ok();
     let short = if is_address { host } else { host.split('.').next().unwrap_or(host) };
-    match short.char_indices().rev().nth(MOST) {
+    match short.char_indices().rev().nth(MAX_LISTED) {
         Some(_) => {
-            format!("…{}", short.chars().skip(short.chars().count() + 1 - MOST).collect::<String>())
+            format!(
+                "…{}",
+                short.chars().skip(short.chars().count() + 1 - MAX_LISTED).collect::<String>()
+            )
         }
         None => short.to_owned(),
     }

@@ -10,11 +10,11 @@ use crate::model::{Endpoint, Node, Report, Verdict};
 use crate::report::summary::{grouped, hosts};
 use crate::report::topo::outline::{self, Branch, Kind, PORT_IS, gigabits};
 
-const MOST_DRAWN: usize = 4;
+const MAX_DRAWN: usize = 4;
 /// The most nodes whose GPUs and ports are listed one by one.
-const MOST_LISTED: usize = 64;
+const MAX_LISTED: usize = 64;
 /// With more nodes than this, their tiles have no names.
-const MOST_NAMED: usize = 128;
+const MAX_NAMED: usize = 128;
 
 /// A node, and the marks on its parts by their names in job ids.
 struct Marked<'a> {
@@ -50,8 +50,7 @@ pub fn topology(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         write!(out, "<div class=\"card tiles\">")?;
         for node in &all {
             let tone = Some(node.verdict()).filter(|verdict| *verdict > Verdict::Pass);
-            let name =
-                if all.len() <= MOST_NAMED || tone.is_some() { &*node.root.name } else { "" };
+            let name = if all.len() <= MAX_NAMED || tone.is_some() { &*node.root.name } else { "" };
             let (tone, host) = (tone.unwrap_or(Verdict::Skip), Escaped(&node.root.name));
             write!(out, "<span class=\"{tone}\" title=\"{host}\">{}</span>", Escaped(name))?;
         }
@@ -59,7 +58,7 @@ pub fn topology(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     }
     all.sort_by_cached_key(|node| Reverse(node.verdict()));
     let faulty = all.iter().take_while(|node| node.verdict() > Verdict::Pass).count();
-    for node in all.iter_mut().take(faulty.clamp(1, MOST_DRAWN)) {
+    for node in all.iter_mut().take(faulty.clamp(1, MAX_DRAWN)) {
         let parts: String =
             node.root.children.iter().map(|part| draw(part, &mut node.marks)).collect();
         // What is left is on the node as a whole, or on a part that is not drawn.
@@ -74,7 +73,7 @@ pub fn topology(report: &Report, out: &mut dyn Write) -> io::Result<()> {
             faults(&node.root, rest)
         )?;
     }
-    write!(out, "{}", left_out(faulty, MOST_DRAWN, "Not drawn, of the nodes with marked parts"))
+    write!(out, "{}", left_out(faulty, MAX_DRAWN, "Not drawn, of the nodes with marked parts"))
 }
 
 /// What a place's name means that is no single part.
@@ -148,13 +147,13 @@ pub fn inventory(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     }
     writeln!(out, "<h2>Inventory</h2>")?;
     builds(nodes, out)?;
-    devices(&nodes[..nodes.len().min(MOST_LISTED)], false, out)?;
+    devices(&nodes[..nodes.len().min(MAX_LISTED)], false, out)?;
     write!(
         out,
         "{}",
         left_out(
             nodes.len(),
-            MOST_LISTED,
+            MAX_LISTED,
             "Nodes whose parts are in the checklist and the JSON report"
         )
     )

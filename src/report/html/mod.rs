@@ -24,8 +24,8 @@ use crate::model::{Effect, Finding, Report, Verdict};
 use point::Point;
 
 /// The most causes, failures or charts of one kind that are shown.
-const MOST_SHOWN: usize = 12;
-const MOST_SUITES: usize = 200;
+const MAX_SHOWN: usize = 12;
+const MAX_SUITES: usize = 200;
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let word = report.verdict.to_string().to_uppercase();
@@ -67,8 +67,8 @@ struct Figure<'a> {
 /// Draws the figures. If there are too many, it is passing ones that are left out.
 fn worst_first(mut figures: Vec<Figure>, what: &str) -> Vec<String> {
     figures.sort_by_key(|figure| Reverse(figure.verdict.max(Verdict::Pass)));
-    let mut drawn: Vec<String> = figures.iter().take(MOST_SHOWN).map(|own| (own.draw)()).collect();
-    drawn.push(left_out(figures.len(), MOST_SHOWN, &format!("Not drawn, of the {what}")));
+    let mut drawn: Vec<String> = figures.iter().take(MAX_SHOWN).map(|own| (own.draw)()).collect();
+    drawn.push(left_out(figures.len(), MAX_SHOWN, &format!("Not drawn, of the {what}")));
     drawn.retain(|html| !html.is_empty());
     drawn
 }
@@ -101,7 +101,7 @@ fn tone(finding: &Finding, report: &Report) -> Verdict {
 }
 
 fn causes(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    const MOST_FINDINGS: usize = 50;
+    const MAX_FINDINGS: usize = 50;
     let checks: Vec<_> =
         report.checks.iter().filter(|check| check.verdict > Verdict::Pass).collect();
     if !checks.is_empty() || !report.findings.is_empty() {
@@ -109,12 +109,12 @@ fn causes(report: &Report, out: &mut dyn Write) -> io::Result<()> {
             if report.verdict == Verdict::Pass { "Findings" } else { "Causes and findings" };
         writeln!(out, "<h2>{heading}</h2>")?;
     }
-    for check in checks.iter().take(MOST_SHOWN) {
+    for check in checks.iter().take(MAX_SHOWN) {
         let (badge, reason) = (Badge(check.verdict, &check.id), Escaped(&check.reason));
         writeln!(out, "<div class=\"card cause {}\">{badge}<p>{reason}</p></div>", check.verdict)?;
     }
-    write!(out, "{}", left_out(checks.len(), MOST_SHOWN, "Unmet checks in the table of jobs"))?;
-    let first = report.findings.iter().take(MOST_FINDINGS);
+    write!(out, "{}", left_out(checks.len(), MAX_SHOWN, "Unmet checks in the table of jobs"))?;
+    let first = report.findings.iter().take(MAX_FINDINGS);
     let mut findings: Vec<_> = first.map(|finding| (tone(finding, report), finding)).collect();
     findings.sort_by_key(|(tone, _)| Reverse(*tone));
     for (tone, finding) in findings {
@@ -129,7 +129,7 @@ fn causes(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     write!(
         out,
         "{}",
-        left_out(report.findings.len(), MOST_FINDINGS, "Findings in the JSON report")
+        left_out(report.findings.len(), MAX_FINDINGS, "Findings in the JSON report")
     )?;
     Ok(())
 }
@@ -145,16 +145,16 @@ fn notes(report: &Report, out: &mut dyn Write) -> io::Result<()> {
 
 /// The first failures, taking turns among the suites so that one large suite hides no other.
 fn failures(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    const MOST_FAILURES: usize = 8;
+    const MAX_FAILURES: usize = 8;
     let bad = summary::bad_jobs(report);
     if bad.is_empty() {
         return Ok(());
     }
     let by_suite = summary::grouped(bad.iter().map(|job| (&job.suite, *job)));
-    let turns = (0..MOST_FAILURES)
+    let turns = (0..MAX_FAILURES)
         .flat_map(|turn| by_suite.iter().filter_map(move |(_, jobs)| jobs.get(turn)));
     write!(out, "<h2>Failures and errors</h2><div class=\"card\" id=\"failures\">")?;
-    for job in turns.take(MOST_FAILURES) {
+    for job in turns.take(MAX_FAILURES) {
         writeln!(
             out,
             "<details><summary>{} <code>{}</code> <span class=\"soft\">{}</span></summary><pre>{}</pre></details>",
@@ -168,7 +168,7 @@ fn failures(report: &Report, out: &mut dyn Write) -> io::Result<()> {
             Escaped(explanation(job))
         )?;
     }
-    let rest = left_out(bad.len(), MOST_FAILURES, "are in <a href=\"#jobs\">the table of jobs</a>");
+    let rest = left_out(bad.len(), MAX_FAILURES, "are in <a href=\"#jobs\">the table of jobs</a>");
     writeln!(out, "{rest}</div>")
 }
 
@@ -177,15 +177,15 @@ fn suites(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     if suites.is_empty() {
         return Ok(());
     }
-    if suites.len() > MOST_SUITES {
+    if suites.len() > MAX_SUITES {
         suites.sort_by_key(|(verdict, _)| Reverse(*verdict));
     }
-    let rows = suites.iter().take(MOST_SUITES).map(|(verdict, cells)| {
+    let rows = suites.iter().take(MAX_SUITES).map(|(verdict, cells)| {
         let mut cells = cells.each_ref().map(|cell| Escaped(cell).to_string());
         cells[0] = Badge(*verdict, verdict).to_string();
         cells
     });
     writeln!(out, "<h2>Suites</h2>")?;
     table(&SUITE_HEADINGS, rows, out)?;
-    write!(out, "{}", left_out(suites.len(), MOST_SUITES, "suites are not listed"))
+    write!(out, "{}", left_out(suites.len(), MAX_SUITES, "suites are not listed"))
 }

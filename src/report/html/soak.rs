@@ -14,7 +14,7 @@ const RIGHT: f64 = 534.0;
 const PANEL: f64 = 76.0;
 const TITLE: f64 = 26.0;
 /// Of a job on many GPUs.
-const MOST_GPUS: usize = 8;
+const MAX_GPUS: usize = 8;
 
 type Line<'a> = (&'a JudgedJob, &'a Soak);
 
@@ -80,7 +80,7 @@ fn panels(lines: &[Line]) -> Vec<Panel> {
         let values = soak.windows.iter().map(|window| (window.span, window.value / scale));
         panels[0].lines.push((colour, values.collect()));
         for (panel, gauge) in panels[1..].iter_mut().zip(GAUGES) {
-            for gpu in soak.gpus.iter().take(MOST_GPUS) {
+            for gpu in soak.gpus.iter().take(MAX_GPUS) {
                 let during = gpu.during([0.0, soak.seconds()]);
                 let values = during.filter_map(|own| Some((own.span, (gauge.read)(own)?.into())));
                 panel.lines.push((colour, values.collect()));

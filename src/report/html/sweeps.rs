@@ -14,7 +14,7 @@ const RIGHT: f64 = 534.0;
 const TOP: f64 = 14.0;
 const BOTTOM: f64 = 226.0;
 /// A line of more sizes than this has dots only where jobs did not pass.
-const MOST_DOTS: usize = 48;
+const MAX_DOTS: usize = 48;
 
 /// Jobs that differ only in their size and their place.
 pub struct Sweep<'a> {
@@ -252,7 +252,7 @@ fn draw_line(line: &Sweep, colour: &str, scale: &Scale) -> String {
             bad @ (Verdict::Fail | Verdict::Error) => {
                 (format!("r=\"4.5\" class=\"{bad}\""), point.value, point.job.id.to_string())
             }
-            _ if line.steps.len() > MOST_DOTS => continue,
+            _ if line.steps.len() > MAX_DOTS => continue,
             _ => (
                 format!("r=\"2.6\" fill=\"{colour}\""),
                 median.unwrap_or(point.value),

@@ -5,7 +5,7 @@ use crate::model::quantity::significant;
 use crate::model::{Endpoint, Gpu, Nic, Node, PciDevice, Rate};
 
 /// The deepest that the tree is drawn.
-const MOST_LEVELS: usize = 80;
+const MAX_LEVELS: usize = 80;
 /// How the fault of a port that is not active begins.
 pub const PORT_IS: &str = "port is";
 
@@ -110,7 +110,7 @@ fn devices(node: &Node, numa: Option<u32>) -> Vec<Branch> {
     let is_here =
         |end: &Endpoint| node.location(*end).1.filter(|id| node.numa(*id).is_some()) == numa;
     let climb =
-        |end| (end, node.pcie_path(node.location(end).0).skip(1).take(MOST_LEVELS).collect());
+        |end| (end, node.pcie_path(node.location(end).0).skip(1).take(MAX_LEVELS).collect());
     grow(node, node.endpoints().filter(is_here).map(climb).collect(), false)
 }
 

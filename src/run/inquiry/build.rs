@@ -2,15 +2,15 @@
 
 use crate::catalog::placement::{Device, Placement, Spot};
 use crate::catalog::sampling::Sampling;
-use crate::catalog::{self, Engine, Seating};
+use crate::catalog::{self, Engine, RankShape};
 use crate::evaluate::blame::{self, Change, End, Outcome, Question};
-use crate::model::{FollowUp, Job, RunRecord, Seat, Seconds, Sharing, Value};
+use crate::model::{Binding, FollowUp, Job, RunRecord, Seconds, Sharing, Value};
 use crate::plan::schedule::{Hardware, Wish};
 
 /// A job with a `duration` is followed up for this long at most.
-const LONGEST_DURATION: Seconds = Seconds(5.0);
+const MAX_DURATION: Seconds = Seconds(5.0);
 /// Any other that took longer than this is not run again.
-const LONGEST_JOB: f64 = 30.0;
+const MAX_JOB_DURATION: f64 = 30.0;
 
 /// The job, with an id that still lacks its number, unless it cannot run or would take too long.
 pub fn job(record: &RunRecord, question: &Question, outcome: &Outcome) -> Option<Job> {
@@ -32,17 +32,17 @@ pub fn job(record: &RunRecord, question: &Question, outcome: &Outcome) -> Option
     };
     let mut seconds = outcome.seconds;
     if let Some(duration) =
-        Sampling::read(&job.params).ok()?.duration.filter(|own| *own > LONGEST_DURATION)
+        Sampling::read(&job.params).ok()?.duration.filter(|own| *own > MAX_DURATION)
     {
-        job.params.set("duration", Value::Float(LONGEST_DURATION.0));
-        seconds = (seconds - duration.0).max(0.0) + LONGEST_DURATION.0;
+        job.params.set("duration", Value::Float(MAX_DURATION.0));
+        seconds = (seconds - duration.0).max(0.0) + MAX_DURATION.0;
     }
     if !outcome.is_broken() {
-        if seconds > LONGEST_JOB {
+        if seconds > MAX_JOB_DURATION {
             return None;
         }
         // New partners may be unable to reach each other, which must not cost minutes.
-        job.timeout = Seconds(job.timeout.0.min(LONGEST_JOB + 10.0 * seconds));
+        job.timeout = Seconds(job.timeout.0.min(MAX_JOB_DURATION + 10.0 * seconds));
     }
 
     let hardware = Hardware::of(&record.inventory, &record.plan);
@@ -68,8 +68,10 @@ pub fn job(record: &RunRecord, question: &Question, outcome: &Outcome) -> Option
         Change::BindNear => {
             job.params.set("bind", "nearest");
             lay_out(&mut job, engine, &spots_of(source, engine), &hardware)?;
-            let mut seats = job.ranks.iter().zip(source.ranks.iter());
-            seats.find(|(new, old)| new.seat.numa.is_some() && new.seat.cpus != old.seat.cpus)?;
+            let mut bindings = job.ranks.iter().zip(source.ranks.iter());
+            bindings.find(|(new, old)| {
+                new.binding.numa.is_some() && new.binding.cpus != old.binding.cpus
+            })?;
         }
         Change::Enlarge => {
             // A count that suits a small size could take hours at a large one.
@@ -81,7 +83,7 @@ pub fn job(record: &RunRecord, question: &Question, outcome: &Outcome) -> Option
             if job.route.working_set <= source.route.working_set {
                 return None;
             }
-            job.timeout = Seconds(source.timeout.0.min(2.0 * LONGEST_JOB));
+            job.timeout = Seconds(source.timeout.0.min(2.0 * MAX_JOB_DURATION));
         }
     }
     job.sharing = Sharing::OwnNodes;
@@ -93,30 +95,32 @@ fn spots_of(job: &Job, engine: &Engine) -> Vec<Spot> {
     let placement = job.placement.parse().unwrap_or_default();
     let has_gpus =
         !matches!(placement, Placement::Host | Placement::NodePairs | Placement::Cluster)
-            || matches!(engine.seating, Seating::Gpus | Seating::OrderedGpus);
-    let spots = |seat: &Seat, gpus: &[u32]| {
-        let at = |device, index| Spot { node: seat.node, device: Some((device, index)) };
-        match (seat.nic, seat.numa) {
-            (Some(nic), _) if engine.seating == Seating::NicPairs => vec![at(Device::Nic, nic)],
-            _ if has_gpus && seat.gpu.is_some() => {
+            || matches!(engine.rank_shape, RankShape::Gpus | RankShape::OrderedGpus);
+    let spots = |binding: &Binding, gpus: &[u32]| {
+        let at = |device, index| Spot { node: binding.node, device: Some((device, index)) };
+        match (binding.nic, binding.numa) {
+            (Some(nic), _) if engine.rank_shape == RankShape::NicPairs => {
+                vec![at(Device::Nic, nic)]
+            }
+            _ if has_gpus && binding.gpu.is_some() => {
                 gpus.iter().map(|gpu| at(Device::Gpu, *gpu)).collect()
             }
             (Some(nic), _) => vec![at(Device::Nic, nic)],
             (_, Some(numa)) if placement == Placement::EachNuma => vec![at(Device::Numa, numa)],
-            _ => vec![Spot { node: seat.node, device: None }],
+            _ => vec![Spot { node: binding.node, device: None }],
         }
     };
     let mut all: Vec<Spot> =
-        job.ranks.iter().flat_map(|rank| spots(&rank.seat, &rank.gpus)).collect();
+        job.ranks.iter().flat_map(|rank| spots(&rank.binding, &rank.gpus)).collect();
     all.dedup();
     all
 }
 
 /// Fits `job` to these spots as planning would.
 fn lay_out(job: &mut Job, engine: &Engine, spots: &[Spot], hardware: &Hardware) -> Option<()> {
-    let seats = hardware.place(String::new(), spots, &Wish::of(engine, &job.params, 1)).seats;
-    let seats = seats.ok().filter(|seats| !seats.is_empty())?;
-    let layout = (engine.fit)(&mut job.params, &hardware.site(&seats)).ok()?;
+    let bindings = hardware.place(String::new(), spots, &Wish::of(engine, &job.params, 1)).bindings;
+    let bindings = bindings.ok().filter(|bindings| !bindings.is_empty())?;
+    let layout = (engine.fit)(&mut job.params, &hardware.site(&bindings)).ok()?;
     (job.ranks, job.route) = (layout.ranks.into(), layout.route);
     Some(())
 }

@@ -12,20 +12,20 @@ use crate::model::{Job, Purpose, Run};
 use crate::plan::schedule;
 
 /// No more are begun once follow-up jobs have taken this long, or there are this many.
-const MOST_SECONDS: f64 = 600.0;
-const MOST_JOBS: usize = 2000;
-const MOST_EXPERIMENTS: usize = 16;
+const MAX_SECONDS: f64 = 600.0;
+const MAX_JOBS: usize = 2000;
+const MAX_EXPERIMENTS: usize = 16;
 /// How many candidates are looked at for those, since many may come to the same job.
-const MOST_CANDIDATES: usize = 1000;
+const MAX_CANDIDATES: usize = 1000;
 /// Up to this many jobs run one at a time, with nothing else on the network.
-const MOST_IN_TURN: usize = 6;
+const MAX_IN_TURN: usize = 6;
 /// More are spread over about this many rounds, with one job on a node at a time.
 const ROUNDS: usize = 4;
 /// From this many nodes, this many jobs at once leave the network as good as idle.
 const FLEET: usize = 256;
 const FLEET_AT_ONCE: usize = 8;
 /// The most rounds between two looks at the time.
-const MOST_ROUNDS: u32 = 48;
+const MAX_ROUNDS: u32 = 48;
 
 pub struct Inquiry {
     experiments: bool,
@@ -44,7 +44,7 @@ impl Inquiry {
         let Run { record, attempts } = run;
         let outcome = |(job, attempts): (&Job, &Vec<_>)| {
             let is_on_one_node =
-                job.ranks.iter().all(|rank| rank.seat.node == job.ranks[0].seat.node);
+                job.ranks.iter().all(|rank| rank.binding.node == job.ranks[0].binding.node);
             match is_on_one_node && job.limits.is_empty() {
                 true => Outcome::default(),
                 false => Outcome::of(&evaluate::judge_job(record, job, attempts), attempts),
@@ -54,14 +54,14 @@ impl Inquiry {
         self.outcomes.extend(new.map(outcome));
 
         let (count, seconds) = spent(run);
-        if count >= MOST_JOBS || seconds >= MOST_SECONDS {
+        if count >= MAX_JOBS || seconds >= MAX_SECONDS {
             return Vec::new();
         }
         let build =
             |question: Question| build::job(record, &question, &self.outcomes[question.job]);
         let questions = blame::questions(record, &self.outcomes, self.experiments);
         let mut jobs: Vec<Job> =
-            questions.into_iter().filter_map(build).take(MOST_JOBS - count).collect();
+            questions.into_iter().filter_map(build).take(MAX_JOBS - count).collect();
         // A question whose other jobs cannot be built would be asked again without end.
         if jobs.iter().all(is_control) {
             jobs.clear();
@@ -73,14 +73,14 @@ impl Inquiry {
                 seen.insert((job.suite.clone(), params, job.ranks.clone(), job.env.clone()))
             };
             let candidates =
-                blame::experiments(record, &self.outcomes).into_iter().take(MOST_CANDIDATES);
-            jobs.extend(candidates.filter_map(build).filter(is_new).take(MOST_EXPERIMENTS));
+                blame::experiments(record, &self.outcomes).into_iter().take(MAX_CANDIDATES);
+            jobs.extend(candidates.filter_map(build).filter(is_new).take(MAX_EXPERIMENTS));
         }
 
         let spread = jobs.len().div_ceil(ROUNDS);
         let at_once = match record.inventory.nodes.len() >= FLEET {
             true => spread.max(FLEET_AT_ONCE),
-            false if jobs.len() <= MOST_IN_TURN => 1,
+            false if jobs.len() <= MAX_IN_TURN => 1,
             false => spread,
         } as u32;
         for job in &mut jobs {
@@ -88,7 +88,7 @@ impl Inquiry {
         }
         schedule::assign_rounds(&mut jobs);
         // A low `concurrency` must not stretch one batch without bound.
-        jobs.retain(|job| job.round < MOST_ROUNDS);
+        jobs.retain(|job| job.round < MAX_ROUNDS);
         for (job, number) in jobs.iter_mut().zip(count + 1..) {
             job.id = format!("{}#{number}", job.id).into();
         }

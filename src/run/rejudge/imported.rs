@@ -162,16 +162,17 @@ fn reversed(job: &Job) -> Place {
 
 fn place(job: &Job) -> Place {
     let devices = |rank: &crate::model::Rank| match &*job.engine {
-        "rdma" => rank.seat.nic.into_iter().collect(),
+        "rdma" => rank.binding.nic.into_iter().collect(),
         // A spec names its own devices.
         "transfer" if job.params.get("spec").is_some() => Vec::new(),
-        "mpi" | "tcp" | "stream" if rank.seat.gpu.is_none() => {
-            rank.seat.numa.map(|numa| u32::MAX - numa).into_iter().collect()
+        "mpi" | "tcp" | "stream" if rank.binding.gpu.is_none() => {
+            rank.binding.numa.map(|numa| u32::MAX - numa).into_iter().collect()
         }
         "mpi" => Vec::new(),
         _ => rank.gpus.clone(),
     };
-    let mut ranks: Vec<_> = job.ranks.iter().map(|rank| (rank.seat.node, devices(rank))).collect();
+    let mut ranks: Vec<_> =
+        job.ranks.iter().map(|rank| (rank.binding.node, devices(rank))).collect();
     if !has_direction(job) {
         ranks.sort_unstable();
     }
@@ -258,7 +259,7 @@ fn differences<'a>(
     let is_unchecked = asked.params.get("verify") == Some(&Value::from("every"))
         && attempts.iter().any(|attempt| {
             let reading = &attempt.reading;
-            !reading.verified && reading.mismatch.is_none() && attempt.trouble.is_none()
+            !reading.verified && reading.mismatch.is_none() && attempt.error.is_none()
         });
     let unchecked = is_unchecked.then(|| Difference {
         name: "verify".into(),

@@ -70,7 +70,7 @@ pub fn hold_to_plan(run: Run, plan: &Plan, limits: &Limits) -> Result<Run, Probl
 
     // `require_limits` cannot demand a limit for a sound job that the plan did not ask for.
     let is_sound =
-        |attempt: &Measurement| attempt.trouble.is_none() && attempt.reading.mismatch.is_none();
+        |attempt: &Measurement| attempt.error.is_none() && attempt.reading.mismatch.is_none();
     let requires_limits = record.plan.require_limits;
     let stays = |(at, (job, tried)): &(usize, Tried)| {
         *at < asked_for

@@ -95,9 +95,8 @@ pub fn merge(old: Run, mut new: RunRecord, failed: bool) -> Result<Run, String> 
         let seen = || tried.iter().flat_map(|attempt| &attempt.observed);
         let may_retry =
             || !had_wrong_data && !seen().flat_map(|seen| &seen.gpus).any(diagnose::is_damaged);
-        let lost_a_node = tried
-            .iter()
-            .any(|attempt| attempt.trouble.as_ref().is_some_and(|trouble| trouble.node_lost));
+        let lost_a_node =
+            tried.iter().any(|attempt| attempt.error.as_ref().is_some_and(|error| error.node_lost));
         if swapped.is_some() && !may_retry() && parts::are_all_in(job, &old, &new) {
             return Err(format!(
                 "{} had {}, and its parts are still in the run, in other places or under another host name; \
@@ -207,7 +206,7 @@ fn recall_company(old: &RunRecord, jobs: &mut [(Job, Vec<Measurement>)]) -> Vec<
 
 /// What every report says of results that were set aside: each failure, and how many passes.
 fn first_results(set_aside: &[SetAside]) -> Vec<String> {
-    const MOST_NAMED: usize = 100;
+    const MAX_NAMED: usize = 100;
 
     let failures = set_aside.iter().filter(|first| first.verdict > Verdict::Pass);
     let note = |first: &SetAside| {
@@ -217,7 +216,7 @@ fn first_results(set_aside: &[SetAside]) -> Vec<String> {
             reason.lines().next().unwrap_or("")
         )
     };
-    let mut notes: Vec<String> = failures.take(MOST_NAMED).map(note).collect();
+    let mut notes: Vec<String> = failures.take(MAX_NAMED).map(note).collect();
     if let rest @ 1.. = set_aside.len() - notes.len() {
         notes.push(format!(
             "{} measured again; `set_aside` in run.json has the first results",
@@ -230,13 +229,13 @@ fn first_results(set_aside: &[SetAside]) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Inventory, Mismatch, Observed, Rank, Reading, Seat, Watched};
+    use crate::model::{Binding, Inventory, Mismatch, Observed, Rank, Reading, Watched};
 
     /// A finished job on each of two GPUs. The second's data was wrong.
     fn stored() -> Run {
         let job = |gpu: u32| Job {
             id: format!("s@gpu{gpu}").into(),
-            ranks: [Rank::at(&Seat { gpu: Some(gpu), ..Seat::default() })].into(),
+            ranks: [Rank::at(&Binding { gpu: Some(gpu), ..Binding::default() })].into(),
             ..Job::default()
         };
         let mut record = RunRecord { inventory: Inventory::sample(1, 2), ..RunRecord::default() };

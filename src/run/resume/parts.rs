@@ -22,10 +22,10 @@ pub fn is_unchanged(before: &Node, after: &Node) -> bool {
 /// The GPUs and NICs under `job`, and the host of each rank that has neither.
 fn parts(job: &Job, record: &RunRecord) -> Vec<String> {
     let own = |rank: &Rank| {
-        let node = record.inventory.nodes.get(rank.seat.node as usize)?;
+        let node = record.inventory.nodes.get(rank.binding.node as usize)?;
         let gpus =
             rank.gpus.iter().filter_map(|gpu| Some(node.gpus.get(*gpu as usize)?.uuid.clone()));
-        let nic = rank.seat.nic.and_then(|nic| node.nics.get(nic as usize)?.guid.clone());
+        let nic = rank.binding.nic.and_then(|nic| node.nics.get(nic as usize)?.guid.clone());
         let devices: Vec<String> = gpus.chain(nic).collect();
         Some(if devices.is_empty() { vec![node.host.clone()] } else { devices })
     };
@@ -44,7 +44,7 @@ fn is_in(record: &RunRecord, part: &str) -> bool {
 pub fn swapped_part(job: &Job, old: &RunRecord, new: &RunRecord) -> Option<String> {
     job.ranks.iter().find_map(|rank| {
         let [before, after] =
-            [old, new].map(|record| record.inventory.nodes.get(rank.seat.node as usize));
+            [old, new].map(|record| record.inventory.nodes.get(rank.binding.node as usize));
         let (before, after) = before.zip(after)?;
         if before.host != after.host {
             return Some(format!("{} took the place of {}", after.host, before.host));
@@ -56,7 +56,7 @@ pub fn swapped_part(job: &Job, old: &RunRecord, new: &RunRecord) -> Option<Strin
         let gpu = rank.gpus.iter().find(|gpu| uuid(before, **gpu) != uuid(after, **gpu));
         // A library may have used any NIC of the node for a job that spans several.
         let is_used = |nic: &u32| {
-            rank.seat.nic == Some(*nic) || &*job.engine != "rdma" && job.nodes().len() > 1
+            rank.binding.nic == Some(*nic) || &*job.engine != "rdma" && job.nodes().len() > 1
         };
         let nic = (0..before.nics.len() as u32)
             .filter(|nic| guid(before, *nic) != guid(after, *nic))

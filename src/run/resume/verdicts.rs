@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use super::parts::is_unchanged;
 use crate::evaluate::{self, diagnose};
 use crate::model::{
-    Check, Counters, Job, Measurement, Node, Observed, Rank, ResolvedPlan, Run, RunRecord, Seat,
+    Binding, Check, Counters, Job, Measurement, Node, Observed, Rank, ResolvedPlan, Run, RunRecord,
     Verdict, Watched,
 };
 
@@ -77,9 +77,9 @@ fn unseen_errors(old: &Run, new: &RunRecord) -> Vec<Check> {
     let mut risen: BTreeMap<u32, [BTreeMap<u32, Counters>; 2]> = BTreeMap::new();
     let due = jobs().filter(|(job, tried)| !job.is_finished(tried));
     for (job, rank) in due.flat_map(|(job, _)| job.ranks.iter().map(move |rank| (job, rank))) {
-        let at = rank.seat.node as usize;
+        let at = rank.binding.node as usize;
         let Some((before, after)) = before.get(at).zip(after.get(at)) else { continue };
-        let [gpus, nics] = risen.entry(rank.seat.node).or_default();
+        let [gpus, nics] = risen.entry(rank.binding.node).or_default();
         for index in &rank.gpus {
             let gpu = |node: &'_ Node| {
                 let at = *index as usize;
@@ -87,8 +87,8 @@ fn unseen_errors(old: &Run, new: &RunRecord) -> Vec<Check> {
             };
             gpus.entry(*index).or_insert_with(|| rises(gpu(before), gpu(after)));
         }
-        let spans_nodes = || job.ranks.iter().any(|other| other.seat.node != rank.seat.node);
-        let uses_nics = rank.seat.nic.is_some() || spans_nodes();
+        let spans_nodes = || job.ranks.iter().any(|other| other.binding.node != rank.binding.node);
+        let uses_nics = rank.binding.nic.is_some() || spans_nodes();
         for index in rank.watched_nics(before).into_iter().filter(|_| uses_nics) {
             let nic = |node: &'_ Node| {
                 let at = index as usize;
@@ -99,7 +99,7 @@ fn unseen_errors(old: &Run, new: &RunRecord) -> Vec<Check> {
     }
     for (job, tried) in jobs() {
         for (rank, seen) in tried.iter().flat_map(|one| job.ranks.iter().zip(&one.observed)) {
-            let Some(kinds) = risen.get_mut(&rank.seat.node) else { continue };
+            let Some(kinds) = risen.get_mut(&rank.binding.node) else { continue };
             for (devices, watched) in kinds.iter_mut().zip([&seen.gpus, &seen.nics]) {
                 for Watched { index, new_errors, .. } in watched {
                     for (name, rise) in devices.get_mut(index).into_iter().flatten() {
@@ -154,8 +154,9 @@ fn judge_errors(record: &RunRecord, node: u32, seen: Observed) -> Option<Check> 
         true => format!("{DAMAGE}n{node}"),
         false => format!("{EARLIER}errors@n{node}"),
     };
-    let seat = Seat { node, nic: seen.nics.first().map(|nic| nic.index), ..Seat::default() };
-    let job = Job { ranks: [Rank::at(&seat)].into(), ..Job::default() };
+    let binding =
+        Binding { node, nic: seen.nics.first().map(|nic| nic.index), ..Binding::default() };
+    let job = Job { ranks: [Rank::at(&binding)].into(), ..Job::default() };
     let attempt = Measurement { observed: vec![seen], ..Measurement::default() };
     let fails = exceeds || evaluate::judge_job(record, &job, &[attempt]).verdict == Verdict::Fail;
     Some(Check {

@@ -49,7 +49,7 @@ impl Keys {
         if is_command { &mut always } else { &mut if_needed }.push(pair("suite", &job.suite));
 
         let rank = job.ranks.first();
-        let node = rank.and_then(|rank| record.inventory.nodes.get(rank.seat.node as usize));
+        let node = rank.and_then(|rank| record.inventory.nodes.get(rank.binding.node as usize));
         let gpu =
             rank.zip(node).and_then(|(rank, node)| node.gpus.get(*rank.gpus.first()? as usize));
         let is_named = |model: &&String| model.contains(char::is_alphanumeric);

@@ -18,13 +18,13 @@ use crate::model::{
 };
 
 /// Of fewer figures, none can be called the odd one.
-const LEAST_FOR_OUTLIERS: usize = 3;
+const MIN_FIGURES_FOR_OUTLIERS: usize = 3;
 /// An outlier is this many robust standard deviations from the median.
 const OUTLIER_DEVIATIONS: f64 = 5.0;
 /// A tolerance is this many standard deviations of a new figure.
 const TOLERATED_DEVIATIONS: f64 = 4.0;
 /// A wider tolerance holds a job to nothing.
-const MOST_TOLERANCE: f64 = 0.5;
+const MAX_TOLERANCE: f64 = 0.5;
 /// Figures that need a wider tolerance likely include a faulty part's.
 const LOOSE_TOLERANCE: f64 = 0.25;
 
@@ -247,7 +247,7 @@ fn derive<'a>(
     let spread = robust_deviation(figures.iter().map(|figure| figure.value(info) - middle));
     let far = (OUTLIER_DEVIATIONS * spread).max(steadiness.scatter() * middle.abs()).max(jitter);
     let (kept, outliers): (Vec<&Figure>, Vec<&Figure>) = figures.iter().partition(|figure| {
-        figures.len() < LEAST_FOR_OUTLIERS || (figure.value(info) - middle).abs() <= far
+        figures.len() < MIN_FIGURES_FOR_OUTLIERS || (figure.value(info) - middle).abs() <= far
     });
 
     let values: Vec<f64> = kept.iter().map(|figure| figure.value(info)).collect();
@@ -268,7 +268,7 @@ fn derive<'a>(
     let least = least_tolerance(steadiness, values.len()).max(jitter / centre.abs());
     // The margin over the worst figure also covers the rounding of the centre.
     let needed = likely.max(1.25 * worst);
-    let tolerance = (needed.min(MOST_TOLERANCE).max(least) * 200.0 - 1e-9).ceil() / 200.0;
+    let tolerance = (needed.min(MAX_TOLERANCE).max(least) * 200.0 - 1e-9).ceil() / 200.0;
     let badness = |figure: &&&Figure| match info.guard {
         Some(Bound::Min) => -figure.range[0],
         Some(Bound::Max) => figure.range[1],
@@ -302,7 +302,7 @@ fn derive<'a>(
 
 /// Figures can agree more closely than the next day's will, and one or two show no spread at all.
 fn least_tolerance(steadiness: Steadiness, figures: usize) -> f64 {
-    match (steadiness, figures >= LEAST_FOR_OUTLIERS) {
+    match (steadiness, figures >= MIN_FIGURES_FOR_OUTLIERS) {
         (Steadiness::Steady, true) => 0.02,
         (Steadiness::Steady, false) => 0.03,
         (Steadiness::Loose, true) => 0.05,

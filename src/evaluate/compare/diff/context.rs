@@ -10,9 +10,9 @@ use crate::model::names::{clip, counted};
 use crate::model::{Library, Node, RunRecord};
 
 /// Hosts, and values of one side, that are named before the rest are counted.
-const MOST_NAMED: usize = 4;
+const MAX_NAMED: usize = 4;
 /// Differences of one kind that are listed: a `--set` can give each job of a sweep its own.
-const MOST_LISTED: usize = 8;
+const MAX_LISTED: usize = 8;
 
 /// The values that each side's runs have for each fact.
 type Facts = BTreeMap<String, [BTreeSet<String>; 2]>;
@@ -107,20 +107,20 @@ where
     I: IntoIterator<Item = &'a String, IntoIter: ExactSizeIterator>,
 {
     let values = values.into_iter();
-    let more = values.len().saturating_sub(MOST_NAMED);
-    let named: Vec<String> = values.take(MOST_NAMED).map(|value| clip(value, 200)).collect();
+    let more = values.len().saturating_sub(MAX_NAMED);
+    let named: Vec<String> = values.take(MAX_NAMED).map(|value| clip(value, 200)).collect();
     let more = if more > 0 { format!(" and {more} more") } else { String::new() };
     (!named.is_empty()).then(|| named.join(", ") + &more)
 }
 
-/// At most `MOST_LISTED` of each kind, from a list in which each kind is together.
+/// At most `MAX_LISTED` of each kind, from a list in which each kind is together.
 fn shorten(all: Vec<Difference>) -> Vec<Difference> {
     let mut short = Vec::new();
     for kind in all.chunk_by(|a, b| a.what == b.what) {
-        short.extend(kind.iter().take(MOST_LISTED).cloned());
-        if let Some(last) = short.last_mut().filter(|_| kind.len() > MOST_LISTED) {
+        short.extend(kind.iter().take(MAX_LISTED).cloned());
+        if let Some(last) = short.last_mut().filter(|_| kind.len() > MAX_LISTED) {
             let place = last.place.take().map_or(String::new(), |place| place + "; ");
-            last.place = Some(format!("{place}{} more like it", kind.len() - MOST_LISTED));
+            last.place = Some(format!("{place}{} more like it", kind.len() - MAX_LISTED));
         }
     }
     short

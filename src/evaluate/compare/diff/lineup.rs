@@ -17,7 +17,7 @@ use crate::model::{
 };
 
 /// Jobs with other ids are not searched for a counterpart among more than this many that are alike.
-const MOST_ALIKE: usize = 256;
+const MAX_ALIKE: usize = 256;
 /// How many are judged side by side before they are lined up.
 const JOBS_AT_ONCE: usize = 4096;
 
@@ -309,7 +309,7 @@ fn join_imported(rows: &mut Vec<Row>) -> usize {
     }
     let mut pairs = Vec::new();
     for [before, after] in alike.values() {
-        for (at, seen) in before.iter().filter(|_| before.len().max(after.len()) <= MOST_ALIKE) {
+        for (at, seen) in before.iter().filter(|_| before.len().max(after.len()) <= MAX_ALIKE) {
             if let Some((other, theirs)) = best_match(seen, after)
                 && best_match(theirs, before).is_some_and(|(back, _)| back == *at)
             {

@@ -13,7 +13,7 @@ const FALSE_ALARMS: f64 = 0.01;
 /// The false discovery rate of losses that are suspect and not proven.
 const FALSE_SUSPECTS: f64 = 0.02;
 /// With fewer runs in all, their spread says too little, and the attempts' is taken.
-const LEAST_RUNS: usize = 4;
+const MIN_RUNS: usize = 4;
 
 /// A comparison before the others are known.
 struct Trial {
@@ -132,7 +132,7 @@ impl Trial {
         let [old, new] = series.map(Samples::of);
         let (runs, attempts) =
             (old.runs.len() + new.runs.len(), old.attempts.len() + new.attempts.len());
-        let by_run = runs >= LEAST_RUNS || runs == attempts;
+        let by_run = runs >= MIN_RUNS || runs == attempts;
         let [earlier, later] = match by_run {
             true => [&old.runs, &new.runs],
             false => [&old.attempts, &new.attempts],

@@ -9,7 +9,7 @@ use super::{Fabric, NO_CHANNEL_IS_DIRECT, hosts, matches, without_gpudirect};
 use crate::evaluate::diagnose::devices::{is_hardware_xid, name_xid};
 use crate::evaluate::diagnose::usual;
 use crate::model::log::signatures::{CAUSES, ENDINGS, GAVE_UP};
-use crate::model::log::{LONGEST_QUOTE, Transport, clean, pattern, transport};
+use crate::model::log::{MAX_QUOTE_LENGTH, Transport, clean, pattern, transport};
 use crate::model::names::clip;
 use crate::model::{Code, Finding};
 
@@ -52,7 +52,7 @@ pub fn explain(text: &str) -> Vec<Finding> {
         }
     }
     let quoted = |(code, says, at): Clue| {
-        usual(code, format!("{says}\nline {}: {}", at + 1, clip(log.lines[at], LONGEST_QUOTE)))
+        usual(code, format!("{says}\nline {}: {}", at + 1, clip(log.lines[at], MAX_QUOTE_LENGTH)))
     };
     clues.into_iter().map(quoted).collect()
 }

@@ -8,7 +8,7 @@ use crate::model::names::{clip, counted};
 use crate::model::{Code, Finding, Inventory, Node};
 
 /// Odd values that one finding lists.
-const MOST_VALUES: usize = 4;
+const MAX_VALUES: usize = 4;
 
 /// What should be the same on every node, by name.
 fn facts(node: &Node) -> BTreeMap<String, String> {
@@ -56,9 +56,9 @@ pub fn findings(inventory: &Inventory) -> Vec<Finding> {
                 name_hosts(hosts)
             )
         };
-        let mut said: Vec<String> = odd.iter().take(MOST_VALUES).map(show).collect();
-        if odd.len() > MOST_VALUES {
-            said.push(counted(odd.len() - MOST_VALUES, "other value"));
+        let mut said: Vec<String> = odd.iter().take(MAX_VALUES).map(show).collect();
+        if odd.len() > MAX_VALUES {
+            said.push(counted(odd.len() - MAX_VALUES, "other value"));
         }
         Some(usual(Code::NodeDrift, format!("{name}: {}; but {}", said.join("; "), show(most))))
     };

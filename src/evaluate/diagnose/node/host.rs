@@ -12,7 +12,7 @@ const USUAL_MEMLOCK: u64 = 8 * MIB;
 const RDMA_MEMLOCK: u64 = GIB;
 /// NCCL takes some tens of megabytes for each rank.
 const SHM_FOR_EACH_GPU: u64 = 32 * MIB;
-const LEAST_SHM: u64 = 128 * MIB;
+const MIN_SHM: u64 = 128 * MIB;
 
 /// A device, then each switch above it: the lower ends of the links between it and the CPU.
 fn links<'a>(
@@ -161,7 +161,7 @@ pub fn memlock(Subject { node, nics, .. }: &Subject) -> Outcome {
 }
 
 pub fn shm(&Subject { node, .. }: &Subject) -> Outcome {
-    let needed = crate::model::Bytes(LEAST_SHM.max(SHM_FOR_EACH_GPU * node.gpus.len() as u64));
+    let needed = crate::model::Bytes(MIN_SHM.max(SHM_FOR_EACH_GPU * node.gpus.len() as u64));
     match node.health.shm_free {
         None => Outcome::NotChecked("it is not there, or has no limit".into()),
         Some(free) if free.0 >= needed.0 => Outcome::Fine(format!("{} free", free.rounded())),

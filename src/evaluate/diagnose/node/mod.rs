@@ -83,16 +83,16 @@ impl Concern {
 
     /// Whether it could be why `job` went wrong on the node `at`.
     fn bears_on(&self, job: &Job, at: u32) -> bool {
-        let ranks = || job.ranks.iter().filter(|rank| rank.seat.node == at);
+        let ranks = || job.ranks.iter().filter(|rank| rank.binding.node == at);
         let gpus: usize = ranks().map(|rank| rank.gpus.len()).sum();
         let is_library = matches!(&*job.engine, "nccl" | "mpi");
         let may_use_any_nic = is_library && spans_nodes(job);
-        let uses_rdma = may_use_any_nic || ranks().any(|rank| rank.seat.nic.is_some());
+        let uses_rdma = may_use_any_nic || ranks().any(|rank| rank.binding.nic.is_some());
         let uses_part = match self.part {
             None => true,
             Some(Endpoint::Gpu(gpu)) => ranks().any(|rank| rank.gpus.contains(&gpu)),
             Some(Endpoint::Nic(nic)) => {
-                ranks().any(|rank| rank.seat.nic.map_or(may_use_any_nic, |own| own == nic))
+                ranks().any(|rank| rank.binding.nic.map_or(may_use_any_nic, |own| own == nic))
             }
         };
         uses_part

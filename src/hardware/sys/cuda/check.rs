@@ -125,7 +125,7 @@ pub struct Closed<'a>(&'a Gate);
 
 impl Gate {
     /// Far longer than queueing a batch takes.
-    const PATIENCE_NANOSECONDS: u64 = 250_000_000;
+    const TIMEOUT_NANOSECONDS: u64 = 250_000_000;
 
     pub fn new(device: &Arc<Device>) -> Result<Self> {
         Ok(Self { flag: Buffer::pinned(device, 4)?, kernel: device.kernel(&MODULE, "gate")? })
@@ -141,9 +141,9 @@ impl Gate {
     pub fn close(&self, stream: &Stream) -> Result<Closed<'_>> {
         self.flag().store(0, Ordering::SeqCst);
         let (closed, shape) = (Closed(self), Shape { blocks: 1, threads: 1, shared: 0 });
-        let (flag, patience) = (self.flag.region().address(), Self::PATIENCE_NANOSECONDS);
+        let (flag, timeout) = (self.flag.region().address(), Self::TIMEOUT_NANOSECONDS);
         // SAFETY: the kernel's arguments, and it reads the flag alone.
-        unsafe { self.kernel.launch(stream, shape, &mut [arg(&flag), arg(&patience)])? };
+        unsafe { self.kernel.launch(stream, shape, &mut [arg(&flag), arg(&timeout)])? };
         Ok(closed)
     }
 }

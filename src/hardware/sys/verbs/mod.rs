@@ -16,7 +16,7 @@ pub use memory::{Ordering, Registration, Span};
 pub use port::Port;
 
 use super::path_of;
-use crate::model::{Bytes, Library, Trouble, TroubleKind};
+use crate::model::{Bytes, EngineError, EngineErrorKind, Library};
 
 type Result<T> = std::result::Result<T, String>;
 
@@ -27,11 +27,11 @@ pub struct Verbs {
 
 impl Verbs {
     /// Loads the library for the rest of the process.
-    pub fn load() -> std::result::Result<&'static Self, Trouble> {
+    pub fn load() -> std::result::Result<&'static Self, EngineError> {
         static LOADED: OnceLock<std::result::Result<Verbs, String>> = OnceLock::new();
         LOADED.get_or_init(Self::open).as_ref().map_err(|error| {
             let message = format!("cannot load libibverbs: {error}; install rdma-core");
-            Trouble::new(TroubleKind::MissingLibrary, message)
+            EngineError::new(EngineErrorKind::MissingLibrary, message)
         })
     }
 

@@ -1,7 +1,7 @@
 //! hwloc's XML, of versions 1, 2 and 3.
 
 use super::within_limit;
-use super::xml::{Element, MOST_BRIDGES, children, gpu_model, mask, number, wrong};
+use super::xml::{Element, MAX_BRIDGES, children, gpu_model, mask, number, wrong};
 use crate::hardware::topology::pcie::graft;
 use crate::model::names::is_model;
 use crate::model::{Bytes, Cache, Gpu, Nic, Node, NumaNode, Nvlinks, PciDevice, Rate};
@@ -171,7 +171,7 @@ fn pci_type<'a>(device: Element<'a>) -> (&'a str, &'a str, &'a str) {
 fn add_path(device: Element, tree: &mut Vec<PciDevice>) -> Result<(), String> {
     let bridges = device.ancestors().skip(1).take_while(|object| is(*object, "Bridge"));
     let mut path = Vec::new();
-    for object in [device].into_iter().chain(bridges.take(MOST_BRIDGES)) {
+    for object in [device].into_iter().chain(bridges.take(MAX_BRIDGES)) {
         // A host bridge has only the range of its buses: "0000:[2b-3b]".
         let buses = object.attribute("bridge_pci").and_then(|buses| buses.split_once('-'));
         let bus_id = match buses.filter(|_| !object.has_attribute("pci_busid")) {

@@ -13,7 +13,7 @@ use serde::de::IgnoredAny;
 use crate::model::{FORMAT_VERSION, Inventory, Node};
 
 /// The most GPUs, NICs and NVSwitches of one node, together.
-const MOST_DEVICES: usize = 512;
+const MAX_DEVICES: usize = 512;
 const SOURCES: &str = "the output of `benchplan topo --format json` or of `nvidia-smi topo -m`, \
      a run's run.json, or the XML of NCCL or of hwloc (`lstopo FILE.xml`)";
 
@@ -37,8 +37,8 @@ fn not_a_topology() -> String {
 }
 
 fn within_limit(devices: usize) -> Result<(), String> {
-    match devices > MOST_DEVICES {
-        true => Err(format!("a node in it is over the limit of {MOST_DEVICES} devices")),
+    match devices > MAX_DEVICES {
+        true => Err(format!("a node in it is over the limit of {MAX_DEVICES} devices")),
         false => Ok(()),
     }
 }

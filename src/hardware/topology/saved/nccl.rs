@@ -1,7 +1,7 @@
 //! NCCL's topology XML: a vendor's `NCCL_TOPO_FILE`, or what `NCCL_TOPO_DUMP_FILE` wrote.
 
 use super::within_limit;
-use super::xml::{Element, MOST_BRIDGES, children, gpu_model, mask, number, wrong};
+use super::xml::{Element, MAX_BRIDGES, children, gpu_model, mask, number, wrong};
 use crate::hardware::topology::pcie::{graft, is_bus_id};
 use crate::model::{Gpu, Nic, Node, NumaNode, Nvlinks, PciDevice, PcieLink, Rate};
 
@@ -70,7 +70,7 @@ fn link(pci: Element) -> Option<PcieLink> {
 fn add_path(pci: Element, tree: &mut Vec<PciDevice>) {
     let upwards = pci.ancestors().take_while(|element| element.has_tag_name("pci"));
     let mut path = Vec::new();
-    for element in upwards.take(MOST_BRIDGES) {
+    for element in upwards.take(MAX_BRIDGES) {
         path.extend((element != pci).then(PciDevice::default));
         path.push(PciDevice {
             bus_id: bus_id(element),

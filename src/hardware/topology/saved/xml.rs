@@ -12,11 +12,11 @@ use crate::model::{CpuList, Node};
 pub type Element<'a> = roxmltree::Node<'a, 'a>;
 
 /// Elements and runs of text. hwloc writes about 10,000 for 768 CPUs.
-const MOST_XML_NODES: u32 = 60_000;
+const MAX_XML_NODES: u32 = 60_000;
 /// The parser calls itself for each level of nesting, so the limit above bounds its stack.
 const STACK_BYTES: usize = 256 << 20;
 /// The most bridges above a device that are read.
-pub const MOST_BRIDGES: usize = 32;
+pub const MAX_BRIDGES: usize = 32;
 
 pub fn read(text: &str) -> Result<Node, String> {
     std::thread::scope(|scope| {
@@ -28,10 +28,10 @@ pub fn read(text: &str) -> Result<Node, String> {
 }
 
 fn parse(text: &str) -> Result<Node, String> {
-    let options = ParsingOptions { allow_dtd: true, nodes_limit: MOST_XML_NODES };
+    let options = ParsingOptions { allow_dtd: true, nodes_limit: MAX_XML_NODES };
     let document = Document::parse_with_options(text, options).map_err(|error| match error {
         roxmltree::Error::NodesLimitReached => {
-            format!("it is over the limit of {MOST_XML_NODES} XML nodes")
+            format!("it is over the limit of {MAX_XML_NODES} XML nodes")
         }
         _ => format!("it is not valid XML, or it is cut short: {error}"),
     })?;
@@ -69,14 +69,14 @@ pub fn number<T: FromStr>(element: Element, name: &str) -> Result<Option<T>, Str
 
 /// A mask of CPUs, in words of 32 bits with the highest first. hwloc leaves words of zero empty.
 pub fn mask(element: Element, name: &str) -> Result<CpuList, String> {
-    const MOST_WORDS: usize = 256;
+    const MAX_WORDS: usize = 256;
     let text = element.attribute(name).unwrap_or("");
     let invalid =
         || wrong(element, format!("`{name}` is `{}`, not a mask of CPUs", clip(text, 40)));
     let mut cpus = Vec::new();
     for (at, word) in text.rsplit(',').enumerate() {
         let bits = match word.trim().trim_start_matches("0x") {
-            _ if at >= MOST_WORDS => return Err(invalid()),
+            _ if at >= MAX_WORDS => return Err(invalid()),
             "" => 0,
             digits => u32::from_str_radix(digits, 16).map_err(|_| invalid())?,
         };

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::*;
-use crate::model::{Bytes, Seat, Verdict};
+use crate::model::{Binding, Bytes, Verdict};
 
 const TCP: &str = "engine: tcp, with: { placement: node-pairs }";
 const RAILS: &str = "engine: rdma, with: { placement: rails }";
@@ -20,16 +20,16 @@ fn suite(head: &str, keys: &[&str], nodes: u32) -> RunRecord {
 }
 
 /// Pairs give 50 GB/s with 1% noise, times what `share` leaves of it from the sender to the receiver.
-fn pairs(record: RunRecord, share: impl Fn(&Seat, &Seat) -> f64) -> Run {
+fn pairs(record: RunRecord, share: impl Fn(&Binding, &Binding) -> f64) -> Run {
     let mut dice = Dice(1);
     simulate(record, true, |job| {
-        let (from, to) = (&job.ranks[0].seat, &job.ranks[job.ranks.len() - 1].seat);
+        let (from, to) = (&job.ranks[0].binding, &job.ranks[job.ranks.len() - 1].binding);
         50.0 * share(from, to) * (1.0 + 0.01 * dice.normal())
     })
 }
 
 /// The pairs that `is_slow` picks lose a quarter.
-fn slow_if(record: RunRecord, is_slow: impl Fn(&Seat, &Seat) -> bool) -> Run {
+fn slow_if(record: RunRecord, is_slow: impl Fn(&Binding, &Binding) -> bool) -> Run {
     pairs(record, |from, to| if is_slow(from, to) { 0.75 } else { 1.0 })
 }
 
@@ -85,7 +85,7 @@ fn a_fault_in_one_direction_is_found_even_from_one_pair() {
 
 #[test]
 fn nics_rails_and_paths_are_told_apart() {
-    let is_nic = |seat: &Seat| (seat.node, seat.nic) == (1, Some(2));
+    let is_nic = |binding: &Binding| (binding.node, binding.nic) == (1, Some(2));
     for (keys, nodes) in [(RAILS, 3), (RAILS, 6), (NIC_PAIRS, 2), (NIC_PAIRS, 5)] {
         let run = slow_if(suite("", &[keys, LIMIT], nodes), |a, b| is_nic(a) || is_nic(b));
         assert_eq!(named(&run), ["mlx5_2 of node1 is slow"], "{keys} {nodes}");
@@ -111,8 +111,8 @@ fn nics_rails_and_paths_are_told_apart() {
 
 #[test]
 fn a_switch_is_named_and_not_its_hosts() {
-    let group = |seat: &Seat| seat.node / 4;
-    let leaves_b = |a: &Seat, b: &Seat| (group(a) == 1) != (group(b) == 1);
+    let group = |binding: &Binding| binding.node / 4;
+    let leaves_b = |a: &Binding, b: &Binding| (group(a) == 1) != (group(b) == 1);
     let run = slow_if(suite(GROUPS, &[TCP], 12), leaves_b);
     assert_eq!(named(&run), ["the way out of host group b (node[4-7]) is slow"]);
     let run = slow_if(suite(GROUPS, &[TCP], 12), |a, b| group(a) == 1 || group(b) == 1);
@@ -125,7 +125,7 @@ fn a_switch_is_named_and_not_its_hosts() {
 
 #[test]
 fn a_network_that_is_uneven_by_design_names_nothing() {
-    let crosses = |a: &Seat, b: &Seat| a.node / 4 != b.node / 4;
+    let crosses = |a: &Binding, b: &Binding| a.node / 4 != b.node / 4;
     for (head, nodes) in [(GROUPS, 12), ("", 12), ("", 8)] {
         assert_eq!(named(&slow_if(suite(head, &[TCP], nodes), crosses)), NOTHING, "{head} {nodes}");
     }
@@ -170,7 +170,7 @@ fn scatter_names_nobody_and_does_not_hide_a_crawling_link() {
                 let luck =
                     if seed % 2 == 0 { f64::from(dice.below(2)) } else { dice.normal() / 2.0 };
                 let rate = 2f64.powf(luck) * (1.0 + 0.05 * dice.normal());
-                if Some(job.ranks[0].seat.node) == slow_node { 0.025 } else { rate }
+                if Some(job.ranks[0].binding.node) == slow_node { 0.025 } else { rate }
             })
         };
         assert_eq!(named(&run(None)), NOTHING, "{nodes} {seed}");
@@ -200,7 +200,7 @@ fn what_is_slow_only_among_others_is_cleared_and_what_was_not_tried_is_only_like
 
 #[test]
 fn errors_have_a_cause_too_and_cost_no_more_timeouts() {
-    let is_dead = |seat: &Seat| (seat.node, seat.nic) == (4, Some(0));
+    let is_dead = |binding: &Binding| (binding.node, binding.nic) == (4, Some(0));
     let run =
         pairs(suite("", &[RAILS], 6), |a, b| if is_dead(a) || is_dead(b) { 0.0 } else { 1.0 });
     assert_eq!((named(&run), follow_ups(&run)), (vec!["mlx5_0 of node4 fails".to_owned()], 0));
@@ -263,7 +263,7 @@ fn a_far_binding_is_tried_near_and_both_figures_are_given() {
     let far = ["engine: rdma, with: { placement: nic3, bind: farthest }", LIMIT];
     let run = |experiments| {
         simulate(suite("", &far, 1), experiments, |job| {
-            if job.ranks[0].seat.numa == Some(1) { 49.5 } else { 4.1 }
+            if job.ranks[0].binding.numa == Some(1) { 49.5 } else { 4.1 }
         })
     };
     let message = finding(&run(true), Code::NumaRemote).unwrap();

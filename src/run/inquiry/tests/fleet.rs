@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::*;
-use crate::model::Seat;
+use crate::model::Binding;
 
 const NODES: u32 = 1024;
 const NICS: u32 = 8;
@@ -18,11 +18,11 @@ enum Fault {
 }
 
 impl Fault {
-    fn slows(self, seat: &Seat) -> bool {
+    fn slows(self, binding: &Binding) -> bool {
         match self {
-            Self::Node(node) => seat.node == node,
-            Self::Nic(node, nic) => (seat.node, seat.nic) == (node, Some(nic)),
-            Self::Rail(rail) => seat.nic == Some(rail),
+            Self::Node(node) => binding.node == node,
+            Self::Nic(node, nic) => (binding.node, binding.nic) == (node, Some(nic)),
+            Self::Rail(rail) => binding.nic == Some(rail),
         }
     }
 
@@ -64,7 +64,7 @@ fn the_faulty_parts_of_1024_nodes_are_named_within_24_rounds() {
         let run = simulate(records[trial as usize % 2].clone(), true, |job| {
             let on_path = faults
                 .iter()
-                .filter(|(fault, _)| job.ranks.iter().any(|rank| fault.slows(&rank.seat)));
+                .filter(|(fault, _)| job.ranks.iter().any(|rank| fault.slows(&rank.binding)));
             49.0 * on_path.map(|(_, left)| left).product::<f64>() * (1.0 + 0.02 * dice.normal())
         });
         let causes = named(&run);
@@ -91,7 +91,7 @@ fn a_node_on_the_edge_of_a_gross_fault_is_one_cause() {
     for seed in 0..12 {
         let (mut dice, left) = (Dice(seed), 0.327 + 0.001 * seed as f64);
         let run = simulate(record.clone(), true, |job| {
-            let is_slow = job.ranks.iter().any(|rank| rank.seat.node == 7);
+            let is_slow = job.ranks.iter().any(|rank| rank.binding.node == 7);
             49.0 * if is_slow { left } else { 1.0 } * (1.0 + 0.02 * dice.normal())
         });
         assert_eq!(named(&run), ["node7 is slow"], "seed {seed}");

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use super::Inquiry;
 use crate::evaluate;
 use crate::model::{
-    Code, Dimension, Inventory, Job, Measurement, Metric, Report, Run, RunRecord, Trouble,
-    TroubleKind,
+    Code, Dimension, EngineError, EngineErrorKind, Inventory, Job, Measurement, Metric, Report,
+    Run, RunRecord,
 };
 use crate::plan::{Limits, Origin, Plan, Selection, Source};
 
@@ -56,7 +56,7 @@ fn measurement(job: &Job, value: f64) -> Measurement {
             _ => ("bandwidth", Metric::single(value * 1e9, Dimension::Rate)),
         };
     if value == 0.0 {
-        attempt.trouble = Some(Trouble::new(TroubleKind::Hung, "no end"));
+        attempt.error = Some(EngineError::new(EngineErrorKind::Hung, "no end"));
     } else {
         attempt.reading.metrics.insert(name.into(), metric);
         attempt.reading.verified = true;

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use super::handshake::{self, Caller, Secret};
 
 /// Handshakes under way. Past this, callers wait in the kernel's queue.
-const MOST_AT_ONCE: usize = 512;
+const MAX_AT_ONCE: usize = 512;
 /// An address gets this head start on the next, so that all agents choose the same network.
 const HEAD_START: Duration = Duration::from_millis(400);
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// All that an agent needs to join.
 #[derive(Clone, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ pub struct Arrival {
     pub stream: Result<TcpStream, String>,
 }
 
-pub struct Door {
+pub struct Listener {
     listener: TcpListener,
     pub invitation: Invitation,
     /// Each handshake's thread holds a copy, which counts them.
@@ -49,7 +49,7 @@ pub fn own_addresses() -> io::Result<Vec<IpAddr>> {
     Ok(all.iter().map(if_addrs::Interface::ip).collect())
 }
 
-impl Door {
+impl Listener {
     /// Without `address`, on any free port of every interface.
     pub fn open(address: Option<SocketAddr>, secret: Secret) -> io::Result<Self> {
         let address = address.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
@@ -72,7 +72,7 @@ impl Door {
 
     /// Who has come since the last call. Strangers and garbage are dropped without a trace.
     pub fn arrivals(&self) -> Vec<Arrival> {
-        while Arc::strong_count(&self.deliver) <= MOST_AT_ONCE
+        while Arc::strong_count(&self.deliver) <= MAX_AT_ONCE
             && let Ok((stream, _)) = self.listener.accept()
         {
             let (deliver, secret) = (self.deliver.clone(), self.invitation.secret.clone());
@@ -88,13 +88,13 @@ impl Door {
     }
 }
 
-/// Joins a run, trying until `patience` ends. `invitation` is asked again for each try.
+/// Joins a run, trying until `timeout` ends. `invitation` is asked again for each try.
 pub fn dial(
     invitation: impl Fn() -> io::Result<Invitation>,
     caller: &Caller,
-    patience: Duration,
+    timeout: Duration,
 ) -> io::Result<TcpStream> {
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + timeout;
     loop {
         match invitation().and_then(|invitation| dial_once(&invitation, caller)) {
             Err(error)
@@ -115,7 +115,7 @@ fn dial_once(invitation: &Invitation, caller: &Caller) -> io::Result<TcpStream> 
         if let Some(address) = untried.next() {
             let deliver = deliver.clone();
             std::thread::spawn(move || {
-                deliver.send((address, TcpStream::connect_timeout(&address, CONNECT_PATIENCE)))
+                deliver.send((address, TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)))
             });
             pending += 1;
         } else if pending == 0 {

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use super::child::{self, Started};
 use super::cluster::{Cluster, Start};
-use super::door::{self, Arrival, Door};
 use super::handshake::Secret;
 use super::link::Wire;
+use super::listener::{self, Arrival, Listener};
 use super::{AGENT, Observer, meeting};
 use crate::execute::launch::environment::{self, Launched, SECRET_VARIABLE};
 use crate::execute::launch::{Kind, Launcher, Share};
@@ -17,7 +17,7 @@ use crate::model::names::counted;
 use crate::model::{Seconds, hostlist};
 
 /// When a launcher gives up on all hosts for the sake of one, up to this many get one each.
-const MOST_LAUNCHERS: usize = 256;
+const MAX_LAUNCHERS: usize = 256;
 
 /// A node of the run.
 pub struct Member {
@@ -29,35 +29,36 @@ pub struct Member {
 }
 
 #[derive(Default)]
-pub struct Mustered {
+pub struct ConnectedAgents {
     pub members: Vec<Member>,
     /// These must live as long as their agents.
     pub launchers: Vec<Started>,
 }
 
 /// An interruption is an error of that kind.
-pub fn muster(cluster: &Cluster, observer: &dyn Observer) -> io::Result<Mustered> {
+pub fn connect_agents(cluster: &Cluster, observer: &dyn Observer) -> io::Result<ConnectedAgents> {
     let members = match &cluster.start {
         Start::Local => vec![local(rustix::system::uname().nodename().to_string_lossy().into())?],
         Start::Launch { launcher, hosts } if launcher.kind == Kind::Ssh => {
             hosts.iter().map(|host| over_ssh(cluster, launcher, host)).collect::<io::Result<_>>()?
         }
         Start::Launch { launcher, hosts } => return launch(cluster, launcher, hosts, observer),
-        Start::Await { hosts, others, patience } => await_joiners(
-            &Cluster { patience: *patience, ..cluster.clone() },
+        Start::Await { hosts, others, timeout } => await_joiners(
+            &Cluster { timeout: *timeout, ..cluster.clone() },
             hosts,
             *others,
             observer,
         )?,
         Start::Lead(launched) => lead(cluster, launched, observer)?,
     };
-    Ok(Mustered { members, launchers: Vec::new() })
+    Ok(ConnectedAgents { members, launchers: Vec::new() })
 }
 
 /// For each member that dialled in or is this machine, an address at which the others can likely reach it.
 pub fn addresses(members: &[Member]) -> io::Result<Vec<Option<IpAddr>>> {
     let ends: Vec<_> = members.iter().map(|member| member.wire.as_ref().ok()?.ends()).collect();
-    let own = if ends.iter().any(Option::is_some) { door::own_addresses()? } else { Vec::new() };
+    let own =
+        if ends.iter().any(Option::is_some) { listener::own_addresses()? } else { Vec::new() };
     let is_here = |address: &IpAddr| address.is_loopback() || own.contains(address);
     // An agent on this machine may have called by any of its addresses. The others know best.
     let mut votes: BTreeMap<IpAddr, usize> = BTreeMap::new();
@@ -96,15 +97,15 @@ fn dialled(name: String, stream: Result<TcpStream, String>) -> Member {
     Member { name, wire: stream.map(|stream| Wire::Socket(stream.into())), is_local: false }
 }
 
-/// Hands what comes to the door to `is_done`, until that is content or patience ends.
+/// Hands what comes to the listener to `is_done`, until that is content or timeout ends.
 fn wait(
-    door: &Door,
-    patience: Duration,
+    listener: &Listener,
+    timeout: Duration,
     observer: &dyn Observer,
     mut is_done: impl FnMut(Vec<Arrival>) -> bool,
 ) -> io::Result<()> {
-    let deadline = Instant::now() + patience;
-    while !is_done(door.arrivals()) && Instant::now() < deadline {
+    let deadline = Instant::now() + timeout;
+    while !is_done(listener.arrivals()) && Instant::now() < deadline {
         if observer.is_interrupted() {
             return Err(io::ErrorKind::Interrupted.into());
         }
@@ -114,7 +115,7 @@ fn wait(
 }
 
 fn too_late(cluster: &Cluster) -> String {
-    format!("did not join within {}", Seconds(cluster.patience.as_secs_f64()))
+    format!("did not join within {}", Seconds(cluster.timeout.as_secs_f64()))
 }
 
 fn launch(
@@ -122,10 +123,10 @@ fn launch(
     launcher: &Launcher,
     hosts: &[String],
     observer: &dyn Observer,
-) -> io::Result<Mustered> {
-    let door = Door::open(cluster.listen, Secret::new()?)?;
+) -> io::Result<ConnectedAgents> {
+    let listener = Listener::open(cluster.listen, Secret::new()?)?;
     let addresses: Vec<String> =
-        door.invitation.addresses.iter().map(ToString::to_string).collect();
+        listener.invitation.addresses.iter().map(ToString::to_string).collect();
     let command = [agent_command(cluster)?, vec![addresses.join(",")]].concat();
     let start = |hosts: &[String]| {
         // srun has one command for all, and tells each agent its name itself.
@@ -140,7 +141,7 @@ fn launch(
         let shares: Vec<Share> = hosts.iter().map(share).collect();
         let mut command = child::command(&launcher.agents(&shares, &[SECRET_VARIABLE.into()]));
         command
-            .env(SECRET_VARIABLE, door.invitation.secret.reveal())
+            .env(SECRET_VARIABLE, listener.invitation.secret.reveal())
             .envs(launcher.settings().iter().copied());
         Started::new(command, false)
     };
@@ -148,7 +149,7 @@ fn launch(
     let attempt = |each: usize| -> io::Result<_> {
         let mut launchers = hosts.chunks(each).map(start).collect::<io::Result<Vec<_>>>()?;
         let mut joined = BTreeMap::new();
-        wait(&door, cluster.patience, observer, |arrivals| {
+        wait(&listener, cluster.timeout, observer, |arrivals| {
             joined
                 .extend(arrivals.into_iter().map(|arrival| (arrival.caller.name, arrival.stream)));
             let mut groups = launchers.iter_mut().zip(hosts.chunks(each));
@@ -164,7 +165,7 @@ fn launch(
         Ok((each, launchers, joined))
     };
     let (mut each, mut launchers, mut joined) = attempt(hosts.len())?;
-    if joined.is_empty() && (2..=MOST_LAUNCHERS).contains(&hosts.len()) {
+    if joined.is_empty() && (2..=MAX_LAUNCHERS).contains(&hosts.len()) {
         observer.notice(&format!(
             "no agent joined, so each host is started alone ({})",
             launchers[0].account()
@@ -181,7 +182,7 @@ fn launch(
         };
         dialled(host.clone(), joined.remove(host).unwrap_or_else(missing))
     };
-    Ok(Mustered { members: hosts.iter().enumerate().map(&mut member).collect(), launchers })
+    Ok(ConnectedAgents { members: hosts.iter().enumerate().map(&mut member).collect(), launchers })
 }
 
 fn await_joiners(
@@ -191,19 +192,19 @@ fn await_joiners(
     observer: &dyn Observer,
 ) -> io::Result<Vec<Member>> {
     let (given, own) = (Secret::given()?, environment::own_name());
-    let door = Door::open(cluster.listen, given.clone().map_or_else(Secret::new, Ok)?)?;
+    let listener = Listener::open(cluster.listen, given.clone().map_or_else(Secret::new, Ok)?)?;
     let wanted =
         if hosts.is_empty() { others } else { hosts.iter().filter(|host| **host != own).count() };
-    let secret = if given.is_some() { "..." } else { door.invitation.secret.reveal() };
+    let secret = if given.is_some() { "..." } else { listener.invitation.secret.reveal() };
     let addresses: Vec<String> =
-        door.invitation.addresses.iter().map(ToString::to_string).collect();
+        listener.invitation.addresses.iter().map(ToString::to_string).collect();
     observer.notice(&format!(
         "waiting for {}; on each, run: {SECRET_VARIABLE}={secret} benchplan join {}",
         counted(wanted, "other node"),
         addresses.join(",")
     ));
     let mut joined = BTreeMap::new();
-    wait(&door, cluster.patience, observer, |arrivals| {
+    wait(&listener, cluster.timeout, observer, |arrivals| {
         for Arrival { caller, stream } in arrivals {
             let is_wanted = if hosts.is_empty() {
                 joined.len() < wanted || joined.contains_key(&caller.name)
@@ -243,11 +244,13 @@ fn lead(
     observer: &dyn Observer,
 ) -> io::Result<Vec<Member>> {
     let is_known = cluster.listen.is_some_and(|address| address.port() != 0);
-    let door =
-        Door::open(cluster.listen, if is_known { Secret::required()? } else { Secret::new()? })?;
-    let _posted = (!is_known).then(|| meeting::post(launched, &door.invitation)).transpose()?;
+    let listener = Listener::open(
+        cluster.listen,
+        if is_known { Secret::required()? } else { Secret::new()? },
+    )?;
+    let _posted = (!is_known).then(|| meeting::post(launched, &listener.invitation)).transpose()?;
     let mut ranks = BTreeMap::new();
-    wait(&door, cluster.patience, observer, |arrivals| {
+    wait(&listener, cluster.timeout, observer, |arrivals| {
         ranks.extend(arrivals.into_iter().map(|arrival| (arrival.caller.rank, arrival)));
         ranks.len() + 1 >= launched.size as usize
     })?;

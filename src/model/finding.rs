@@ -105,6 +105,11 @@ codes! {
     SlowLink = "slow-link", Explains,
         "One NIC, rail, link or group of hosts explains the slow pairs.";
     Laggard = "laggard", Explains, "A GPU, NIC or node is well behind its siblings in the same run.";
+    BelowExpected = "below-expected", Explains, "A figure missed a limit that has `level: warn`.";
+    OtherRun = "other-run", Explains, "Another benchplan run was measuring on the node at the same time.";
+    GpuMissing = "gpu-missing", Explains,
+        "A GPU is on the PCI bus but cannot be used, or a board has lost one.";
+    MigEnabled = "mig-enabled", Explains, "A GPU is divided into MIG instances.";
 }
 
 impl Effect {

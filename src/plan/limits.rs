@@ -4,11 +4,12 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use super::facts::FACTS;
 use super::file::{BaselineFile, BoundsFile, EntryFile};
 use super::load::read_as;
 use super::node::Key;
 use super::problem::{Problem, Problems};
-use super::scope::{FACTS, Scope, Vars};
+use super::scope::{Scope, Vars};
 use super::setting::{Names, Setting, Stop, parse};
 use super::source::{Source, Span};
 use super::subject::{KEYS, Subject};

@@ -3,6 +3,7 @@
 mod cell;
 mod expand;
 pub mod expr;
+mod facts;
 mod file;
 mod groups;
 mod limits;
@@ -29,14 +30,15 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use expand::{Expander, add_limits};
+pub use facts::FACTS;
+use facts::Known;
 use groups::HostGroups;
 use limits::LimitList;
 use load::Loaded;
 pub use problem::{Problem, Problems};
 use schedule::Hardware;
 pub use schema::{baseline_schema, plan_schema};
-pub use scope::FACTS;
-use scope::{Known, Scope, Vars};
+use scope::{Scope, Vars};
 pub use select::Selection;
 pub use source::{Origin, Source, built_in_plans};
 use suite::Suite;

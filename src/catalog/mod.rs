@@ -69,7 +69,7 @@ pub enum RankShape {
 }
 
 pub fn engine(name: &str) -> Result<&'static Engine, String> {
-    let found = ENGINES.into_iter().find(|engine| engine.name == name);
+    let found = ENGINES.into_iter().find(|engine| engine.name.eq_ignore_ascii_case(name.trim()));
     found.ok_or_else(|| names::unknown("engine", name, ENGINES.map(|engine| engine.name)))
 }
 

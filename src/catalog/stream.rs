@@ -67,8 +67,8 @@ choices! {
 
 choices! {
     pub enum Float {
-        F32 = ["f32", "float32", "float"],
-        F64 = ["f64", "float64", "double"],
+        F32 = ["f32", "float32", "float", "fp32"],
+        F64 = ["f64", "float64", "double", "fp64"],
     }
 }
 

@@ -6,8 +6,8 @@ use super::limits::{peak, planned_limits};
 use crate::catalog::{self, sampling::company};
 use crate::evaluate::diagnose::{self, Evidence};
 use crate::model::{
-    Bound, Code, Dimension, Effect, EngineErrorKind, Finding, Job, JudgedJob, JudgedLimit,
-    Measurement, Metric, Metrics, RunRecord, Target, Value, Verdict,
+    Code, Dimension, Effect, EngineErrorKind, Finding, Job, JudgedJob, Measurement, Metric,
+    Metrics, ResolvedPlan, RunRecord, Target, Value, Verdict,
 };
 
 /// An odd number, so that one attempt is the median.
@@ -43,6 +43,7 @@ pub fn judge_job(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> Jud
         effect => effect == Effect::Fails,
     };
     let failure = findings.iter().find(fails).map(as_reason);
+    let warning = diagnose::below_expected(&evidence, soak.is_some());
 
     let measured = known.iter().filter(|metric| metrics.contains_key(&metric.name));
     let is_major = |metric: &&catalog::MetricInfo| {
@@ -83,12 +84,13 @@ pub fn judge_job(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> Jud
         shown: shown.into(),
         soak,
     };
-    (judged.verdict, judged.reason) = match decide(record, job, attempts, failure, &mut judged) {
-        (Verdict::Skip, reason) if job.required => {
-            (Verdict::Error, format!("required, but skipped: {reason}"))
-        }
-        decided => decided,
-    };
+    (judged.verdict, judged.reason) =
+        match decide(record, job, attempts, failure, warning, &mut judged) {
+            (Verdict::Skip, reason) if job.required => {
+                (Verdict::Error, format!("required, but skipped: {reason}"))
+            }
+            decided => decided,
+        };
     if judged.verdict > Verdict::Pass && judged.finished {
         judged.rerun = rerun(record, job);
     }
@@ -148,12 +150,14 @@ fn median_attempts(attempts: &[Measurement]) -> Metrics {
     attempts.iter().take(1).flat_map(|first| first.reading.metrics.keys()).map(median).collect()
 }
 
-/// `failure` is the first finding that fails the job.
+/// `failure` is the first finding that fails the job. `warning` is added to the findings only if
+/// the figures can answer limits.
 fn decide(
     record: &RunRecord,
     job: &Job,
     attempts: &[Measurement],
     failure: Option<String>,
+    warning: Option<Finding>,
     judged: &mut JudgedJob,
 ) -> (Verdict, String) {
     let plan = &record.plan;
@@ -178,7 +182,7 @@ fn decide(
     {
         return match error.kind {
             // A limit says that the job is meant to run here: NCCL refuses a broken NVLS the same way.
-            EngineErrorKind::Unsupported if attempts.len() == 1 && job.limits.is_empty() => {
+            EngineErrorKind::Unsupported if attempts.len() == 1 && !plan.holds_to_a_limit(job) => {
                 (Verdict::Skip, error.message.clone())
             }
             EngineErrorKind::MissingLibrary
@@ -198,67 +202,55 @@ fn decide(
     let is_empty = job.params.get("bytes") == Some(&Value::Int(0)) && &*job.engine == "nccl";
     let moved_nothing = is_empty
         .then(|| "`size` rounds down to no data, so the figure answers no limit".to_owned());
-    if let Some(reason) =
-        with_effect(Effect::VoidsLimits).or(moved_nothing).filter(|_| !judged.limits.is_empty())
-    {
+    if let Some(reason) = with_effect(Effect::VoidsLimits).or(moved_nothing) {
         Arc::make_mut(&mut judged.limits).iter_mut().for_each(|limit| limit.held = None);
-        return (Verdict::Error, reason);
+        if plan.holds_to_a_limit(job) {
+            return (Verdict::Error, reason);
+        }
+        if !job.limits.is_empty() {
+            return without_a_limit(plan, &format!("no limit was applied ({reason})"));
+        }
     }
+    judged.findings.extend(warning);
+    judged.judged_for_speed =
+        judged.limits.iter().any(|limit| limit.decides && limit.held.is_some());
+    by_limits(plan, judged)
+}
 
-    judged.judged_for_speed = judged.limits.iter().any(|limit| limit.held.is_some());
-    let with_outcome = |held: Option<bool>| {
+/// The verdict on a job that ran well, and whose figures can answer its limits.
+fn by_limits(plan: &ResolvedPlan, judged: &JudgedJob) -> (Verdict, String) {
+    let explain = |decides: bool, held: Option<bool>| {
         let said: Vec<String> = judged
             .limits
             .iter()
-            .filter(|limit| limit.held == held)
-            .map(|limit| explain(limit, &judged.metrics, judged.soak.is_some()))
+            .filter(|limit| limit.decides == decides && limit.held == held)
+            .map(|limit| diagnose::explain_limit(limit, &judged.metrics, judged.soak.is_some()))
             .collect();
         Some(said.join("; ")).filter(|said| !said.is_empty())
     };
-    match [Some(false), None, Some(true)].map(with_outcome) {
-        [Some(missed), ..] => (Verdict::Fail, missed),
-        [_, Some(unknown), _] => (Verdict::Error, unknown),
-        [.., Some(held)] => (Verdict::Pass, held),
-        _ if plan.require_limits => {
-            (Verdict::Error, "no limit applies, and the plan has `require_limits`".into())
-        }
-        _ => (Verdict::Pass, "not judged for speed: no limit applies".into()),
+    let (verdict, mut reason) =
+        match [Some(false), None, Some(true)].map(|held| explain(true, held)) {
+            [Some(missed), ..] => return (Verdict::Fail, missed),
+            [_, Some(unknown), _] => return (Verdict::Error, unknown),
+            [.., Some(held)] => (Verdict::Pass, held),
+            _ if judged.limits.is_empty() => without_a_limit(plan, "no limit applies"),
+            _ => without_a_limit(plan, "its limits only warn"),
+        };
+    if let Some(missed) = explain(false, Some(false)) {
+        reason += &format!("; warning: {missed}");
     }
+    if let Some(unknown) = explain(false, None) {
+        reason += &format!("; a limit that warns was not applied: {unknown}");
+    }
+    (verdict, reason)
 }
 
-/// "3610 GB/s is below 4092 GB/s (85% of peak)".
-fn explain(limit: &JudgedLimit, metrics: &Metrics, is_soak: bool) -> String {
-    let name = &limit.metric;
-    let (metric, bar, held) = match (metrics.get(name), limit.value, limit.held) {
-        (Some(metric), Some(bar), Some(held)) => (metric, bar, held),
-        (None, ..) => return format!("a limit names `{name}`, which the job did not measure"),
-        (_, None, _) => {
-            return format!(
-                "the limit on `{name}` is a share of a peak that is unknown; state it under `expect`"
-            );
-        }
-        (Some(metric), ..) if metric.unit != limit.unit => {
-            return format!(
-                "`{name}` is {}, and its limit is {}",
-                metric.unit.noun(),
-                limit.unit.noun()
-            );
-        }
-        _ => return format!("`{name}` is not a finite number"),
-    };
-    let relation = match (limit.bound, held) {
-        (Bound::Min, true) => "at least",
-        (Bound::Min, false) => "below",
-        (Bound::Max, true) => "at most",
-        (Bound::Max, false) => "above",
-    };
-    let (value, bar) = metric.unit.show_apart(metric.against(limit.bound), bar);
-    let subject = if &**name == "bandwidth" { value } else { format!("{name} {value}") };
-    let when = if is_soak && metric.extremes.is_some() { " in the worst window" } else { "" };
-    format!(
-        "{subject}{when} is {relation} {bar}{}",
-        limit.basis.as_ref().map_or(String::new(), |basis| format!(" ({basis})"))
-    )
+/// The verdict on a job that ran well, and that no limit can fail.
+fn without_a_limit(plan: &ResolvedPlan, why: &str) -> (Verdict, String) {
+    match plan.require_limits {
+        true => (Verdict::Error, format!("{why}, and the plan has `require_limits`")),
+        false => (Verdict::Pass, format!("not judged for speed: {why}")),
+    }
 }
 
 /// Whether the first result's interval straddled a limit, and the median of more must decide.
@@ -266,7 +258,7 @@ fn explain(limit: &JudgedLimit, metrics: &Metrics, is_soak: bool) -> String {
 pub fn wants_another_attempt(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> bool {
     let is_sound =
         |attempt: &Measurement| attempt.error.is_none() && attempt.reading.mismatch.is_none();
-    if job.limits.is_empty()
+    if !record.plan.holds_to_a_limit(job)
         || company(job).is_some()
         || attempts.len() >= ATTEMPTS_WHEN_MARGINAL
         || !attempts.iter().all(is_sound)

@@ -44,6 +44,8 @@ pub fn planned_limits(record: &RunRecord, job: &Job) -> Vec<JudgedLimit> {
         basis: limit.basis.clone(),
         source: limit.source.clone(),
         held: None,
+        level: limit.level,
+        decides: limit.decides(&record.plan.fail_on),
     };
     job.limits.iter().map(judged).collect()
 }

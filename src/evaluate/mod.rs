@@ -95,6 +95,7 @@ fn conclude(run: &Run, mut jobs: Vec<JudgedJob>) -> Report {
             .iter()
             .filter(|job| job.verdict == Verdict::Pass && !job.judged_for_speed)
             .count(),
+        warnings: jobs.iter().filter(|job| job.has_warning()).count(),
     };
     let mut checks = [checks(record), new_errors::checks(run), blamed.checks].concat();
     if summary.skip == jobs.len() {

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::quantity::show_percent;
-use super::{Dimension, Rate, Text};
+use super::{Code, Dimension, Rate, Text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Limit {
@@ -18,6 +18,34 @@ pub struct Limit {
     pub basis: Option<Text>,
     /// The file and line, and what the entry says of its figure's origin.
     pub source: Text,
+    /// Absent for `fail`.
+    #[serde(default, skip_serializing_if = "LimitLevel::is_fail")]
+    pub level: LimitLevel,
+    /// The next step after a miss of a limit that warns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub advice: Option<Text>,
+}
+
+impl Limit {
+    /// Whether the job's verdict depends on it, in a plan with this `fail_on`.
+    pub fn decides(&self, fail_on: &[Code]) -> bool {
+        self.level.is_fail() || fail_on.contains(&Code::BelowExpected)
+    }
+}
+
+/// What a miss does: `fail` fails the job, and `warn` gives the finding `below-expected`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum LimitLevel {
+    #[default]
+    Fail,
+    Warn,
+}
+
+impl LimitLevel {
+    pub fn is_fail(&self) -> bool {
+        *self == Self::Fail
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -99,6 +127,8 @@ pub struct Expect {
 pub struct GpuExpect {
     pub model: Option<String>,
     pub count: Option<u32>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub intact: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nvlinks: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]

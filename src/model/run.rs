@@ -101,6 +101,13 @@ pub struct ResolvedPlan {
     pub jobs: Vec<Job>,
 }
 
+impl ResolvedPlan {
+    /// Whether `job` has a limit that can fail it.
+    pub fn holds_to_a_limit(&self, job: &Job) -> bool {
+        job.limits.iter().any(|limit| limit.decides(&self.fail_on))
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Run {
     pub record: RunRecord,

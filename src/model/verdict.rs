@@ -6,7 +6,10 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bound, Dimension, Finding, Inventory, Metrics, Params, Part, Rank, Rate, Soak, Text};
+use super::{
+    Bound, Code, Dimension, Finding, Inventory, LimitLevel, Metrics, Params, Part, Rank, Rate,
+    Soak, Text,
+};
 
 /// In rising order of what decides a run.
 #[derive(
@@ -67,8 +70,10 @@ pub struct Summary {
     pub fail: usize,
     pub error: usize,
     pub skip: usize,
-    /// Passes that had no limit, and so were not judged for speed.
+    /// Passes that had no limit that could fail them, and so were not judged for speed.
     pub unjudged: usize,
+    /// Passes that missed a limit with `level: warn`.
+    pub warnings: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -99,7 +104,7 @@ pub struct JudgedJob {
     pub reason: String,
     pub findings: Vec<Finding>,
     pub limits: Arc<[JudgedLimit]>,
-    /// Whether a limit was applied to a figure.
+    /// Whether a limit that can fail the job was applied to a figure.
     pub judged_for_speed: bool,
     /// Whether the data was checked and right in every attempt.
     pub verified: bool,
@@ -128,6 +133,12 @@ pub struct JudgedJob {
 }
 
 impl JudgedJob {
+    /// Whether it passed, but missed a limit with `level: warn`.
+    pub fn has_warning(&self) -> bool {
+        self.verdict == Verdict::Pass
+            && self.findings.iter().any(|finding| finding.code == Code::BelowExpected)
+    }
+
     /// "busbw 470 GB/s ±0.2%, algbw 268 GB/s". The name `bandwidth` goes without saying.
     pub fn figures(&self) -> String {
         let figure = |(at, name): (usize, &String)| {
@@ -160,12 +171,28 @@ pub struct JudgedLimit {
     pub source: Text,
     /// Null if it could not be applied.
     pub held: Option<bool>,
+    /// Absent for `fail`.
+    #[serde(default, skip_serializing_if = "LimitLevel::is_fail")]
+    pub level: LimitLevel,
+    /// Whether the verdict depends on it: its level is `fail`, or `fail_on` names `below-expected`.
+    #[serde(skip)]
+    pub decides: bool,
+}
+
+impl JudgedLimit {
+    /// Whether it was missed, and the miss fails the job.
+    pub fn fails(&self) -> bool {
+        self.decides && self.held == Some(false)
+    }
 }
 
 impl fmt::Display for JudgedLimit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let value = self.value.map_or("?".into(), |value| self.unit.show(value));
         write!(f, "{} {} {value}", self.metric, self.bound.sign())?;
-        self.basis.as_ref().map_or(Ok(()), |basis| write!(f, " ({basis})"))
+        if let Some(basis) = &self.basis {
+            write!(f, " ({basis})")?;
+        }
+        if self.decides { Ok(()) } else { f.write_str(" or warn") }
     }
 }

@@ -11,7 +11,7 @@ use super::schema::{self, Anything, Scalar};
 use super::setting::Setting;
 use super::source::Span;
 use crate::catalog::ENGINES;
-use crate::model::{Code, FORMAT_VERSION, names};
+use crate::model::{Code, FORMAT_VERSION, LimitLevel, names};
 
 /// A type that a node of a file can be read as.
 pub trait FromNode: Sized {
@@ -258,6 +258,8 @@ record! {
         model: Option<Leaf<Scalar>>,
         /// The exact number on each node.
         count: Option<Leaf<u32>>,
+        /// No GPU of the node is lost or unusable, and no NVLink is dead.
+        intact: Option<Leaf<bool>>,
         /// The fewest NVLinks that are up, on each GPU.
         nvlinks: Option<Leaf<u32>>,
         /// The fewest lanes on the PCIe path to each GPU.
@@ -401,22 +403,26 @@ pub struct EntryFile {
     pub when: Option<Condition>,
     /// Where the figure came from.
     pub source: Option<Leaf<Scalar>>,
+    /// Default: fail. With `warn`, a miss gives the finding `below-expected`, and the job passes.
+    pub level: Option<Leaf<LimitLevel>>,
+    /// With `level: warn`, the next step that the finding gives.
+    pub advice: Option<Leaf<String>>,
     #[schemars(flatten)]
     pub metrics: Table<BoundsFile>,
 }
 
 impl FromNode for EntryFile {
     fn read(node: &Node, problems: &mut Problems) -> Option<Self> {
-        const OWN: [&str; 3] = ["match", "when", "source"];
+        const OWN: [&str; 5] = ["match", "when", "source", "level", "advice"];
+        // A command may have a metric named `level` or `advice`.
+        let is_metric = |name: &str| match name {
+            "level" | "advice" => node.get(name).is_some_and(has_bound),
+            _ => !OWN.contains(&name),
+        };
         let mut metrics = Vec::new();
-        for entry in problems
-            .take(node.entries())?
-            .iter()
-            .filter(|(key, _)| !OWN.contains(&key.name.as_str()))
-        {
+        for entry in problems.take(node.entries())?.iter().filter(|(key, _)| is_metric(&key.name)) {
             let (key, value) = entry;
-            let has_bound = ["min", "max", "expect"].iter().any(|bound| value.get(bound).is_some());
-            match names::nearest(&key.name, OWN).filter(|_| !has_bound) {
+            match names::nearest(&key.name, OWN).filter(|_| !has_bound(value)) {
                 Some(_) => problems.push(
                     key.span.problem(names::unknown("key", &key.name, OWN) + ", or a metric"),
                 ),
@@ -432,14 +438,24 @@ impl FromNode for EntryFile {
             read_field(node, "when", problems),
             read_field(node, "source", problems),
         );
+        let level =
+            if is_metric("level") { Some(None) } else { read_field(node, "level", problems) };
+        let advice =
+            if is_metric("advice") { Some(None) } else { read_field(node, "advice", problems) };
         Some(Self {
             span: start_of(node),
             matches: matches?,
             when: when?,
             source: source?,
+            level: level?,
+            advice: advice?,
             metrics: Table::of(metrics.into_iter(), problems),
         })
     }
+}
+
+fn has_bound(node: &Node) -> bool {
+    ["min", "max", "expect"].iter().any(|bound| node.get(bound).is_some())
 }
 
 fn has_metric(name: &str) -> bool {

@@ -16,7 +16,7 @@ use super::subject::{KEYS, Subject};
 use crate::catalog::placement::Placement;
 use crate::catalog::{self, Count, ENGINES, Engine, Kind, MetricInfo, Typed};
 use crate::model::quantity::{self, parse_percent, parse_share, show_percent};
-use crate::model::{Bound, Dimension, Limit, Target, Text, Value, names};
+use crate::model::{Bound, Dimension, Limit, LimitLevel, Target, Text, Value, names};
 use crate::plan::expr::Lookup;
 
 /// The entries of one baseline or one suite's thresholds.
@@ -37,8 +37,15 @@ pub struct Entry {
     when: Option<Setting>,
     /// It has matched a placed job.
     is_used: Cell<bool>,
-    source: Text,
+    terms: Terms,
     metrics: Vec<(Key, Text, Bounds)>,
+}
+
+/// What all the limits of one entry share.
+struct Terms {
+    source: Text,
+    level: LimitLevel,
+    advice: Option<Text>,
 }
 
 enum Bounds {
@@ -98,7 +105,7 @@ impl LimitList {
         Some(list)
     }
 
-    /// The limits that `subject` gets from this list: for each metric and bound, the last match's.
+    /// The limits that `subject` gets from this list: for each metric, bound and level, the last match's.
     pub fn apply(&self, subject: &Subject, limits: &mut Vec<Limit>) -> Result<(), Stop> {
         let own = limits.len();
         for entry in self.candidates(subject) {
@@ -107,10 +114,11 @@ impl LimitList {
                 for limit in entry.limits(&subject.engine.metrics_of(subject.params), &|name| {
                     subject.name(name)
                 })? {
-                    match limits[own..]
-                        .iter_mut()
-                        .find(|other| other.metric == limit.metric && other.bound == limit.bound)
-                    {
+                    match limits[own..].iter_mut().find(|other| {
+                        other.metric == limit.metric
+                            && other.bound == limit.bound
+                            && other.level == limit.level
+                    }) {
                         Some(earlier) => *earlier = limit,
                         None => limits.push(limit),
                     }
@@ -180,21 +188,13 @@ impl Entry {
             .flat_map(|(.., bounds)| bounds.settings())
             .chain(&when)
             .try_for_each(|setting| setting.check_names(&valid))?;
-        let source = match &file.source {
-            Some(leaf) => format!(
-                "{}: {}",
-                file.span.place(),
-                leaf.check_names(&scope_names).and_then(|()| leaf.fixed(&of_scope, parse::text))?
-            ),
-            None => file.span.place(),
-        };
         Ok(Self {
             span: file.span.clone(),
             matches,
             free_keys,
             when,
             is_used: Cell::new(false),
-            source: source.into(),
+            terms: Terms::new(file, context.scope)?,
             metrics,
         })
     }
@@ -226,7 +226,7 @@ impl Entry {
         let (known, mut floors) = (subject.engine.metrics_of(subject.params), Vec::new());
         for (key, name, bounds) in &self.metrics {
             let info = known.iter().find(|metric| metric.name == key.name);
-            let limits = bounds.resolve(name, info, &|name| subject.name(name), &self.source);
+            let limits = bounds.resolve(name, info, &|name| subject.name(name), &self.terms);
             let lower = limits.into_iter().flatten().filter(|limit| limit.bound == Bound::Min);
             floors.extend(lower.map(|limit| (&bounds.settings()[0].span, limit)));
         }
@@ -281,7 +281,7 @@ impl Entry {
                 name,
                 known.iter().find(|metric| metric.name == key.name),
                 names,
-                &self.source,
+                &self.terms,
             ) {
                 Err(Stop::Invalid(problem)) => Err(problem),
                 _ => Ok(()),
@@ -311,6 +311,9 @@ impl Entry {
             ) {
                 (true, Some(model), Some(words)) => names::is_model(model, words),
                 _ if key == "tag" => have.items().contains(want),
+                (_, Some(have), Some(want)) if key != "suite" && KEYS.contains(&key.as_str()) => {
+                    have.eq_ignore_ascii_case(want)
+                }
                 _ => have.same(want),
             };
             match subject.key(key) {
@@ -347,10 +350,46 @@ impl Entry {
                 name,
                 known.iter().find(|metric| metric.name == key.name),
                 names,
-                &self.source,
+                &self.terms,
             )?);
         }
         Ok(limits)
+    }
+}
+
+impl Terms {
+    fn new(file: &EntryFile, scope: &Scope) -> Result<Self, Problem> {
+        let valid: Vec<&str> = scope.names().collect();
+        let text = |setting: &Setting| {
+            setting.check_names(&valid)?;
+            setting.fixed(&|name| scope.get(name), parse::text)
+        };
+        let source = match &file.source {
+            Some(leaf) => format!("{}: {}", file.span.place(), text(leaf)?),
+            None => file.span.place(),
+        };
+        let level = match &file.level {
+            Some(leaf) => match text(leaf)?.to_lowercase().as_str() {
+                "fail" => LimitLevel::Fail,
+                "warn" | "warning" => LimitLevel::Warn,
+                other => {
+                    return Err(leaf.span.problem(names::unknown(
+                        "level",
+                        other,
+                        ["fail", "warn"],
+                    )));
+                }
+            },
+            None => LimitLevel::Fail,
+        };
+        let advice = match &file.advice {
+            Some(leaf) if file.level.is_none() => {
+                return Err(leaf.span.problem("`advice` is for an entry with `level: warn`"));
+            }
+            Some(leaf) => Some(text(leaf)?.into()),
+            None => None,
+        };
+        Ok(Self { source: source.into(), level, advice })
     }
 }
 
@@ -363,7 +402,11 @@ fn wanted(key: &str, kinds: &[Kind], value: &Value) -> Result<Vec<Value>, String
     let kinds = match (key, kinds) {
         ("ranks" | "nodes" | "gpus" | "nics", _) => &[Count::<0>::KIND],
         ("placement", _) => &[Placement::KIND],
-        ("engine" | "suite" | "tag" | "gpu_model" | "cpu_model", _) => &[Kind::Text],
+        ("engine", _) => {
+            let name = |item: &Value| Ok(catalog::engine(&item.scalar()?)?.name.into());
+            return value.items().iter().map(name).collect();
+        }
+        _ if KEYS.contains(&key) => &[Kind::Text],
         (_, []) => return Ok(value.items().iter().cloned().map(Value::with_units).collect()),
         _ => kinds,
     };
@@ -417,7 +460,7 @@ impl Bounds {
         metric: &Text,
         info: Option<&MetricInfo>,
         names: Names,
-        source: &Text,
+        terms: &Terms,
     ) -> Result<Vec<Limit>, Stop> {
         let figure = |setting: &Setting| setting.read(names, |value| target(value, info));
         let limit = |bound: Bound, target: Target, basis: Option<String>| {
@@ -428,7 +471,9 @@ impl Bounds {
                 bound,
                 target,
                 basis: basis.map(Text::from),
-                source: source.clone(),
+                source: terms.source.clone(),
+                level: terms.level,
+                advice: terms.advice.clone(),
             }
         };
         match self {

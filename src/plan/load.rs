@@ -221,6 +221,7 @@ impl Merger<'_> {
         if let Some(gpu) = &expect.gpu {
             self.set(&gpu.model, parse::text, |head, model| head.expect.gpu.model = Some(model));
             self.set(&gpu.count, parse::count, |head, count| head.expect.gpu.count = Some(count));
+            self.set(&gpu.intact, parse::typed, |head, flag| head.expect.gpu.intact = flag);
             self.set(&gpu.nvlinks, parse::count, |head, up| head.expect.gpu.nvlinks = Some(up));
             self.set(&gpu.pcie_width, parse::count, |head, lanes| {
                 head.expect.gpu.pcie_width = Some(lanes)

@@ -23,3 +23,4 @@ mod templates;
 mod testbed;
 mod topo;
 mod verdicts;
+mod warnings;

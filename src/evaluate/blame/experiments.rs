@@ -20,7 +20,7 @@ pub fn questions(evidence: &Evidence) -> Vec<Question> {
         let is_bound_apart =
             job.params.get("bind").is_some_and(|bind| bind.as_str() != Some("nearest"));
         let (change, purpose) = match outcome.state {
-            _ if job.limits.is_empty() || outcome.score.is_none() => continue,
+            _ if !evidence.record.plan.holds_to_a_limit(job) || outcome.score.is_none() => continue,
             // Large buffers take long to fill, and one such job makes the point for its suite.
             _ if outcome.is_cache_resident && enlarged.insert(&job.suite) => {
                 (Change::Enlarge, Purpose::Enlarge)

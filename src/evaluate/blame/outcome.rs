@@ -47,7 +47,7 @@ impl Outcome {
             let state = if is_stuck { State::Stuck } else { State::Failed };
             return Self { state, score: Some(f64::NEG_INFINITY), seconds, ..Self::default() };
         }
-        let has_missed = job.limits.iter().any(|limit| limit.held == Some(false));
+        let has_missed = job.limits.iter().any(|limit| limit.fails());
         let mut outcome = Self {
             state: if has_missed { State::Missed } else { State::Sound },
             is_cache_resident: job.findings.iter().any(|found| found.code == Code::CacheResident),
@@ -65,7 +65,7 @@ impl Outcome {
         let score = |value: f64| if guard == Bound::Max { -value.ln() } else { value.ln() };
         outcome.score = Some(score(metric.value)).filter(|score| *score < f64::INFINITY);
         outcome.bar = (job.limits.iter())
-            .filter(|limit| *limit.metric == **name && limit.bound == guard)
+            .filter(|limit| limit.decides && *limit.metric == **name && limit.bound == guard)
             .filter_map(|limit| limit.held.and(limit.value))
             .map(score)
             .reduce(f64::max);

@@ -21,7 +21,7 @@ pub enum Ending {
 impl Ending {
     pub fn of(judged: &JudgedJob) -> Self {
         let missed_a_limit =
-            judged.judged_for_speed && judged.limits.iter().any(|limit| limit.held == Some(false));
+            judged.judged_for_speed && judged.limits.iter().any(|limit| limit.fails());
         match judged.verdict {
             Verdict::Pass => Self::Measured,
             Verdict::Fail if missed_a_limit => Self::Measured,

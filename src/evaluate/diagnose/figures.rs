@@ -1,7 +1,7 @@
 //! Figures that are not what they seem.
 
 use super::{Evidence, finding, next_step, usual};
-use crate::model::{Code, Dimension, Finding};
+use crate::model::{Bound, Code, Dimension, Finding, JudgedLimit, LimitLevel, Metrics};
 
 /// A working set must be this many times its cache.
 const CACHE_MULTIPLE: u64 = 4;
@@ -92,7 +92,7 @@ pub fn noisy(evidence: &Evidence) -> Option<Finding> {
 }
 
 pub fn marginal(evidence: &Evidence) -> Option<Finding> {
-    evidence.limits.iter().find_map(|limit| {
+    evidence.limits.iter().filter(|limit| limit.decides).find_map(|limit| {
         let (bar, held, decided) =
             (limit.value?, limit.held?, evidence.metrics.get(&limit.metric)?);
         let values: Vec<f64> = evidence
@@ -115,4 +115,63 @@ pub fn marginal(evidence: &Evidence) -> Option<Finding> {
         );
         finding(Code::Marginal, message, next_step(Code::Marginal))
     })
+}
+
+/// Tells of each limit with `level: warn` that was missed, unless a limit that fails says as much.
+pub fn below_expected(evidence: &Evidence, is_soak: bool) -> Option<Finding> {
+    let missed = |level: LimitLevel| {
+        let all = evidence.limits.iter().zip(&*evidence.job.limits);
+        all.filter(move |(limit, _)| limit.level == level && limit.held == Some(false))
+    };
+    let (mut said, mut advice) = (Vec::new(), Vec::new());
+    for (limit, planned) in missed(LimitLevel::Warn) {
+        let is_same =
+            |other: &JudgedLimit| other.metric == limit.metric && other.bound == limit.bound;
+        if missed(LimitLevel::Fail).any(|(other, _)| is_same(other)) {
+            continue;
+        }
+        let miss = explain_limit(limit, evidence.metrics, is_soak);
+        said.push(format!("{miss}, the limit from {}", limit.source));
+        advice.extend(planned.advice.as_deref().filter(|own| !advice.contains(own)));
+    }
+    if advice.is_empty() {
+        advice.push(next_step(Code::BelowExpected));
+    }
+    (!said.is_empty())
+        .then(|| Finding::new(Code::BelowExpected, said.join("; "), advice.join("; ")))
+}
+
+/// "3610 GB/s is below 4092 GB/s (85% of peak)".
+pub fn explain_limit(limit: &JudgedLimit, metrics: &Metrics, is_soak: bool) -> String {
+    let name = &limit.metric;
+    let (metric, bar, held) = match (metrics.get(name), limit.value, limit.held) {
+        (Some(metric), Some(bar), Some(held)) => (metric, bar, held),
+        (None, ..) => return format!("a limit names `{name}`, which the job did not measure"),
+        (_, None, _) => {
+            return format!(
+                "the limit on `{name}` is a share of a peak that is unknown; state it under `expect`"
+            );
+        }
+        (Some(metric), ..) if metric.unit != limit.unit => {
+            return format!(
+                "`{name}` is {}, and its limit is {}",
+                metric.unit.noun(),
+                limit.unit.noun()
+            );
+        }
+        _ => return format!("`{name}` is not a finite number"),
+    };
+    let relation = match (limit.bound, held) {
+        (Bound::Min, true) => "at least",
+        (Bound::Min, false) => "below",
+        (Bound::Max, true) => "at most",
+        (Bound::Max, false) => "above",
+    };
+    let (value, bar) = metric.unit.show_apart(metric.against(limit.bound), bar);
+    let subject = if &**name == "bandwidth" { value } else { format!("{name} {value}") };
+    let when = if is_soak && metric.extremes.is_some() { " in the worst window" } else { "" };
+    format!(
+        "{subject}{when} is {relation} {bar}{}",
+        limit.basis.as_ref().map_or(String::new(), |basis| format!(" ({basis})"))
+    )
 }

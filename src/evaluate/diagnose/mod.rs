@@ -18,6 +18,7 @@ mod tests;
 pub use devices::{is_damaged, is_grave};
 pub use dips::mark_dips;
 pub use ending::describe;
+pub use figures::{below_expected, explain_limit};
 
 use crate::model::{
     Code, EngineError, EngineErrorKind, Finding, Job, JudgedLimit, Measurement, Metrics, Node,
@@ -183,7 +184,7 @@ impl<'a> Evidence<'a> {
     }
 
     fn missed_a_limit(&self) -> bool {
-        self.limits.iter().any(|limit| limit.held == Some(false))
+        self.limits.iter().any(|limit| limit.fails())
     }
 
     /// A rank and its node.

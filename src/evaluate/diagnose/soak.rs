@@ -24,7 +24,7 @@ pub fn date(soak: &Soak, limits: &[JudgedLimit], dip_limit: &str, findings: &mut
     let fails_by_a_dip = |limit: &JudgedLimit| {
         let some_hold = |bar: f64| soak.windows.iter().any(|own| limit.bound.holds(own.value, bar));
         let is_on_windows = *limit.metric == *soak.metric && limit.value.is_some_and(some_hold);
-        limit.held == Some(false) && (is_on_windows || &*limit.metric == dip_limit)
+        limit.fails() && (is_on_windows || &*limit.metric == dip_limit)
     };
     let least = if limits.iter().any(fails_by_a_dip) { 0.0 } else { Soak::NOTABLE_DIP };
     findings.extend(soak.dip().filter(|depth| *depth > least).and_then(|depth| dip(soak, depth)));

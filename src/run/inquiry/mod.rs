@@ -45,7 +45,7 @@ impl Inquiry {
         let outcome = |(job, attempts): (&Job, &Vec<_>)| {
             let is_on_one_node =
                 job.ranks.iter().all(|rank| rank.binding.node == job.ranks[0].binding.node);
-            match is_on_one_node && job.limits.is_empty() {
+            match is_on_one_node && !record.plan.holds_to_a_limit(job) {
                 true => Outcome::default(),
                 false => Outcome::of(&evaluate::judge_job(record, job, attempts), attempts),
             }

@@ -8,7 +8,8 @@ use serde_json::json;
 
 use crate::evaluate::judge_job;
 use crate::model::{
-    Blocked, Bound, Code, Job, Limit, Measurement, ResolvedPlan, Run, RunRecord, Target, Text,
+    Blocked, Bound, Code, Job, Limit, LimitLevel, Measurement, ResolvedPlan, Run, RunRecord,
+    Target, Text,
 };
 use crate::plan::{Limits, Plan, Problems, Selection};
 use crate::{catalog, import};
@@ -43,8 +44,7 @@ pub fn hold_to_plan(run: Run, plan: &Plan, limits: &Limits) -> Result<Run, Probl
     let asked = std::mem::take(&mut own.jobs);
     let (asked, others) = if is_imported { imported::pair(asked, due) } else { pair(asked, due) };
     let asked_for = asked.len();
-    let (jobs, mut attempts): (_, Vec<_>) =
-        asked.into_iter().chain(others).chain(follow_ups).unzip();
+    let (jobs, attempts): (_, Vec<_>) = asked.into_iter().chain(others).chain(follow_ups).unzip();
     own.jobs = jobs;
     own.jobs
         .iter_mut()
@@ -72,17 +72,18 @@ pub fn hold_to_plan(run: Run, plan: &Plan, limits: &Limits) -> Result<Run, Probl
     let is_sound =
         |attempt: &Measurement| attempt.error.is_none() && attempt.reading.mismatch.is_none();
     let requires_limits = record.plan.require_limits;
+    let all = std::mem::take(&mut record.plan.jobs).into_iter().zip(attempts);
     let stays = |(at, (job, tried)): &(usize, Tried)| {
         *at < asked_for
             || !requires_limits
-            || !job.limits.is_empty()
+            || record.plan.holds_to_a_limit(job)
             || job.follow_up.is_some()
             || job.blocked.is_some()
             || tried.is_empty()
             || !tried.iter().all(is_sound)
     };
-    let all = std::mem::take(&mut record.plan.jobs).into_iter().zip(attempts);
-    (record.plan.jobs, attempts) = all.enumerate().filter(stays).map(|(_, pair)| pair).unzip();
+    let (jobs, attempts) = all.enumerate().filter(stays).map(|(_, pair)| pair).unzip();
+    record.plan.jobs = jobs;
     Ok(Run { record, attempts })
 }
 
@@ -95,7 +96,7 @@ pub fn hold_to_peak(record: &mut RunRecord, attempts: &[Vec<Measurement>]) {
     for (at, attempts) in attempts.iter().enumerate() {
         let job = &record.plan.jobs[at];
         let findings = || judge_job(record, job, attempts).findings;
-        if job.limits.is_empty()
+        if !record.plan.holds_to_a_limit(job)
             && !job.route.legs.is_empty()
             && findings().iter().any(|finding| finding.code == Code::AbovePeak)
         {
@@ -107,6 +108,8 @@ pub fn hold_to_peak(record: &mut RunRecord, attempts: &[Vec<Measurement>]) {
                 target,
                 basis: None,
                 source,
+                level: LimitLevel::Fail,
+                advice: None,
             }]);
         }
     }

@@ -108,7 +108,7 @@ pub fn merge(old: Run, mut new: RunRecord, failed: bool) -> Result<Run, String> 
         let demands = |job: &Job| {
             job.limits
                 .iter()
-                .map(|limit| (limit.metric.clone(), limit.bound, limit.target))
+                .map(|limit| (limit.metric.clone(), limit.bound, limit.target, limit.level))
                 .collect::<Vec<_>>()
         };
         if at.is_some_and(|at: usize| {

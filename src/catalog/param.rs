@@ -75,7 +75,7 @@ impl Kind {
                 .filter(|count| (f64::from(min)..=f64::from(max)).contains(count))
                 .map(Value::number)
                 .ok_or_else(wrong),
-            Self::Size if text == "auto" => Ok(text.into()),
+            Self::Size if text.eq_ignore_ascii_case("auto") => Ok("auto".into()),
             Self::Size => match parse_share(text, "free") {
                 Some(share) if share > 0.0 && share <= 1.0 => {
                     Ok(format!("{} of free", show_percent(share)).into())

@@ -72,9 +72,9 @@ impl Dimension {
             None if text.contains(',') => Err(format!(
                 "`{text}` has a comma, which could mean thousands or decimals; write {noun} like {example}"
             )),
-            None => Err(format!(
-                "`{text}` is not {noun}; write it like {example} (B is bytes, b is bits)"
-            )),
+            None => Err(ambiguity(text, self).unwrap_or_else(|| {
+                format!("`{text}` is not {noun}; write it like {example} (B is bytes, b is bits)")
+            })),
         }
     }
 
@@ -119,7 +119,7 @@ pub fn significant(value: f64, digits: i32) -> String {
     }
 }
 
-/// The dimension of a unit, and how many base units it holds.
+/// The dimension of a unit in its usual spelling, and how many base units it holds.
 pub fn unit(text: &str) -> Option<(Dimension, f64)> {
     let time = match text {
         "" => return Some((Dimension::Number, 1.0)),
@@ -152,6 +152,66 @@ pub fn unit(text: &str) -> Option<(Dimension, f64)> {
     Some((Dimension::Size, bytes))
 }
 
+/// As `unit`, for the other spellings that leave no doubt: `GB/sec`, `Gbits/s`, `mib`, `seconds`.
+fn spelled_unit(text: &str) -> Option<(Dimension, f64)> {
+    let (amount, is_rate) = without_per_second(text);
+    let lower = amount.to_ascii_lowercase();
+    let word = if lower.len() > 2 { lower.strip_suffix('s').unwrap_or(&lower) } else { &lower };
+    let time = match word {
+        "ns" | "nsec" | "nanosecond" => "ns",
+        "us" | "usec" | "microsecond" => "us",
+        "ms" | "msec" | "millisecond" => "ms",
+        "sec" | "second" => "s",
+        "min" | "minute" => "m",
+        "hr" | "hour" => "h",
+        "day" => "d",
+        _ => "",
+    };
+    if !time.is_empty() {
+        return unit(time).filter(|_| !is_rate);
+    }
+    let (multiple, base) =
+        match (word.strip_suffix("byte"), word.strip_suffix("bit"), lower.strip_suffix('b')) {
+            (Some(multiple), ..) => (multiple, 'B'),
+            (_, Some(multiple), _) => (multiple, 'b'),
+            (.., Some(multiple)) if amount.ends_with('B') => (multiple, 'B'),
+            // No size is given in kibibits.
+            (.., Some(multiple)) if !is_rate && multiple.ends_with('i') => (multiple, 'B'),
+            // Someone who writes `Gb` tells the cases apart, and someone who writes `gb` may not.
+            (.., Some(multiple)) if amount != lower => (multiple, 'b'),
+            _ => return None,
+        };
+    let multiple = multiple.to_ascii_uppercase().replace('I', "i");
+    unit(&format!("{multiple}{base}{}", if is_rate { "/s" } else { "" }))
+}
+
+/// A unit without its spaces and its "per second", and whether it had that.
+fn without_per_second(unit: &str) -> (String, bool) {
+    let mut amount: String = unit.split_whitespace().collect();
+    let lower = amount.to_ascii_lowercase();
+    let endings = ["/s", "/sec", "/second", "persecond", "persec", "ps"];
+    let ending = endings.into_iter().find(|ending| lower.ends_with(ending));
+    amount.truncate(amount.len() - ending.map_or(0, str::len));
+    (amount, ending.is_some())
+}
+
+/// What to write in place of a figure whose unit, like `gb/s` or `mb`, has two readings.
+fn ambiguity(text: &str, wanted: Dimension) -> Option<String> {
+    let (number, rest) = leading_number(text.trim())?;
+    let (amount, is_rate) = without_per_second(rest);
+    let multiple = amount.strip_suffix('b')?.to_ascii_uppercase().replace('I', "i");
+    prefix(&multiple).filter(|scale| *scale > 1.0)?;
+    match (wanted, is_rate) {
+        (Dimension::Rate, true) => Some(format!(
+            "`{text}` could be bits or bytes; write `{number} {multiple}B/s` for bytes, or `{number} {multiple}b/s` for bits"
+        )),
+        (Dimension::Size, false) => Some(format!(
+            "`{text}` is unclear, since b is bits; write `{number} {multiple}iB` for powers of 1024, or `{number} {multiple}B` for powers of 1000"
+        )),
+        _ => None,
+    }
+}
+
 fn prefix(text: &str) -> Option<f64> {
     Some(match text {
         "" => 1.0,
@@ -171,7 +231,8 @@ fn prefix(text: &str) -> Option<f64> {
 pub fn parse(text: &str) -> Option<(f64, Dimension)> {
     let (number, rest) = leading_number(text.trim())?;
     let unit_end = rest.find(|c: char| c.is_ascii_digit()).unwrap_or(rest.len());
-    let (dimension, scale) = unit(rest[..unit_end].trim())?;
+    let (dimension, scale) =
+        unit(rest[..unit_end].trim()).or_else(|| spelled_unit(&rest[..unit_end]))?;
     let value = match (&rest[unit_end..], dimension) {
         ("", _) => number * scale,
         (more, Dimension::Time) if more.len() < 32 => match parse(more)? {
@@ -202,6 +263,7 @@ pub fn parse_percent(text: &str) -> Result<f64, String> {
 
 /// "85% of peak" as 0.85, when `whole` is "peak". `None` if the text is of another form.
 pub fn parse_share(text: &str, whole: &str) -> Option<f64> {
+    let text = text.to_lowercase();
     let percent = text.trim().strip_suffix(whole)?.trim_end().strip_suffix("of")?;
     parse_percent(percent).ok()
 }
@@ -359,6 +421,28 @@ mod tests {
         assert!("4,800 GB/s".parse::<Rate>().unwrap_err().contains("comma"));
         assert!("400 gb/s".parse::<Rate>().is_err());
         assert!("400 GB".parse::<Rate>().unwrap_err().contains("is a size"));
+    }
+
+    #[test]
+    fn other_spellings_are_read_where_they_leave_no_doubt() {
+        for (spellings, usual) in [
+            (
+                &["8 GB/sec", "8 gB/s", "8 GB/S", "8 GBytes/sec", "8 GB / s", "8 GB per second"][..],
+                "8 GB/s",
+            ),
+            (&["8 Gb/sec", "8 gbit/s", "8 Gbits/sec"], "1 GB/s"),
+            (&["64 mib", "64MIB", "64 Mib", "64 MiBytes"], "64MiB"),
+            (&["90 seconds", "90 Secs", "1 minute 30 seconds", "90000 MS"], "90s"),
+        ] {
+            for text in spellings {
+                assert_eq!(parse(text), parse(usual), "{text}");
+            }
+        }
+        assert_eq!(parse_share("85 % of Peak", "peak"), Some(0.85));
+        for text in ["8 gb/s", "8 gbps", "8 gb/sec", "8 gib/s"] {
+            assert!(text.parse::<Rate>().unwrap_err().contains("bits or bytes"), "{text}");
+        }
+        assert!("64 mb".parse::<Bytes>().unwrap_err().contains("`64 MiB`"));
     }
 
     #[test]

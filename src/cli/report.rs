@@ -7,7 +7,7 @@ use super::format::{ReportFormat, print_report};
 use super::import::HintArgs;
 use super::{limit_words, run_command};
 use crate::evaluate;
-use crate::model::{Attempts, Report, Run, RunRecord};
+use crate::model::{Attempts, Report, Run, RunRecord, secrets};
 use crate::plan::{Limits, Plan};
 use crate::run::store;
 use crate::run::{Failure, hold_to_plan, rejudge};
@@ -65,7 +65,10 @@ fn judge(
         let run = Run::gather(record, attempts);
         let mut run = hold_to_plan(run, &Plan::open(plan, set)?, &limits)?;
         if !is_imported {
-            run.record.command = run_command(plan, set, flags);
+            run.record.command = run_command(plan, set, flags)
+                .iter()
+                .map(|word| secrets::redact_word(word))
+                .collect();
         }
         return Ok(evaluate::judge(&run));
     }

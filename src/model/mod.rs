@@ -14,6 +14,7 @@ pub mod names;
 mod observed;
 pub mod quantity;
 mod run;
+pub mod secrets;
 mod sharing;
 mod value;
 mod verdict;

@@ -13,7 +13,7 @@ use super::problem::{Problem, Problems};
 use super::scope::{Scope, Vars};
 use super::setting::{Setting, parse};
 use super::source::{Origin, Source};
-use crate::model::{Code, Nic, ResolvedPlan, Value, VersionRule, names};
+use crate::model::{Code, Nic, ResolvedPlan, Value, VersionRule, names, secrets};
 use crate::plan::expr::Lookup;
 
 const MAX_FILES: usize = 256;
@@ -68,7 +68,7 @@ pub fn load(source: Rc<Source>, sets: &[String]) -> Result<Loaded, Problems> {
     let mut problems = problems.or(Some(Problems::default()))?;
     for assignment in sets {
         problems.take(loaded.vars.set(assignment).map_err(Problem::from));
-        loaded.head.notes.push(format!("--set {assignment}"));
+        loaded.head.notes.push(format!("--set {}", secrets::redact_word(assignment)));
     }
     let scope = Scope::new(&loaded.vars, None)?;
     let last = files.len().saturating_sub(1);
@@ -190,7 +190,7 @@ impl Merger<'_> {
             let code = self.read(leaf, |value| {
                 let (name, all) = (value.scalar()?, Code::ALL.iter().copied());
                 all.clone()
-                    .find(|code| code.name() == name)
+                    .find(|code| code.name().eq_ignore_ascii_case(&name))
                     .ok_or_else(|| names::unknown("finding code", &name, all.map(Code::name)))
             });
             self.loaded.head.fail_on.extend(code);

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::evaluate::judge_job;
 use crate::model::{
     Blocked, Bound, Code, Job, Limit, LimitLevel, Measurement, ResolvedPlan, Run, RunRecord,
-    Target, Text,
+    Target, Text, secrets,
 };
 use crate::plan::{Limits, Plan, Problems, Selection};
 use crate::{catalog, import};
@@ -155,6 +155,8 @@ fn pair(asked: Vec<Job>, due: Vec<Tried>) -> (Vec<Tried>, Vec<Tried>) {
 
 /// What a job runs with, in the order of the names. A library's path is the site's own affair.
 fn settings(job: &Job) -> BTreeMap<Text, String> {
+    // A stored job has lost its secrets.
+    let job = secrets::redact_job(job);
     let params = job.params.iter().filter(|(name, _)| &***name != "library");
     let own = [("engine".into(), json!(job.engine)), ("env".into(), json!(job.env))];
     let all = params.map(|(name, value)| (name.clone(), json!(value))).chain(own);

@@ -14,7 +14,8 @@ use crate::model::{Job, Measurement, Node, Run, RunRecord, SetAside, Text, Verdi
 /// stand are set aside, and stay on record. With `failed`, so are those of jobs that did not pass.
 pub fn merge(old: Run, mut new: RunRecord, failed: bool) -> Result<Run, String> {
     let carried = verdicts::carry_over(&old, &new, failed);
-    let Run { record: old, attempts } = old;
+    let Run { record: mut old, attempts } = old;
+    crate::model::secrets::restore(&mut old.plan.jobs, &new.plan.jobs);
     if old.plan.hash != new.plan.hash {
         return Err("the plan, a file that it uses, or a `--set` has changed since the run began; start a new run".into());
     }

@@ -79,7 +79,7 @@ fn a_damaged_or_newer_run_is_no_pass() {
         &["line 2 of results.jsonl is cut short", "1 unfinished"],
     );
     site.write("out/results.jsonl", format!("garbage\n{results}"));
-    assert_has(&site.run("report out").exits(2).err, &["results.jsonl:1"]);
+    assert_has(&site.run("report out").exits(3).out, &["line 1 of results.jsonl is damaged"]);
     site.write("out/run.json", r#"{ "version": 2 }"#);
     assert_has(&site.run("report out").exits(2).err, &["format version 2"]);
 }

@@ -2,14 +2,15 @@
 
 mod read;
 
+use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 pub use read::{read, read_record, run_folder, visit};
 
-use crate::model::{Measurement, Run, RunRecord};
+use crate::model::{Measurement, Run, RunRecord, secrets};
 
 const RECORD: &str = "run.json";
 const RESULTS: &str = "results.jsonl";
@@ -94,9 +95,30 @@ impl Folder {
     /// Claims `path`, and gives the run that it holds, if any.
     pub fn resume(path: &Path) -> io::Result<(Self, Option<Run>)> {
         let mut folder = Self::claim(path)?;
-        let run = folder.holds_a_run()?.then(|| read(path)).transpose()?;
+        let mut run = None;
+        if folder.holds_a_run()? {
+            folder.move_stray_lines()?;
+            run = Some(read(path)?);
+        }
         at(&path.join(RESULTS), folder.end_last_line())?;
         Ok((folder, run))
+    }
+
+    /// Moves each line that is too damaged to name its job into `logs/`, and leaves blanks in its
+    /// place. Its job then lacks a result, and is measured again.
+    fn move_stray_lines(&self) -> io::Result<()> {
+        let path = self.path.join(RESULTS);
+        for stray in read::stray_lines(&self.path)? {
+            let mut text = vec![0; stray.length];
+            at(&path, self.results.read_exact_at(&mut text, stray.offset))?;
+            let kept = self.path.join(format!("logs/damaged-line-{}.txt", stray.number));
+            replace(&kept, |out| out.write_all(&text))?;
+            text.iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b' ');
+            // A file that is open for appending cannot be written in the middle.
+            let file = at(&path, File::options().write(true).open(&path))?;
+            at(&path, file.write_all_at(&text, stray.offset))?;
+        }
+        Ok(())
     }
 
     /// Ends a last line that is whole, and drops one that a kill or a full disk cut short.
@@ -128,14 +150,22 @@ impl Folder {
     }
 
     pub fn write_record(&self, record: &RunRecord) -> io::Result<()> {
-        replace(&self.path.join(RECORD), |out| Ok(serde_json::to_writer(out, record)?))
+        let mut stored = Cow::Borrowed(record);
+        for (at, job) in record.plan.jobs.iter().enumerate() {
+            if let Cow::Owned(redacted) = secrets::redact_job(job) {
+                stored.to_mut().plan.jobs[at] = redacted;
+            }
+        }
+        replace(&self.path.join(RECORD), |out| Ok(serde_json::to_writer(out, &*stored)?))
     }
 
     /// One write, so that the line survives the end of this process at once.
     pub fn append(&mut self, measurement: &Measurement) -> io::Result<()> {
-        let mut line = serde_json::to_vec(measurement)?;
-        line.push(b'\n');
-        at(&self.path.join(RESULTS), self.results.write_all(&line))
+        let whole = serde_json::to_string(measurement)?;
+        // The id comes first, and its `@` may follow a URL without marking a password.
+        let id_end = r#"{"job":"#.len() + serde_json::to_string(&measurement.job)?.len();
+        let line = format!("{}{}\n", &whole[..id_end], secrets::redact(&whole[id_end..]));
+        at(&self.path.join(RESULTS), self.results.write_all(line.as_bytes()))
     }
 
     /// Makes the lines so far survive the end of the machine.
@@ -156,7 +186,8 @@ impl Folder {
             file_name(&measurement.job),
             measurement.attempt
         );
-        at(&self.path.join(&name), fs::write(self.path.join(&name), text)).map(|()| name)
+        let text = secrets::redact(text);
+        at(&self.path.join(&name), fs::write(self.path.join(&name), text.as_bytes())).map(|()| name)
     }
 }
 

@@ -1,28 +1,33 @@
 //! Reading a run's folder, finished or not.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::Mutex;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{JUNIT, RECORD, RESULTS, at};
-use crate::model::{Attempts, FORMAT_VERSION, Measurement, Run, RunRecord};
+use crate::model::{Attempts, Check, FORMAT_VERSION, Measurement, Run, RunRecord};
 
-const POISONED: &str = "noting an error does not panic";
+/// Where one attempt is in `results.jsonl`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Line {
+    pub number: usize,
+    pub offset: u64,
+    pub length: usize,
+}
 
-/// Where one attempt is in `results.jsonl`. They sort by job, and then as they were written.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Line {
-    job: usize,
-    number: usize,
-    offset: u64,
-    length: usize,
+#[derive(Default)]
+struct Index {
+    /// The lines that count, each after its job's position. They are sorted by job, and then as
+    /// they were written.
+    lines: Vec<(usize, Line)>,
+    /// The lines that name no job of the run, each with what is wrong with it.
+    strays: Vec<(Line, String)>,
 }
 
 /// The folder of the run that `path` names, by itself or by one of its own files. `None` for any
@@ -39,8 +44,8 @@ fn folder_of(path: &Path) -> &Path {
     run_folder(path).unwrap_or(path)
 }
 
-fn wrong_line(path: &Path, number: usize, why: impl std::fmt::Display) -> io::Error {
-    io::Error::other(format!("{}:{number}: {why}", path.display()))
+fn damaged(line: &Line, why: impl std::fmt::Display) -> String {
+    format!("line {} of {RESULTS} is damaged: {why}", line.number)
 }
 
 /// Checking the encoding once takes a tenth less time than leaving each string to the parser.
@@ -77,39 +82,57 @@ pub fn read(path: &Path) -> io::Result<Run> {
     visit(path, Run::gather)
 }
 
-/// As `read`, reading a job's attempts only when they are asked for. If a line turns out to be
-/// damaged, what `visitor` made of the others is dropped for the error.
+/// As `read`, reading a job's attempts only when they are asked for. A damaged line is an error of
+/// its job, or of the run if it names none.
 pub fn visit<T>(path: &Path, visitor: impl FnOnce(RunRecord, Attempts) -> T) -> io::Result<T> {
     let (mut record, path) = (read_record(path)?, folder_of(path).join(RESULTS));
     let file = at(&path, File::open(&path))?;
-    let lines = index(&file, &path, &mut record)?;
-
-    let damaged = Mutex::new(BTreeMap::new());
-    let read = |line: &Line| {
-        let mut text = vec![0; line.length];
-        let attempt = file.read_exact_at(&mut text, line.offset).and_then(|()| parse(&text));
-        attempt.map_err(|error| damaged.lock().expect(POISONED).insert(line.number, error)).ok()
-    };
-    let made = visitor(record, &|job| {
-        let own = &lines[lines.partition_point(|line| line.job < job)..];
-        let own = &own[..own.iter().take_while(|line| line.job == job).count()];
-        let mut attempts = Vec::with_capacity(own.len());
-        attempts.extend(own.iter().filter_map(read));
-        attempts
-    });
-    match damaged.into_inner().expect(POISONED).pop_first() {
-        Some((number, error)) => Err(wrong_line(&path, number, error)),
-        None => Ok(made),
+    let Index { lines, strays } = index(&file, &path, &mut record)?;
+    if let Some((line, why)) = strays.first() {
+        let others = match strays.len() - 1 {
+            0 => String::new(),
+            more => format!("; so are {more} more"),
+        };
+        record.plan.checks.push(Check::error(RESULTS, damaged(line, why) + &others));
     }
+
+    let set_aside = record.attempts_set_aside();
+    let read = |(earlier, (_, line)): (u32, &(usize, Line))| {
+        let mut text = vec![0; line.length];
+        let parsed = file.read_exact_at(&mut text, line.offset).and_then(|()| parse(&text));
+        let mut attempt: Measurement = parsed.unwrap_or_else(|why| Measurement {
+            error: Some(damaged(line, why).into()),
+            ..Measurement::default()
+        });
+        // The attempt that is gone might have been the one to decide.
+        let due = set_aside.get(&attempt.job).unwrap_or(&0) + earlier + 1;
+        if attempt.attempt > due && attempt.error.is_none() {
+            attempt.error = Some(format!("{RESULTS} lacks attempt {due} of this job").into());
+        }
+        attempt
+    };
+    Ok(visitor(record, &|job| {
+        let own = &lines[lines.partition_point(|(at, _)| *at < job)..];
+        let own = &own[..own.iter().take_while(|(at, _)| *at == job).count()];
+        let mut attempts = Vec::with_capacity(own.len());
+        attempts.extend((0..).zip(own).map(&read));
+        attempts
+    }))
 }
 
-/// The lines that count, sorted.
-fn index(file: &File, path: &Path, record: &mut RunRecord) -> io::Result<Vec<Line>> {
+/// The lines of the run in `folder` that name none of its jobs.
+pub fn stray_lines(folder: &Path) -> io::Result<Vec<Line>> {
+    let (mut record, path) = (read_record(folder)?, folder.join(RESULTS));
+    let found = index(&at(&path, File::open(&path))?, &path, &mut record)?;
+    Ok(found.strays.into_iter().map(|(line, _)| line).collect())
+}
+
+fn index(file: &File, path: &Path, record: &mut RunRecord) -> io::Result<Index> {
     let mut set_aside = record.attempts_set_aside();
     let positions: HashMap<&str, usize> =
         record.plan.jobs.iter().enumerate().map(|(at, job)| (&*job.id, at)).collect();
     let mut results = BufReader::with_capacity(1 << 16, file);
-    let (mut lines, mut text, mut offset) = (Vec::new(), Vec::new(), 0);
+    let (mut found, mut text, mut offset) = (Index::default(), Vec::new(), 0);
     for number in 1.. {
         offset += text.len() as u64;
         text.clear();
@@ -122,17 +145,18 @@ fn index(file: &File, path: &Path, record: &mut RunRecord) -> io::Result<Vec<Lin
             record.plan.notes.push(format!("line {number} of {RESULTS} is cut short"));
             break;
         }
-        let id = job_of(&text).map_err(|error| wrong_line(path, number, error))?;
-        match (set_aside.get_mut(&*id), positions.get(&*id)) {
-            (Some(left @ 1..), _) => *left -= 1,
-            (_, Some(&job)) => lines.push(Line { job, number, offset, length: text.len() }),
-            (_, None) => {
-                return Err(wrong_line(path, number, format!("{RECORD} has no job `{id}`")));
-            }
+        let line = Line { number, offset, length: text.len() };
+        match job_of(&text) {
+            Ok(id) => match (set_aside.get_mut(&*id), positions.get(&*id)) {
+                (Some(left @ 1..), _) => *left -= 1,
+                (_, Some(&job)) => found.lines.push((job, line)),
+                (_, None) => found.strays.push((line, format!("{RECORD} has no job `{id}`"))),
+            },
+            Err(why) => found.strays.push((line, why.to_string())),
         }
     }
-    lines.sort_unstable();
-    Ok(lines)
+    found.lines.sort_unstable();
+    Ok(found)
 }
 
 /// The id that a line is for. benchplan writes it first, which spares parsing the rest twice.

@@ -34,7 +34,8 @@ pub fn main(Args { plan, topology, nodes, format, hosts }: Args) -> Result<u8, F
     };
     let mut record = run::resolve(request, inventory)?;
     record.plan.notes.extend(assumed);
-    let planned = run::dry_run(&record);
+    let mut planned = run::dry_run(&record);
+    planned.foresee(&record, topology.is_some());
     print(|out| {
         if format == PlainFormat::Json {
             report::json(&planned, out)

@@ -2,32 +2,34 @@
 
 use std::sync::Arc;
 
+use super::attempts::{are_readable, cover_both_sides, is_finite, medians};
 use super::limits::{peak, planned_limits};
 use crate::catalog::{self, sampling::company};
 use crate::evaluate::diagnose::{self, Evidence};
 use crate::model::{
-    Code, Dimension, Effect, EngineErrorKind, Finding, Job, JudgedJob, Measurement, Metric,
-    Metrics, ResolvedPlan, RunRecord, Target, Value, Verdict,
+    Code, Effect, EngineErrorKind, Finding, Job, JudgedJob, Measurement, Metric, Metrics,
+    ResolvedPlan, RunRecord, Target, Value, Verdict, secrets,
 };
 
 /// An odd number, so that one attempt is the median.
 const ATTEMPTS_WHEN_MARGINAL: usize = 3;
 
 pub fn judge_job(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> JudgedJob {
-    let (mut metrics, peak, mut limits) =
-        (median_attempts(attempts), peak(record, job), planned_limits(record, job));
+    let (peak, mut limits) = (peak(record, job), planned_limits(record, job));
     let known =
         catalog::engine(&job.engine).map_or(Vec::new(), |engine| engine.metrics_of(&job.params));
+    let mut metrics = medians(attempts, &known, &limits);
     let soak = super::soak::weigh(record, job, attempts, &known, &mut metrics);
+    cover_both_sides(attempts, &limits, &mut metrics);
     for (limit, planned) in limits.iter_mut().zip(&*job.limits) {
         if matches!(planned.target, Target::ShareOfPeak(_))
             && !known.iter().any(|metric| metric.has_peak && *metric.name == *limit.metric)
         {
             limit.value = None;
         }
-        let metric = metrics
-            .get(&limit.metric)
-            .filter(|metric| metric.unit == limit.unit && metric.value.is_finite());
+        let metric = metrics.get(&limit.metric).filter(|metric| {
+            metric.unit == limit.unit && is_finite(metric) && are_readable(attempts, limit)
+        });
         limit.held = metric
             .zip(limit.value)
             .map(|(metric, bar)| limit.bound.holds(metric.against(limit.bound), bar));
@@ -63,7 +65,7 @@ pub fn judge_job(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> Jud
         id: job.id.clone(),
         suite: job.suite.clone(),
         engine: job.engine.clone(),
-        params: job.params.clone(),
+        params: secrets::redact_params(&job.params),
         hosts: job.hosts(&record.inventory).into(),
         ranks: job.ranks.clone(),
         verdict: Verdict::Error,
@@ -91,6 +93,9 @@ pub fn judge_job(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> Jud
             }
             decided => decided,
         };
+    // These may quote what a program printed.
+    secrets::redact_in_place(&mut judged.reason);
+    judged.findings.iter_mut().for_each(|finding| secrets::redact_in_place(&mut finding.message));
     if judged.verdict > Verdict::Pass && judged.finished {
         judged.rerun = rerun(record, job);
     }
@@ -136,18 +141,6 @@ fn rerun(record: &RunRecord, job: &Job) -> Option<String> {
         words.drain(at..at + 2);
     }
     shlex::try_join(words.iter().map(String::as_str)).ok()
-}
-
-/// For each metric, the attempt in the middle, or the worse of the two there.
-fn median_attempts(attempts: &[Measurement]) -> Metrics {
-    let median = |name: &String| {
-        let mut all: Vec<&Metric> =
-            attempts.iter().filter_map(|attempt| attempt.reading.metrics.get(name)).collect();
-        all.sort_by(|a, b| a.value.total_cmp(&b.value));
-        let at = if all[0].unit == Dimension::Time { all.len() / 2 } else { (all.len() - 1) / 2 };
-        (name.clone(), all[at].clone())
-    };
-    attempts.iter().take(1).flat_map(|first| first.reading.metrics.keys()).map(median).collect()
 }
 
 /// `failure` is the first finding that fails the job. `warning` is added to the findings only if

@@ -1,9 +1,11 @@
 //! Judging a run by its stored limits. Pure, so a run gets the same verdict anywhere.
 
+mod attempts;
 pub mod blame;
 pub mod compare;
 pub mod diagnose;
 mod expect;
+mod foresee;
 mod job;
 mod limits;
 mod new_errors;
@@ -16,6 +18,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
+pub use foresee::foresee;
 pub use job::{judge_job, wants_another_attempt};
 pub use limits::planned_limits;
 
@@ -98,16 +101,7 @@ fn conclude(run: &Run, mut jobs: Vec<JudgedJob>) -> Report {
         warnings: jobs.iter().filter(|job| job.has_warning()).count(),
     };
     let mut checks = [checks(record), new_errors::checks(run), blamed.checks].concat();
-    if summary.skip == jobs.len() {
-        checks.push(Check::error(
-            "run",
-            if jobs.is_empty() {
-                "no job ran: none was selected"
-            } else {
-                "no job ran: all were skipped"
-            },
-        ));
-    }
+    checks.extend(nothing_ran(jobs.len(), summary.skip));
     Report {
         version: FORMAT_VERSION,
         verdict: jobs
@@ -135,6 +129,12 @@ fn conclude(run: &Run, mut jobs: Vec<JudgedJob>) -> Report {
         inventory: record.inventory.clone(),
         jobs,
     }
+}
+
+/// The error of a run that has no job but skipped ones.
+pub fn nothing_ran(jobs: usize, skipped: usize) -> Option<Check> {
+    let why = if jobs == 0 { "none was selected" } else { "all were skipped" };
+    (skipped == jobs).then(|| Check::error("run", format!("no job ran: {why}")))
 }
 
 /// The verdicts on the run as a whole that need no measurement.

@@ -211,3 +211,73 @@ proptest! {
         prop_assert!(judge(&run).verdict != Verdict::Pass || is_sound && 2 * slow < attempts.len());
     }
 }
+
+/// How one figure of one attempt is spoiled.
+#[derive(Clone, Copy, Debug)]
+enum Harm {
+    Worse,
+    Missing,
+    NotANumber,
+    OtherUnit,
+    Broke,
+}
+
+proptest! {
+    #![proptest_config(proptest::test_runner::Config { cases: 1000, ..crate::model::seeded() })]
+
+    /// An attempt has several figures where it has several windows, ranks or matches.
+    #[test]
+    fn no_harm_to_one_figure_turns_a_run_into_a_pass(
+        attempts in prop::collection::vec(prop::collection::vec(prop::sample::select(vec![1.0, 4.0, 5.0, 5.0, 6.0, 9.0]), 1..3), 1..5),
+        unit in prop::sample::select(vec![("B/s", Dimension::Rate), ("s", Dimension::Time), ("", Dimension::Number)]),
+        bounds in prop::sample::select(vec![(true, false), (false, true), (true, true)]),
+        is_soak: bool,
+        level in prop::sample::select(vec!["fail", "warn"]),
+        victim: (prop::sample::Index, prop::sample::Index),
+        harm in prop::sample::select(vec![Harm::Worse, Harm::Worse, Harm::Missing, Harm::NotANumber, Harm::OtherUnit, Harm::Broke]),
+    ) {
+        let ((label, unit), (has_min, has_max)) = (unit, bounds);
+        let sides = [has_min.then(|| format!("min: 3 {label}")), has_max.then(|| format!("max: 7 {label}"))];
+        let limit = format!("{{ level: {level}, x: {{ {} }} }}", sides.into_iter().flatten().collect::<Vec<_>>().join(", "));
+        let with = format!("command: [a], metrics: {{ x: {{ pattern: '(.)', unit: '{label}' }} }}");
+        let mut run = run("fail_on: [below-expected]", "command", &with, &limit, 0.0);
+        let attempt = |figures: &Vec<f64>| {
+            let mut metric = Metric::single(figures[0], unit);
+            let mut reading = Reading::default();
+            if is_soak {
+                metric.values = figures.clone();
+                reading.windows = (0..=figures.len()).map(|at| at as f64).collect();
+            } else if let [a, b] = figures[..] {
+                metric.extremes = Some(if a < b { [a, b] } else { [b, a] });
+            }
+            reading.metrics = [("x".into(), metric), ("wall_time".into(), Metric::single(1.0, Dimension::Time))].into();
+            Measurement { reading, ..Measurement::default() }
+        };
+        run.attempts[0] = attempts.iter().map(attempt).collect();
+        let before = judge(&run).verdict;
+        let is_inside = |figure: &f64| (!has_min || *figure >= 3.0) && (!has_max || *figure <= 7.0);
+        if attempts.iter().flatten().all(is_inside) {
+            prop_assert_eq!(before, Verdict::Pass);
+        }
+
+        let at = victim.0.index(attempts.len());
+        let mut figures = attempts[at].clone();
+        let figure = victim.1.get_mut(&mut figures);
+        match harm {
+            Harm::Worse if has_min && (!has_max || *figure < 5.0) => *figure /= 2.0,
+            Harm::Worse => *figure *= 2.0,
+            Harm::NotANumber => *figure = f64::NAN,
+            _ => {}
+        }
+        let mut spoiled = attempt(&figures);
+        match harm {
+            Harm::Missing => drop(spoiled.reading.metrics.remove("x")),
+            Harm::OtherUnit => spoiled.reading.metrics.get_mut("x").unwrap().unit = Dimension::Size,
+            Harm::Broke => spoiled.error = Some("broke".into()),
+            Harm::Worse | Harm::NotANumber => {}
+        }
+        run.attempts[0][at] = spoiled;
+        let may_pass = before == Verdict::Pass && matches!(harm, Harm::Worse);
+        prop_assert!(may_pass || judge(&run).verdict != Verdict::Pass);
+    }
+}

@@ -1,12 +1,14 @@
 //! What `plan` prints: the jobs that a run would have.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde::Serialize;
 
 use super::text::{self, one_line, printable};
+use crate::evaluate;
 use crate::model::names::counted;
-use crate::model::{Check, Job, JudgedLimit, Params, Rank, Seconds, Verdict};
+use crate::model::{Check, Job, JudgedLimit, Params, Rank, RunRecord, Seconds, Verdict, secrets};
 
 #[derive(Serialize)]
 pub struct DryRun<'a> {
@@ -24,7 +26,7 @@ pub struct PlannedJob<'a> {
     id: &'a str,
     suite: &'a str,
     engine: &'a str,
-    params: &'a Params,
+    params: Params,
     hosts: Vec<String>,
     round: u32,
     placement: &'a str,
@@ -35,6 +37,15 @@ pub struct PlannedJob<'a> {
     verdict: Option<Verdict>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
+    /// Only for a job that would run, and that no result could pass.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    would: Option<Foreseen>,
+}
+
+#[derive(Serialize, PartialEq, Eq, PartialOrd, Ord)]
+struct Foreseen {
+    verdict: Verdict,
+    reason: String,
 }
 
 impl<'a> PlannedJob<'a> {
@@ -50,7 +61,7 @@ impl<'a> PlannedJob<'a> {
             id,
             suite,
             engine,
-            params: &job.params,
+            params: secrets::redact_params(&job.params),
             hosts,
             round: job.round,
             placement,
@@ -58,6 +69,7 @@ impl<'a> PlannedJob<'a> {
             limits,
             verdict,
             reason,
+            would: None,
         }
     }
 
@@ -77,6 +89,37 @@ impl<'a> PlannedJob<'a> {
 }
 
 impl DryRun<'_> {
+    /// Adds what is certain to fail or err. Hardware that `is_saved` in a file may lack a peak that
+    /// the machine itself would tell.
+    pub fn foresee(&mut self, record: &RunRecord, is_saved: bool) {
+        for (planned, job) in self.jobs.iter_mut().zip(&record.plan.jobs) {
+            if !(is_saved && planned.limits.iter().any(|limit| limit.value.is_none())) {
+                let foreseen = evaluate::foresee(record, job);
+                planned.would = foreseen.map(|(verdict, reason)| Foreseen { verdict, reason });
+            }
+        }
+        let skipped = self.jobs.iter().filter(|job| job.verdict == Some(Verdict::Skip));
+        self.checks.extend(evaluate::nothing_ran(self.jobs.len(), skipped.count()));
+    }
+
+    /// One line for all the jobs that cannot pass for the same reason.
+    fn write_foreseen(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut alike: BTreeMap<&Foreseen, (&str, usize)> = BTreeMap::new();
+        for job in &self.jobs {
+            if let Some(foreseen) = &job.would {
+                alike.entry(foreseen).or_insert((job.id, 0)).1 += 1;
+            }
+        }
+        for (Foreseen { verdict, reason }, (first, count)) in alike {
+            let others = match count - 1 {
+                0 => String::new(),
+                more => format!(" and {}", counted(more, "other job")),
+            };
+            writeln!(out, "would {verdict}: {}{others}: {}", one_line(first), printable(reason))?;
+        }
+        Ok(())
+    }
+
     pub fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
         let header = ["round", "job", "limits"].map(String::from);
         let widths = text::widths(self.jobs.iter().map(PlannedJob::cells).chain([header.clone()]));
@@ -103,12 +146,17 @@ impl DryRun<'_> {
                 printable(&check.reason)
             )?;
         }
+        self.write_foreseen(out)?;
+        let hopeless = match self.jobs.iter().filter(|job| job.would.is_some()).count() {
+            0 => String::new(),
+            count => format!(", and {count} would run but cannot pass"),
+        };
         let running = self.jobs.iter().filter(|job| job.verdict.is_none());
         let rounds = running.clone().map(|job| job.round as usize + 1).max().unwrap_or(0);
         let (count, seconds) = (running.count(), self.estimated_seconds.0.ceil());
         writeln!(
             out,
-            "{} in {}, about {seconds} s; {} would not run",
+            "{} in {}, about {seconds} s; {} would not run{hopeless}",
             counted(count, "job"),
             counted(rounds, "round"),
             self.jobs.len() - count

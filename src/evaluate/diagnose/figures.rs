@@ -159,6 +159,9 @@ pub fn explain_limit(limit: &JudgedLimit, metrics: &Metrics, is_soak: bool) -> S
                 limit.unit.noun()
             );
         }
+        (Some(metric), ..) if metric.value.is_finite() => {
+            return format!("`{name}` is missing or not a finite number in one of its results");
+        }
         _ => return format!("`{name}` is not a finite number"),
     };
     let relation = match (limit.bound, held) {

@@ -1,0 +1,57 @@
+//! The figures that stand for all the attempts at a job.
+
+use crate::catalog::MetricInfo;
+use crate::model::{Bound, JudgedLimit, Measurement, Metric, Metrics};
+
+/// For each metric, the attempt in the middle, or the worse of the two there. A limit says which
+/// is worse; without one, the metric itself does.
+pub fn medians(attempts: &[Measurement], known: &[MetricInfo], limits: &[JudgedLimit]) -> Metrics {
+    let of_metric = |(name, first): (&String, &Metric)| {
+        let limit = limits.iter().find(|limit| *limit.metric == **name);
+        let guard = || known.iter().find(|info| *info.name == **name)?.guard;
+        let bound = limit.map(|limit| limit.bound).or_else(guard).or(Bound::guarding(first.unit));
+        let middle = median(attempts, name, bound.unwrap_or(Bound::Min)).unwrap_or(first);
+        (name.clone(), middle.clone())
+    };
+    attempts.iter().take(1).flat_map(|first| first.reading.metrics.iter()).map(of_metric).collect()
+}
+
+/// Where a metric is limited on both sides, each side has a median of its own. This widens the
+/// metric's extremes to take in both, so that each limit meets the one that is worse for it.
+pub fn cover_both_sides(attempts: &[Measurement], limits: &[JudgedLimit], metrics: &mut Metrics) {
+    for limit in limits {
+        let middle = median(attempts, &limit.metric, limit.bound);
+        let Some((metric, middle)) = metrics.get_mut(&limit.metric).zip(middle) else { continue };
+        let figure = middle.against(limit.bound);
+        if !limit.bound.holds(figure, metric.against(limit.bound)) {
+            let [low, high] = metric.extremes.unwrap_or([metric.value; 2]);
+            metric.extremes = Some([low.min(figure), high.max(figure)]);
+        }
+    }
+}
+
+fn median<'a>(attempts: &'a [Measurement], name: &str, bound: Bound) -> Option<&'a Metric> {
+    let mut all: Vec<&Metric> =
+        attempts.iter().filter_map(|attempt| attempt.reading.metrics.get(name)).collect();
+    all.sort_by(|a, b| a.against(bound).total_cmp(&b.against(bound)));
+    let at = match bound {
+        Bound::Min => all.len().saturating_sub(1) / 2,
+        Bound::Max => all.len() / 2,
+    };
+    all.get(at).copied()
+}
+
+/// Whether the attempts that ended well agree on having the figure, and each can be held to `limit`.
+/// A figure that is missing or unreadable in one of them might have been the one to decide.
+pub fn are_readable(attempts: &[Measurement], limit: &JudgedLimit) -> bool {
+    let sound = attempts.iter().filter(|attempt| attempt.error.is_none());
+    let mut figures = sound.map(|attempt| attempt.reading.metrics.get(&limit.metric));
+    // A soak's dip, for one, is worked out afterwards and is in no attempt.
+    figures.clone().all(|figure| figure.is_none())
+        || figures.all(|figure| figure.is_some_and(|own| own.unit == limit.unit && is_finite(own)))
+}
+
+pub fn is_finite(metric: &Metric) -> bool {
+    let mut others = metric.extremes.iter().flatten().chain(&metric.values);
+    metric.value.is_finite() && others.all(|value| value.is_finite())
+}

@@ -15,12 +15,13 @@ mod progress;
 mod report;
 mod run;
 mod topo;
+mod usage;
 
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 
 use args::{Cli, Command, LimitArgs, PlanArgs, SchemaOf};
 
@@ -41,7 +42,7 @@ const UNMEASURED: u8 = 3;
 const INTERRUPTED: u8 = 130;
 
 pub fn main() -> ExitCode {
-    let status = dispatch(Cli::parse().command).unwrap_or_else(|failure| {
+    let status = dispatch(usage::parse().command).unwrap_or_else(|failure| {
         say(printable(&failure.to_string()));
         match failure {
             Failure::Invalid(_) => INVALID,

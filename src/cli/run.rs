@@ -1,6 +1,5 @@
 //! `run` and `bench`: executing a plan.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Parser;
@@ -10,10 +9,11 @@ use super::bench::BenchArgs;
 use super::format::{ReportFormat, print_report};
 use super::hosts::HostArgs;
 use super::progress::{Progress, say};
+use super::usage::void_junit;
 use super::{invocation, request, write_new};
 use crate::execute::Observer;
+use crate::model::secrets;
 use crate::plan::{Limits, Problems, Selection};
-use crate::report::junit_placeholder;
 use crate::run::store;
 use crate::run::{self, Failure, Keep, Options, Request};
 
@@ -58,7 +58,16 @@ pub struct RunArgs {
     hosts: HostArgs,
 }
 
+impl RunArgs {
+    /// To be called before anything else can fail.
+    fn void_junit(&self) -> Result<(), Failure> {
+        let path = self.junit.as_deref().filter(|_| self.hosts.is_coordinator());
+        path.map_or(Ok(()), void_junit).map_err(Failure::invalid)
+    }
+}
+
 pub fn main(Args { mut plan, resume, failed, mut run }: Args) -> Result<u8, Failure> {
+    run.void_junit()?;
     if let Some(folder) = resume.as_ref().filter(|_| plan.plan.is_none()) {
         let record = store::read_record(folder).map_err(Failure::invalid)?;
         let began_as = match Cli::try_parse_from(record.command_with(record.selection.clone())) {
@@ -73,6 +82,11 @@ pub fn main(Args { mut plan, resume, failed, mut run }: Args) -> Result<u8, Fail
         if plan.has_flags() {
             return Err(Failure::invalid(
                 "with --resume, give the plan with all its flags, or neither",
+            ));
+        }
+        if began_as.plan.set.iter().any(|set| set.contains(secrets::HIDDEN)) {
+            return Err(Failure::invalid(
+                "a `--set` of this run held a secret, which was not stored; give the plan with all its flags",
             ));
         }
         plan = began_as.plan;
@@ -94,6 +108,7 @@ pub fn main(Args { mut plan, resume, failed, mut run }: Args) -> Result<u8, Fail
 }
 
 pub fn bench(BenchArgs { flags, common, mut words }: BenchArgs) -> Result<u8, Failure> {
+    common.run.void_junit()?;
     if let Some(path) = &common.save {
         flags.plan()?;
         return write_new(&[(path.clone(), &flags.text())]);
@@ -115,13 +130,6 @@ fn execute(
     args: RunArgs,
     usually: Keep,
 ) -> Result<u8, Failure> {
-    // First of all, so that an earlier run's pass is never published for this one.
-    if let Some(path) = args.junit.as_ref().filter(|_| args.hosts.is_coordinator()) {
-        let placeholder = |out: &mut dyn Write| {
-            junit_placeholder("the run ended before its first job; see its output", out)
-        };
-        store::replace(path, placeholder).map_err(Failure::invalid)?;
-    }
     let options = Options {
         cluster: args.hosts.cluster()?,
         keep: args.out.map_or(usually, Keep::In),
@@ -131,7 +139,9 @@ fn execute(
         experiments: !args.no_experiments,
         hold: args.hold,
     };
-    let request = request().map_err(|problems| run::refuse(&options.cluster, problems.into()))?;
+    let mut request =
+        request().map_err(|problems| run::refuse(&options.cluster, problems.into()))?;
+    request.command = request.command.iter().map(|word| secrets::redact_word(word)).collect();
     let mut progress = Progress::new()?;
     let report = run::execute(request, options, &mut progress);
     progress.clear();

@@ -1,5 +1,6 @@
 //! One combination of a matrix with its templates evaluated: a job, but for its place.
 
+use super::budget::Budget;
 use super::matrix::{self, Axis};
 use super::problem::Problem;
 use super::scope::Scope;
@@ -26,6 +27,8 @@ pub struct Cell {
     pub concurrency: Option<u32>,
     /// The suite's `when` is false.
     pub is_off: bool,
+    /// The bytes that its templates gave.
+    rendered: usize,
 }
 
 /// Calls `visit` with each cell of `suite` that is not excluded.
@@ -74,7 +77,18 @@ struct Maker<'a> {
     constants: Vec<Option<Value>>,
 }
 
+/// For all the jobs of a plan, through `Cell::spend`.
+pub fn budget() -> Budget {
+    Budget::new("the ids, parameters and environments of the plan's jobs", 256)
+}
+
 impl Cell {
+    /// Takes from `budget` what `jobs` of this cell need beyond the size of any usual job.
+    pub fn spend(&self, jobs: usize, budget: &mut Budget) -> Result<(), String> {
+        const USUAL_BYTES: usize = 1 << 10;
+        budget.spend((self.label.len() + self.rendered).saturating_sub(USUAL_BYTES) * jobs)
+    }
+
     pub fn subject<'a>(&'a self, suite: &'a Suite, scope: &'a Scope) -> Subject<'a> {
         Subject {
             suite: &suite.name,
@@ -177,15 +191,20 @@ impl Maker<'_> {
         setting: &Setting,
         parse: impl FnOnce(&Value) -> Result<T, String>,
     ) -> Option<T> {
-        let fact =
-            match setting.read(&|name| cell.subject(self.suite, self.scope).name(name), parse) {
-                Ok(value) => return Some(value),
-                Err(Stop::Unknown(fact)) => fact,
-                Err(Stop::Invalid(problem)) => {
-                    failed.get_or_insert((problem, setting.is_constant()));
-                    name.to_owned()
-                }
-            };
+        let mut budget = Budget::new("this value", 64);
+        let value = setting
+            .evaluate_within(&|name| cell.subject(self.suite, self.scope).name(name), &mut budget);
+        cell.rendered += budget.spent();
+        let parsed =
+            value.and_then(|value| Ok(parse(&value).map_err(|why| setting.span.problem(why))?));
+        let fact = match parsed {
+            Ok(value) => return Some(value),
+            Err(Stop::Unknown(fact)) => fact,
+            Err(Stop::Invalid(problem)) => {
+                failed.get_or_insert((problem, setting.is_constant()));
+                name.to_owned()
+            }
+        };
         cell.unknown.push((name.into(), fact));
         None
     }

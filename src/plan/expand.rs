@@ -20,7 +20,7 @@ use crate::plan::schedule::{Hardware, Place, Wish};
 
 /// Checks every cell and threshold with all facts unknown, so that the answer is the same on any machine.
 pub fn validate(suites: &[Suite], scope: &Scope, has_groups: bool, problems: &mut Problems) {
-    let mut cells = 0;
+    let (mut cells, mut budget) = (0, cell::budget());
     for (at, suite) in suites.iter().enumerate() {
         if let Some(other) = suites[..at].iter().find(|other| other.name == suite.name) {
             problems.push(suite.span.problem(format!(
@@ -37,6 +37,7 @@ pub fn validate(suites: &[Suite], scope: &Scope, has_groups: bool, problems: &mu
             let (entries, mut shares_a_gpu) = (&suite.thresholds.entries, false);
             let mut used = vec![false; entries.len()];
             cell::for_each(suite, &axes, scope, |cell| {
+                cell.spend(1, &mut budget).map_err(|why| suite.span.problem(why))?;
                 let pairs = cell.params.get("pairs").filter(|pairs| pairs.as_str() != Some("any"));
                 if let (Some(pairs), false) = (pairs, has_groups) {
                     let needs = format!("`pairs: {pairs}` needs the plan's `host_groups`");
@@ -73,7 +74,7 @@ pub fn validate(suites: &[Suite], scope: &Scope, has_groups: bool, problems: &mu
             Ok(())
         });
         problems.take(checked);
-        if cells > MAX_JOBS {
+        if cells > MAX_JOBS || problems.is_full() {
             return;
         }
     }
@@ -110,6 +111,7 @@ fn intern<T: Eq + Hash + ?Sized>(all: &mut HashSet<Arc<T>>, value: Arc<T>) -> Ar
 impl Expander<'_> {
     pub fn jobs(&self, suites: &[Suite]) -> Result<Vec<Job>, Problem> {
         let (mut jobs, mut shared) = (Vec::new(), Shared::default());
+        let mut budget = cell::budget();
         for suite in suites {
             shared.places.clear();
             let (axes, engine) = (suite.axes(self.scope, false)?, Text::from(suite.engine.name));
@@ -124,6 +126,7 @@ impl Expander<'_> {
                 if cells.saturating_mul(places.len()).max(jobs.len() + places.len()) > MAX_JOBS {
                     return Err(suite.span.problem(too_many("on this hardware, this suite makes")));
                 }
+                cell.spend(places.len(), &mut budget).map_err(|why| suite.span.problem(why))?;
                 let env = intern(&mut shared.envs, Arc::new(cell.env.clone()));
                 for place in places {
                     let slash = if cell.label.is_empty() { "" } else { "/" };

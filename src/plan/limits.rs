@@ -84,6 +84,27 @@ impl LimitList {
         all.into_iter().map(|at| &self.entries[at])
     }
 
+    /// Marks the entries that could match `subject` on some hardware, before it is placed.
+    pub fn mark_possible(&self, subject: &Subject) {
+        let mark = |entry: &Entry| {
+            if !entry.is_used() && !matches!(entry.matches(subject), Ok(false)) {
+                entry.is_used.set(true);
+            }
+        };
+        match subject.key("size") {
+            Lookup::Unknown(_) => self.entries.iter().for_each(mark),
+            _ => self.candidates(subject).for_each(mark),
+        }
+    }
+
+    /// The entries that have matched nothing, if the list is the user's own. A built-in baseline
+    /// serves many plans and machines, so most of its entries are idle in any one run.
+    pub fn idle_entries(&self) -> impl Iterator<Item = &Entry> + Clone {
+        let is_own =
+            self.entries.first().is_some_and(|entry| !entry.span.source.is_built_in_baseline());
+        self.entries.iter().filter(move |entry| is_own && !entry.is_used())
+    }
+
     /// A baseline serves any plan, so it sees facts but no variables.
     pub fn baseline(source: &Rc<Source>, problems: &mut Problems) -> Option<Self> {
         let before = problems.0.len();

@@ -3,17 +3,18 @@
 use std::collections::HashSet;
 
 use super::MAX_JOBS;
+use super::budget::Budget;
 use super::problem::Problem;
 use super::setting::{Names, Setting, Stop, parse};
 use super::source::Span;
 use crate::catalog::Kind;
-use crate::model::{Bytes, Dimension, Params, Text, Value, names};
+use crate::model::{Bytes, Dimension, Params, Text, Value, names, secrets};
+use crate::plan::expr::Lookup;
 
 pub struct Axis {
     pub name: Text,
     /// `None` for an axis that is no parameter, and only feeds templates.
     pub kind: Option<Kind>,
-    pub span: Span,
     /// At least one, or the unknown fact that they depend on.
     pub choices: Result<Vec<Choice>, String>,
 }
@@ -36,14 +37,15 @@ pub fn parse_value(kind: Option<Kind>, value: &Value) -> Result<Value, String> {
 }
 
 /// The values of one axis. A repeat is an error if `strict`; else it is dropped, as when a fact
-/// of the hardware happens to equal a value beside it.
+/// of the hardware happens to equal a value beside it. `cells` is what the axes before it give.
 pub fn choices(
     setting: &Setting,
     kind: Option<Kind>,
     names: Names,
     strict: bool,
+    cells: usize,
 ) -> Result<Vec<Choice>, Stop> {
-    let mut found = Found { kind, strict, choices: Vec::new(), labels: HashSet::new() };
+    let mut found = Found::new(kind, strict, cells);
     let is_one_command = |value: &Value| {
         matches!(kind, Some(Kind::Words)) && !matches!(value.items().first(), Some(Value::List(_)))
     };
@@ -74,14 +76,58 @@ pub fn choices(
     }
 }
 
+/// Fails on what is wrong with the parts of a templated axis that `names` settles, whatever the
+/// other parts come to.
+pub fn check_known_parts(
+    setting: &Setting,
+    kind: Option<Kind>,
+    names: Names,
+) -> Result<(), Problem> {
+    if setting.is_constant() || matches!(kind, Some(Kind::Words)) {
+        return Ok(());
+    }
+    for item in setting.written_items().unwrap_or(std::slice::from_ref(setting)) {
+        if item.is_constant() {
+            let value = item.fixed(&|_| Lookup::Unset, |value| Ok(value.clone()))?;
+            Found::new(kind, false, 1).add(&value, &item.span)?;
+        } else if let Some(entries) = item.written_entries() {
+            let has = |key: &str| entries.iter().any(|(own, _)| &**own == key);
+            if kind.map_or(has("from"), |kind| kind.sweeps()) {
+                let known = entries
+                    .iter()
+                    .filter_map(|(key, part)| Some((key.clone(), part.evaluate(names).ok()?)));
+                let keys: Vec<&str> = entries.iter().map(|(key, _)| &**key).collect();
+                Range::read(&keys, &known.collect()).map_err(|why| item.span.problem(why))?;
+            }
+        }
+    }
+    Ok(())
+}
+
 struct Found {
     kind: Option<Kind>,
     strict: bool,
     choices: Vec<Choice>,
     labels: HashSet<String>,
+    /// The most choices that keep the matrix within the limit on jobs.
+    room: usize,
+    /// Repeats count too, because reading them takes as long.
+    budget: Budget,
 }
 
 impl Found {
+    fn new(kind: Option<Kind>, strict: bool, cells: usize) -> Self {
+        let budget = Budget::new("the values of this axis", 64);
+        Self {
+            kind,
+            strict,
+            choices: Vec::new(),
+            labels: HashSet::new(),
+            room: MAX_JOBS / cells,
+            budget,
+        }
+    }
+
     /// Adds one item of an axis, which may stand for many values.
     fn add(&mut self, item: &Value, span: &Span) -> Result<(), Problem> {
         let here = |message: String| span.problem(message);
@@ -89,8 +135,11 @@ impl Found {
             (Value::Map(range), kind)
                 if kind.map_or(range.get("from").is_some(), |kind| kind.sweeps()) =>
             {
-                sweep(range)
-                    .map_err(here)?
+                let numbers = sweep(range).map_err(here)?;
+                if numbers.len() > self.room {
+                    return Err(here(too_many("this matrix gives")));
+                }
+                numbers
                     .into_iter()
                     .try_for_each(|number| self.push(&number.into(), span, self.strict))
             }
@@ -117,10 +166,14 @@ impl Found {
 
     fn push(&mut self, raw: &Value, span: &Span, strict: bool) -> Result<(), Problem> {
         let kind = self.kind.map(Kind::of_values);
+        self.budget.spend_on(raw).map_err(|why| span.problem(why))?;
         let value = parse_value(kind, raw).map_err(|message| span.problem(message))?;
-        let label = kind.map_or_else(|| value.to_string(), |kind| kind.show(&value));
+        let mut label = kind.map_or_else(|| value.to_string(), |kind| kind.show(&value));
+        secrets::redact_in_place(&mut label);
         match self.labels.insert(label.clone()) {
-            true if self.choices.len() >= MAX_JOBS => Err(span.problem(too_many("this axis has"))),
+            true if self.choices.len() >= self.room => {
+                Err(span.problem(too_many("this matrix gives")))
+            }
             true => {
                 self.choices.push(Choice { value, label });
                 Ok(())
@@ -143,29 +196,62 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     all.map(|line| (line.as_ptr().addr() - text.as_ptr().addr(), line))
 }
 
+/// The parts of a range, as far as they are given and known.
+struct Range {
+    from: Option<u64>,
+    to: Option<u64>,
+    step: Option<u64>,
+    factor: Option<f64>,
+}
+
+impl Range {
+    /// `keys` are all that are written, and `known` those of them that have a value.
+    fn read(keys: &[&str], known: &Params) -> Result<Self, String> {
+        const KEYS: [&str; 4] = ["from", "to", "factor", "step"];
+        if let Some(key) = keys.iter().find(|key| !KEYS.contains(key)) {
+            return Err(names::unknown("key of a range", key, KEYS));
+        }
+        let whole = |key: &str| {
+            known
+                .get(key)
+                .map(|value| parse::quantity::<Bytes>(value).map(|bytes| bytes.0))
+                .transpose()
+        };
+        let factor = known
+            .get("factor")
+            .map(|value| Dimension::Number.parse(&value.figure()?))
+            .transpose()?;
+        let (from, to, step) = (whole("from")?, whole("to")?, whole("step")?);
+        let has = |key: &str| keys.contains(&key);
+        match (from, to) {
+            _ if !has("from") || !has("to") => Err(NEEDS_ENDS.into()),
+            (Some(from), Some(to)) if from > to => {
+                Err(format!("the range runs backwards, from {from} to {to}"))
+            }
+            _ if has("step") && has("factor") => {
+                Err("a range takes `factor` or `step`, not both".into())
+            }
+            _ if step == Some(0) => Err("`step` must be above 0".into()),
+            _ if factor.is_some_and(|factor| factor <= 1.0) => {
+                Err("`factor` must be above 1".into())
+            }
+            (Some(0), _) if !has("step") => Err("a range by `factor` cannot begin at 0".into()),
+            _ => Ok(Self { from, to, step, factor }),
+        }
+    }
+}
+
+const NEEDS_ENDS: &str = "a range needs `from` and `to`";
+
 /// The numbers of `{ from, to, factor }` or `{ from, to, step }`. With neither, the factor is 2.
 fn sweep(range: &Params) -> Result<Vec<u64>, String> {
-    const KEYS: [&str; 4] = ["from", "to", "factor", "step"];
-    if let Some((key, _)) = range.iter().find(|(key, _)| !KEYS.contains(&&***key)) {
-        return Err(names::unknown("key of a range", key, KEYS));
-    }
-    let whole = |key: &str| {
-        range.get(key).map(|value| parse::quantity::<Bytes>(value).map(|bytes| bytes.0)).transpose()
-    };
-    let (from, to) = whole("from")?.zip(whole("to")?).ok_or("a range needs `from` and `to`")?;
-    let factor =
-        range.get("factor").map(|value| Dimension::Number.parse(&value.figure()?)).transpose()?;
-    match (whole("step")?, factor) {
-        _ if from > to => Err(format!("the range runs backwards, from {from} to {to}")),
-        (Some(_), Some(_)) => Err("a range takes `factor` or `step`, not both".into()),
-        (Some(0), _) => Err("`step` must be above 0".into()),
-        (Some(step), _) if (to - from) / step >= MAX_JOBS as u64 => {
-            Err(too_many("this range gives"))
-        }
-        (Some(step), _) => Ok((from..=to).step_by(step as usize).collect()),
-        (_, Some(factor)) if factor <= 1.0 => Err("`factor` must be above 1".into()),
-        _ if from == 0 => Err("a range by `factor` cannot begin at 0".into()),
-        (_, factor) => {
+    let keys: Vec<&str> = range.iter().map(|(key, _)| &**key).collect();
+    let Range { from, to, step, factor } = Range::read(&keys, range)?;
+    let (from, to) = from.zip(to).ok_or(NEEDS_ENDS)?;
+    match step {
+        Some(step) if (to - from) / step >= MAX_JOBS as u64 => Err(too_many("this range gives")),
+        Some(step) => Ok((from..=to).step_by(step as usize).collect()),
+        None => {
             let next =
                 |at: &u64| Some(((*at as f64 * factor.unwrap_or(2.0)).round() as u64).max(at + 1));
             let numbers: Vec<u64> = std::iter::successors(Some(from), next)

@@ -1,5 +1,6 @@
 //! Reading, validating and expanding plans and baselines.
 
+mod budget;
 mod cell;
 mod expand;
 pub mod expr;
@@ -182,7 +183,12 @@ impl Plan {
                 let place = entry.span.place();
                 Some(format!("the limit at {place} is for suite `{name}`; did you mean `{meant}`?"))
             });
-        idle.chain(misspelt.take(MAX_IDLE_NAMED)).collect()
+        let in_use = self
+            .loaded
+            .baselines
+            .iter()
+            .filter(|list| list.entries.iter().any(limits::Entry::is_used));
+        idle.chain(in_use.filter_map(idle_entries)).chain(misspelt.take(MAX_IDLE_NAMED)).collect()
     }
 
     /// Replaces the limits of jobs that another plan gave with what this plan's baselines demand.
@@ -293,12 +299,9 @@ impl Limits {
     }
 }
 
-/// The entries of the user's own baseline that judged nothing. A built-in one serves many machines.
+/// A note on the entries of the user's own baseline that judged nothing.
 fn idle_entries(list: &LimitList) -> Option<String> {
-    let is_idle = |entry: &&limits::Entry| {
-        !entry.is_used() && matches!(entry.span.source.origin, Origin::Disk(_))
-    };
-    let idle = || list.entries.iter().filter(is_idle);
+    let idle = || list.idle_entries();
     let places: Vec<String> = idle().take(MAX_IDLE_NAMED).map(|entry| entry.span.place()).collect();
     let more = match idle().count() - places.len() {
         0 => String::new(),

@@ -71,6 +71,11 @@ impl Problems {
         }
     }
 
+    /// Whether it would drop any further problem.
+    pub fn is_full(&self) -> bool {
+        self.0.len() >= MAX_SHOWN
+    }
+
     /// The value, or `None` with its problem noted.
     pub fn take<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
         result.map_err(|problem| self.push(problem)).ok()

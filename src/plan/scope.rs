@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use super::budget::Budget;
 use super::facts::{FACTS, Fact, Known};
 use super::node::{Key, Node};
 use super::problem::Problem;
@@ -31,7 +32,10 @@ impl Scope {
         let valid: Vec<&str> =
             vars.0.keys().map(String::as_str).chain(FACTS.iter().map(|fact| fact.name)).collect();
         vars.0.values().try_for_each(|setting| setting.check_names(&valid))?;
-        vars.0.keys().try_for_each(|name| scope.resolve(name, vars, &mut Vec::new()))?;
+        let mut budget = Budget::new("with this one, the plan's variables", 64);
+        vars.0
+            .keys()
+            .try_for_each(|name| scope.resolve(name, vars, &mut Vec::new(), &mut budget))?;
         Ok(scope)
     }
 
@@ -41,6 +45,7 @@ impl Scope {
         name: &'a str,
         vars: &'a Vars,
         chain: &mut Vec<&'a str>,
+        budget: &mut Budget,
     ) -> Result<(), Problem> {
         let Some(setting) = vars.0.get(name).filter(|_| !self.values.contains_key(name)) else {
             return Ok(());
@@ -52,9 +57,12 @@ impl Scope {
             )));
         }
         chain.push(name);
-        setting.names().into_iter().try_for_each(|(used, _)| self.resolve(used, vars, chain))?;
+        setting
+            .names()
+            .into_iter()
+            .try_for_each(|(used, _)| self.resolve(used, vars, chain, budget))?;
         chain.pop();
-        let resolved = match setting.evaluate(&|name| self.get(name)) {
+        let resolved = match setting.evaluate_within(&|name| self.get(name), budget) {
             Ok(value) if setting.is_constant() => Ok(value.with_units()),
             // Text from the environment that spells a number is that number.
             Ok(value) => Ok(value

@@ -3,11 +3,12 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::budget::Budget;
 use super::node::{Content, Node};
 use super::problem::Problem;
 use super::source::{Origin, Span};
 use crate::model::{Text, Value, names};
-use crate::plan::expr::{Failure, Lookup, Template};
+use crate::plan::expr::{Failure, Lookup, Template, watched};
 
 /// The folder of the file that a template is written in.
 pub const PLAN_DIR: &str = "plan_dir";
@@ -21,7 +22,8 @@ pub struct Setting {
 #[derive(Clone)]
 enum Form {
     Constant(Value),
-    Template(Rc<Template>),
+    /// With its file and line.
+    Template(Rc<Template>, Arc<str>),
     List(Vec<Setting>),
     Map(Vec<(Text, Setting)>),
 }
@@ -48,7 +50,8 @@ impl Setting {
         let form = match &node.content {
             Content::Empty => return Err(span.problem("a value is missing here")),
             Content::Scalar(Value::Text(text)) if names::is_template(text) => {
-                Form::Template(Rc::new(Template::parse(text).map_err(|error| span.problem(error))?))
+                let template = Template::parse(text).map_err(|error| span.problem(error))?;
+                Form::Template(Rc::new(template), span.place().into())
             }
             Content::Scalar(value) => Form::Constant(value.clone()),
             Content::List(items) => {
@@ -69,7 +72,10 @@ impl Setting {
     pub fn condition(node: &Node) -> Result<Self, Problem> {
         let Some(text) = node.as_str() else { return Self::new(node) };
         let template = Template::condition(text).map_err(|error| node.span.problem(error))?;
-        Ok(Self { span: node.span.clone(), form: Form::Template(Rc::new(template)) })
+        Ok(Self {
+            span: node.span.clone(),
+            form: Form::Template(Rc::new(template), node.span.place().into()),
+        })
     }
 
     pub fn constant(value: Value, span: Span) -> Self {
@@ -81,10 +87,15 @@ impl Setting {
         if let Form::List(items) = &self.form { Some(items) } else { None }
     }
 
+    /// The entries as they were written, if this is a map.
+    pub fn written_entries(&self) -> Option<&[(Text, Self)]> {
+        if let Form::Map(entries) = &self.form { Some(entries) } else { None }
+    }
+
     fn templates<'a>(&'a self, found: &mut Vec<(&'a Template, &'a Span)>) {
         match &self.form {
             Form::Constant(_) => {}
-            Form::Template(template) => found.push((template, &self.span)),
+            Form::Template(template, _) => found.push((template, &self.span)),
             Form::List(items) => items.iter().for_each(|item| item.templates(found)),
             Form::Map(entries) => entries.iter().for_each(|(_, item)| item.templates(found)),
         }
@@ -122,21 +133,36 @@ impl Setting {
     }
 
     pub fn evaluate(&self, names: Names) -> Result<Value, Stop> {
+        self.evaluate_within(names, &mut Budget::new("this value", 64))
+    }
+
+    /// Evaluates it, and takes what its templates give from `budget`.
+    pub fn evaluate_within(&self, names: Names, budget: &mut Budget) -> Result<Value, Stop> {
         Ok(match &self.form {
             Form::Constant(value) => value.clone(),
-            Form::Template(template) => {
+            Form::Template(template, place) => {
                 let lookup =
                     |name: &str| if name == PLAN_DIR { self.folder() } else { names(name) };
-                template.evaluate(&lookup).map_err(|failure| match failure {
-                    Failure::Unknown(fact) => Stop::Unknown(fact),
-                    Failure::Invalid(message) => self.span.problem(message).into(),
-                })?
+                let value =
+                    watched(place, || template.evaluate(&lookup)).map_err(
+                        |failure| match failure {
+                            Failure::Unknown(fact) => Stop::Unknown(fact),
+                            Failure::Invalid(message) => self.span.problem(message).into(),
+                        },
+                    )?;
+                budget.spend_on(&value).map_err(|why| self.span.problem(why))?;
+                value
             }
             Form::List(items) => Value::List(
-                items.iter().map(|item| item.evaluate(names)).collect::<Result<_, _>>()?,
+                items
+                    .iter()
+                    .map(|item| item.evaluate_within(names, budget))
+                    .collect::<Result<_, _>>()?,
             ),
             Form::Map(entries) => {
-                let entry = |(key, item): &(Text, Self)| Ok((key.clone(), item.evaluate(names)?));
+                let entry = |(key, item): &(Text, Self)| {
+                    Ok((key.clone(), item.evaluate_within(names, budget)?))
+                };
                 Value::Map(Arc::new(entries.iter().map(entry).collect::<Result<_, Stop>>()?))
             }
         })

@@ -143,6 +143,14 @@ impl Origin {
     }
 }
 
+impl Source {
+    /// Whether it is a built-in baseline, or a copy of one that nobody has edited.
+    pub fn is_built_in_baseline(&self) -> bool {
+        let mut files = BUILT_IN.get_dir("baselines").into_iter().flat_map(Dir::files);
+        files.any(|file| file.contents() == self.text.as_bytes())
+    }
+}
+
 impl Span {
     /// Parsers may point just past the text, or into a character.
     pub fn new(source: &Rc<Source>, range: Range<usize>) -> Self {
@@ -168,8 +176,7 @@ impl Span {
 
     /// "plans/h200.yaml:12".
     pub fn place(&self) -> String {
-        let line =
-            self.source.text[..self.range.start].bytes().filter(|byte| *byte == b'\n').count() + 1;
+        let line = self.source.text[..self.range.start].matches('\n').count() + 1;
         format!("{}:{line}", self.source.origin.name())
     }
 }

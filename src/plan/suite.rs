@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::MAX_JOBS;
 use super::file::{DefaultsFile, SuiteFile};
 use super::limits::{Context, LimitList};
 use super::load::Loaded;
@@ -15,6 +14,7 @@ use super::source::Span;
 use super::subject::Subject;
 use crate::catalog::{self, Engine, Kind, Param};
 use crate::model::{Text, Value, names};
+use crate::plan::expr::Lookup;
 
 pub struct Suite {
     pub name: Text,
@@ -234,27 +234,33 @@ impl Suite {
 
     /// The axes, with their values on this hardware. `strict` is for the pass without hardware.
     pub fn axes(&self, scope: &Scope, strict: bool) -> Result<Vec<Axis>, Problem> {
-        let mut axes = Vec::new();
+        let mut axes: Vec<Axis> = Vec::new();
         for (key, kind, setting) in &self.axes {
-            let choices = match matrix::choices(setting, *kind, &|name| scope.get(name), strict) {
-                Ok(choices) => Ok(choices),
-                Err(Stop::Unknown(fact)) => Err(fact),
-                Err(Stop::Invalid(_)) if !setting.is_constant() && self.may_be_off(scope) => {
-                    Err(key.name.clone())
-                }
-                Err(Stop::Invalid(problem)) => return Err(problem),
-            };
+            if strict {
+                // `when` may be there to guard against a variable's value, but not against a constant.
+                let is_guarded = self.may_be_off(scope);
+                let names = |name: &str| {
+                    if is_guarded { Lookup::Unknown(name.into()) } else { scope.get(name) }
+                };
+                matrix::check_known_parts(setting, *kind, &names)?;
+            }
+            let cells = axes.iter().map(Axis::len).product();
+            let choices =
+                match matrix::choices(setting, *kind, &|name| scope.get(name), strict, cells) {
+                    Ok(choices) => Ok(choices),
+                    Err(Stop::Unknown(fact)) => Err(fact),
+                    Err(Stop::Invalid(_)) if !setting.is_constant() && self.may_be_off(scope) => {
+                        Err(key.name.clone())
+                    }
+                    Err(Stop::Invalid(problem)) => return Err(problem),
+                };
             axes.push(Axis {
                 name: key.name.as_str().into(),
                 kind: kind.map(Kind::of_values),
-                span: key.span.clone(),
                 choices,
             });
         }
-        match axes.iter().try_fold(1usize, |cells, axis| cells.checked_mul(axis.len())) {
-            Some(cells) if cells <= MAX_JOBS => Ok(axes),
-            _ => Err(axes[0].span.problem(matrix::too_many("this matrix gives"))),
-        }
+        Ok(axes)
     }
 
     pub fn exclusions(&self, axes: &[Axis], scope: &Scope) -> Result<Vec<Exclusion>, Problem> {

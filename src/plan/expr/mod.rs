@@ -1,6 +1,7 @@
 //! Templates and conditions, on minijinja, with its silent failures made loud.
 
 mod lint;
+mod watchdog;
 
 use std::sync::{Arc, LazyLock, Mutex};
 
@@ -8,6 +9,9 @@ use minijinja::value::{Object, ValueKind};
 use minijinja::{AutoEscape, Environment, Expression, UndefinedBehavior};
 use regex::Regex;
 
+pub use watchdog::{on_runaway_template, watched};
+
+use super::budget::{MAX_DEPTH, too_deep};
 use crate::model::{Dimension, Value, quantity};
 
 /// Instructions that one evaluation may take.
@@ -191,7 +195,7 @@ impl Template {
             Form::Expression(expression) => expression
                 .eval(context())
                 .map_err(explain)
-                .and_then(|value| import(&value, &mut { MAX_ITEMS })),
+                .and_then(|value| import(&value, &mut { MAX_ITEMS }, 0)),
             Form::Text(environment) => {
                 let mut text = Bounded(Vec::new());
                 let rendered = environment.get_template("").and_then(|template| {
@@ -325,7 +329,10 @@ fn export(value: &Value, seen: &mut Seen) -> minijinja::Value {
 }
 
 /// `room` counts down the items that may still come.
-fn import(value: &minijinja::Value, room: &mut usize) -> Result<Value, String> {
+fn import(value: &minijinja::Value, room: &mut usize, depth: usize) -> Result<Value, String> {
+    if depth > MAX_DEPTH {
+        return Err(too_deep());
+    }
     *room = room
         .checked_sub(1)
         .ok_or_else(|| format!("the template gives more than {MAX_ITEMS} values"))?;
@@ -343,12 +350,15 @@ fn import(value: &minijinja::Value, room: &mut usize) -> Result<Value, String> {
             value
                 .try_iter()
                 .map_err(explain)?
-                .map(|item| import(&item, room))
+                .map(|item| import(&item, room, depth + 1))
                 .collect::<Result<_, _>>()?,
         ),
         ValueKind::Map => {
             let pair = |key: minijinja::Value| {
-                Ok((key.to_string().into(), import(&value.get_item(&key).map_err(explain)?, room)?))
+                Ok((
+                    key.to_string().into(),
+                    import(&value.get_item(&key).map_err(explain)?, room, depth + 1)?,
+                ))
             };
             Value::Map(Arc::new(
                 value.try_iter().map_err(explain)?.map(pair).collect::<Result<_, String>>()?,

@@ -29,13 +29,38 @@ pub fn warnings(name: &str, sets: &[String]) -> Vec<Problem> {
     let Ok(source) = Origin::of_plan(name).and_then(|origin| origin.read()) else {
         return Vec::new();
     };
-    let mut linter = Linter::default();
+    let (mut linter, mut idle) = (Linter::default(), Vec::new());
     if let Ok(plan) = Plan::read(source.clone(), sets) {
         linter.plan(&plan);
+        idle = idle_entries(&plan);
     } else if let Some(list) = LimitList::baseline(&source, &mut Problems::default()) {
         linter.baseline(&list, &Expect::default());
     }
-    linter.finish()
+    linter.finish().into_iter().chain(idle).collect()
+}
+
+/// The entries of the plan's baselines that match none of its jobs, on any hardware.
+fn idle_entries(plan: &Plan) -> Vec<Problem> {
+    let lists = &plan.loaded.baselines;
+    let Ok(scope) = Scope::new(&plan.loaded.vars, None) else { return Vec::new() };
+    for suite in &plan.suites {
+        let open: Vec<&LimitList> =
+            lists.iter().filter(|list| list.idle_entries().next().is_some()).collect();
+        if open.is_empty() {
+            break;
+        }
+        let Ok(axes) = suite.axes(&scope, true) else { continue };
+        // The plan is valid, so this cannot fail.
+        let _ = cell::for_each(suite, &axes, &scope, |cell| {
+            open.iter().for_each(|list| list.mark_possible(&cell.subject(suite, &scope)));
+            Ok(())
+        });
+    }
+    let idle = lists.iter().flat_map(LimitList::idle_entries);
+    idle.map(|entry| {
+        entry.span.problem("this entry matches no job of the plan, so it judges nothing")
+    })
+    .collect()
 }
 
 /// What the jobs that one written figure applies to say of it.

@@ -1,5 +1,6 @@
 //! The `benchplan` command, run as users run it.
 
+mod bad_input;
 mod baseline;
 mod blame;
 mod burn;
@@ -24,3 +25,4 @@ mod testbed;
 mod topo;
 mod verdicts;
 mod warnings;
+mod wrong_passes;

@@ -9,7 +9,7 @@ use super::text::printable;
 use crate::model::{Bound, JudgedJob, Metric, Report, Verdict};
 
 #[derive(Clone, Default, Serialize)]
-struct Row {
+struct CsvRow {
     id: String,
     suite: String,
     engine: String,
@@ -40,7 +40,7 @@ fn cell(text: &str) -> String {
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let (mut csv, notes) = (csv::Writer::from_writer(out), cell(&report.notes.join("; ")));
     for job in &report.jobs {
-        let row = Row {
+        let row = CsvRow {
             id: cell(&job.id),
             suite: cell(&job.suite),
             engine: cell(&job.engine),
@@ -56,25 +56,22 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
                 .join(" "),
             params: serde_json::to_string(&job.params)?,
             notes: notes.clone(),
-            ..Row::default()
+            ..CsvRow::default()
         };
-        job.metrics
-            .iter()
-            .try_for_each(|(name, metric)| {
-                csv.serialize(with_metric(row.clone(), job, name, metric))
-            })
-            .map_err(to_io)?;
+        for (name, metric) in job.metrics.iter() {
+            csv.serialize(with_metric(row.clone(), job, name, metric)).map_err(to_io)?;
+        }
         if job.metrics.is_empty() {
             csv.serialize(row).map_err(to_io)?;
         }
     }
     for check in &report.checks {
-        let row = Row {
+        let row = CsvRow {
             id: cell(&check.id),
             verdict: Some(check.verdict),
             reason: cell(&check.reason),
             notes: notes.clone(),
-            ..Row::default()
+            ..CsvRow::default()
         };
         csv.serialize(row).map_err(to_io)?;
     }
@@ -89,9 +86,9 @@ fn to_io(error: csv::Error) -> io::Error {
     }
 }
 
-fn with_metric(row: Row, job: &JudgedJob, name: &str, metric: &Metric) -> Row {
+fn with_metric(row: CsvRow, job: &JudgedJob, name: &str, metric: &Metric) -> CsvRow {
     let spread = metric.spread.as_ref();
-    Row {
+    CsvRow {
         metric: cell(name),
         value: Some(metric.value),
         unit: metric.unit.base_unit(),

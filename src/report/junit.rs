@@ -23,11 +23,11 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     write_within(report, MAX_BYTES, out)
 }
 
-fn write_within(report: &Report, most_bytes: usize, out: &mut dyn Write) -> io::Result<()> {
+fn write_within(report: &Report, max_bytes: usize, out: &mut dyn Write) -> io::Result<()> {
     let checks = (!report.checks.is_empty())
         .then(|| suite(RUN_SUITE, report.checks.iter().map(check_case).collect(), report));
-    let spent = checks.iter().flat_map(|suite| &suite.testcases).map(weight).sum::<usize>();
-    let kept = kept_cases(&report.jobs, most_bytes.saturating_sub(spent));
+    let spent = checks.iter().flat_map(|suite| &suite.testcases).map(max_size).sum::<usize>();
+    let kept = kept_cases(&report.jobs, max_bytes.saturating_sub(spent));
 
     let mut suites: Vec<TestSuite> = checks.into_iter().collect();
     let mut kept = kept.into_iter();
@@ -59,38 +59,65 @@ pub(super) fn finish(suites: Vec<TestSuite>, out: &mut dyn Write) -> io::Result<
     out.write_all(&bytes)
 }
 
-/// Each job's own case, if it fits. Failures get the room first; and of passes, skips and
-/// unfinished jobs either all are listed or none.
+/// The order in which jobs get room for a case of their own.
+#[derive(Clone, Copy, PartialEq)]
+enum CasePriority {
+    Failed,
+    Erred,
+    Warned,
+    Skipped,
+    Unfinished,
+    Passed,
+}
+
+impl CasePriority {
+    const ALL: [Self; 6] =
+        [Self::Failed, Self::Erred, Self::Warned, Self::Skipped, Self::Unfinished, Self::Passed];
+
+    fn of(job: &JudgedJob) -> Self {
+        match job.verdict {
+            Verdict::Fail => Self::Failed,
+            Verdict::Error if job.finished => Self::Erred,
+            Verdict::Error => Self::Unfinished,
+            Verdict::Skip => Self::Skipped,
+            Verdict::Pass if job.has_warning() => Self::Warned,
+            Verdict::Pass => Self::Passed,
+        }
+    }
+
+    /// Whether as many as fit are listed. Of the others, either all are listed or none.
+    fn may_be_listed_in_part(self) -> bool {
+        matches!(self, Self::Failed | Self::Erred | Self::Warned)
+    }
+}
+
+/// Each job's own case, if it fits in `room` bytes.
 fn kept_cases(jobs: &[JudgedJob], mut room: usize) -> Vec<Option<Box<TestCase>>> {
-    let class = |job: &JudgedJob| match job.verdict {
-        Verdict::Fail => 0,
-        Verdict::Error if job.finished => 1,
-        Verdict::Skip => 2,
-        Verdict::Error => 3,
-        Verdict::Pass => 4,
-    };
     let mut kept = vec![None; jobs.len()];
-    for wanted in 0..5 {
+    for priority in CasePriority::ALL {
         let (mut cases, mut left, mut all_fit) = (Vec::new(), room, true);
-        for (at, job) in jobs.iter().enumerate().filter(|(_, job)| class(job) == wanted) {
+        let own = jobs.iter().enumerate().filter(|(_, job)| CasePriority::of(job) == priority);
+        for (at, job) in own {
             let case = job_case(job);
-            let Some(rest) = left.checked_sub(weight(&case)) else {
+            let Some(rest) = left.checked_sub(max_size(&case)) else {
                 all_fit = false;
                 break;
             };
             left = rest;
             cases.push((at, case));
         }
-        if all_fit || wanted < 2 {
+        if all_fit || priority.may_be_listed_in_part() {
             room = left;
-            cases.into_iter().for_each(|(at, case)| kept[at] = Some(Box::new(case)));
+            for (at, case) in cases {
+                kept[at] = Some(Box::new(case));
+            }
         }
     }
     kept
 }
 
-/// At least the bytes that a case takes.
-pub(super) fn weight(case: &TestCase) -> usize {
+/// An upper bound on the bytes that a case takes in the file.
+pub(super) fn max_size(case: &TestCase) -> usize {
     let escaped = |text: &str| text.len() + 5 * text.matches(['<', '>', '&', '"', '\'']).count();
     let outcome = match &case.result {
         TestResult::Error { message, cause, .. }
@@ -162,6 +189,10 @@ fn folded_case(verdict: Verdict, jobs: &[&JudgedJob]) -> TestCase {
     if unjudged > 0 {
         reason += &format!("\n{unjudged} not judged for speed");
     }
+    let warned = jobs.iter().filter(|job| job.has_warning()).count();
+    if warned > 0 {
+        reason += &format!("\n{warned} with a warning");
+    }
     let (suite, seconds) = (&jobs[0].suite, jobs.iter().map(|job| job.seconds).sum());
     case(&format!("{suite} (folded: {verdict})"), suite, verdict, seconds, &reason, &reason)
 }
@@ -182,17 +213,14 @@ fn suite(name: &str, cases: Vec<TestCase>, report: &Report) -> TestSuite {
     suite.system_out = (!said.is_empty()).then(|| body(&said.join("\n")));
     suite.testcases = cases;
     // The schema allows three decimals, and the library prints 1.118 s as 1.1179999999999999.
-    while suite
-        .time()
-        .as_seconds_f64()
-        .to_string()
-        .split('.')
-        .nth(1)
-        .is_some_and(|decimals| decimals.len() > 3)
-    {
+    while decimals(suite.time().as_seconds_f64()) > 3 {
         suite.testcases[0].time += Duration::milliseconds(1);
     }
     suite
+}
+
+fn decimals(seconds: f64) -> usize {
+    seconds.to_string().split_once('.').map_or(0, |(_, decimals)| decimals.len())
 }
 
 #[cfg(test)]
@@ -223,9 +251,9 @@ mod tests {
         report
     }
 
-    fn xml(report: &Report, most_bytes: usize) -> String {
+    fn xml(report: &Report, max_bytes: usize) -> String {
         let mut bytes = Vec::new();
-        write_within(report, most_bytes, &mut bytes).unwrap();
+        write_within(report, max_bytes, &mut bytes).unwrap();
         String::from_utf8(bytes).unwrap()
     }
 

@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
+use super::shown_verdict::ShownVerdict;
 use super::summary::{self, SUITE_HEADINGS};
 use super::text::printable;
 use crate::model::names::clip;
-use crate::model::{Report, Verdict};
+use crate::model::{JudgedJob, Report, Verdict};
 
 /// The most rows of a list or a table. GitHub takes 65,536 characters in a comment.
 const MAX_ROWS: usize = 25;
@@ -39,20 +40,29 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         rest(suites.len(), MAX_ROWS, out)?;
     }
 
-    let (heading, jobs, most) = match report.jobs.len() {
-        ..=FEW_JOBS => ("Jobs", report.jobs.iter().collect(), FEW_JOBS),
-        _ => ("Failures and errors", summary::bad_jobs(report), MAX_ROWS),
-    };
-    if !jobs.is_empty() {
-        writeln!(out, "\n### {heading}\n")?;
-        let rows = jobs.iter().take(most).map(|job| {
-            let (id, hosts) = (clip(&job.id, 200), clip(&summary::hosts(&job.hosts), 60));
-            [job.verdict.to_string(), id, hosts, job.figures(), summary::remark(job)]
-        });
-        table(&["Result", "Job", "Hosts", "Measured", "Limit or reason"], rows, out)?;
-        rest(jobs.len(), most, out)?;
+    if report.jobs.len() <= FEW_JOBS {
+        return job_table("Jobs", &Vec::from_iter(&report.jobs), FEW_JOBS, out);
     }
-    Ok(())
+    job_table("Failures and errors", &summary::bad_jobs(report), MAX_ROWS, out)?;
+    job_table("Warnings", &summary::warned_jobs(report), MAX_ROWS, out)
+}
+
+fn job_table(
+    heading: &str,
+    jobs: &[&JudgedJob],
+    max_rows: usize,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    if jobs.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "\n### {heading}\n")?;
+    let rows = jobs.iter().take(max_rows).map(|job| {
+        let (id, hosts) = (clip(&job.id, 200), clip(&summary::hosts(&job.hosts), 60));
+        [ShownVerdict::of(job).to_string(), id, hosts, job.figures(), summary::remark(job)]
+    });
+    table(&["Result", "Job", "Hosts", "Measured", "Limit or reason"], rows, out)?;
+    rest(jobs.len(), max_rows, out)
 }
 
 fn list(heading: &str, items: Vec<String>, out: &mut dyn Write) -> io::Result<()> {

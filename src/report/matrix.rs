@@ -3,22 +3,26 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
+use super::job_id::IdPieces;
+use super::shown_verdict::ShownVerdict;
+use super::summary::{grouped, leading_metric};
 use super::text;
-use crate::model::{Dimension, JudgedJob, Part, Verdict};
+use crate::model::{Dimension, JudgedJob, Part};
 
-/// The cells by the first GPU and the second.
-pub struct Matrix {
+pub struct PairMatrix {
     title: String,
     unit: Dimension,
+    /// By the first GPU and the second.
     cells: BTreeMap<(u32, u32), String>,
 }
 
-/// "p2p/size=1GiB@n0.gpu1+n0.gpu2" as its part up to the node, and the two GPUs.
-pub fn pair_of(job: &JudgedJob) -> Option<(&str, (u32, u32))> {
-    let (rest, second) = job.id.rsplit_once('+')?;
-    let ((group, first), (node, second)) = (rest.rsplit_once(".gpu")?, second.split_once(".gpu")?);
-    group.strip_suffix(node)?.strip_suffix('@')?;
-    Some((group, (first.parse().ok()?, second.parse().ok()?)))
+/// What the jobs of one matrix share: their id without its place, and their node.
+pub type MatrixKey<'a> = (&'a str, usize);
+
+/// For a job between two GPUs of a node, the matrix that it belongs in and its cell there.
+pub fn position_of(job: &JudgedJob) -> Option<(MatrixKey<'_>, (u32, u32))> {
+    let id = IdPieces::of(job);
+    id.gpu_pair().map(|pair| ((id.name, pair.node), pair.gpus))
 }
 
 fn figure(value: f64, unit: Dimension) -> String {
@@ -26,64 +30,75 @@ fn figure(value: f64, unit: Dimension) -> String {
 }
 
 /// One matrix for each set of jobs that differ only in their pair, if there are at least two.
-pub fn of_jobs(jobs: &[JudgedJob]) -> Vec<(&str, Matrix)> {
-    let (mut matrices, mut positions): (Vec<(&str, Matrix)>, BTreeMap<&str, usize>) =
-        Default::default();
-    for (job, (group, pair)) in jobs.iter().filter_map(|job| Some((job, pair_of(job)?))) {
-        let at = *positions.entry(group).or_insert_with(|| {
-            matrices.push((
-                group,
-                Matrix { title: group.into(), unit: Dimension::Number, cells: BTreeMap::new() },
-            ));
-            matrices.len() - 1
-        });
-        let (matrix, leading) = (
-            &mut matrices[at].1,
-            job.shown.first().and_then(|name| Some((name, job.metrics.get(name)?))),
-        );
-        let mark = if job.verdict == Verdict::Pass {
-            String::new()
-        } else {
-            job.verdict.to_string().to_uppercase()
+pub fn of_jobs(jobs: &[JudgedJob]) -> Vec<(MatrixKey<'_>, PairMatrix)> {
+    let positioned = jobs.iter().filter_map(|job| {
+        let (key, gpus) = position_of(job)?;
+        Some((key, (gpus, job)))
+    });
+    let mut matrices = Vec::new();
+    for ((name, node), jobs) in grouped(positioned) {
+        let mut matrix = PairMatrix {
+            title: format!("{name}@n{node}"),
+            unit: Dimension::Number,
+            cells: jobs.iter().map(|(gpus, job)| (*gpus, cell(job))).collect(),
         };
-        let cell = leading.map_or(String::new(), |(name, metric)| {
-            (matrix.title, matrix.unit) = (format!("{group}: {name}"), metric.unit);
-            figure(metric.value, metric.unit)
-        });
-        matrix.cells.insert(pair, format!("{cell} {mark}").trim().into());
+        if let Some((metric_name, metric)) = jobs.iter().find_map(|(_, job)| leading_metric(job)) {
+            matrix.title += &format!(": {metric_name}");
+            matrix.unit = metric.unit;
+        }
+        if matrix.cells.len() > 1 {
+            matrices.push(((name, node), matrix));
+        }
     }
-    matrices.retain(|(_, matrix)| matrix.cells.len() > 1);
     matrices
+}
+
+/// A job's leading figure, and its verdict unless that is a plain pass.
+fn cell(job: &JudgedJob) -> String {
+    let mut words = Vec::new();
+    if let Some((_, metric)) = leading_metric(job) {
+        words.push(figure(metric.value, metric.unit));
+    }
+    let verdict = ShownVerdict::of(job);
+    if verdict != ShownVerdict::Pass {
+        words.push(verdict.word().to_uppercase());
+    }
+    words.join(" ")
 }
 
 /// The GPUs that one transfer goes from and to.
 pub fn pair_of_part(part: &Part) -> Option<(u32, u32)> {
     let gpu = |end: &str| end.strip_prefix('G')?.parse::<u32>().ok();
-    Some((gpu(part.name.split("->").next()?)?, gpu(part.name.rsplit("->").next()?)?))
+    let source = part.name.split("->").next()?;
+    let destination = part.name.rsplit("->").next()?;
+    Some((gpu(source)?, gpu(destination)?))
 }
 
 /// The matrix of one job's transfers, if each goes from one GPU to another.
-pub fn of_parts(job: &JudgedJob) -> Option<Matrix> {
+pub fn of_parts(job: &JudgedJob) -> Option<PairMatrix> {
     let cell = |part: &Part| Some((pair_of_part(part)?, figure(part.value, part.unit)));
     let cells: BTreeMap<_, _> = job.parts.iter().map(cell).collect::<Option<_>>()?;
-    (cells.len() > 2 && cells.len() == job.parts.len()).then(|| Matrix {
+    (cells.len() > 2 && cells.len() == job.parts.len()).then(|| PairMatrix {
         title: format!("{}: each transfer", job.id),
         unit: Dimension::Rate,
         cells,
     })
 }
 
-impl Matrix {
+impl PairMatrix {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let unit = if self.unit == Dimension::Rate { " in GB/s" } else { "" };
         writeln!(out, "\n{}{unit}, from row to column", text::one_line(&self.title))?;
-        let (from, to): (BTreeSet<u32>, BTreeSet<u32>) = self.cells.keys().copied().unzip();
-        let mut rows: Vec<Vec<String>> = vec![
-            [String::new()].into_iter().chain(to.iter().map(|gpu| format!("gpu{gpu}"))).collect(),
-        ];
-        for a in from {
-            let cells = to.iter().map(|b| self.cells.get(&(a, *b)).cloned().unwrap_or("-".into()));
-            rows.push([format!("gpu{a}")].into_iter().chain(cells).collect());
+        let (sources, destinations): (BTreeSet<u32>, BTreeSet<u32>) =
+            self.cells.keys().copied().unzip();
+        let mut header = vec![String::new()];
+        header.extend(destinations.iter().map(|gpu| format!("gpu{gpu}")));
+        let mut rows = vec![header];
+        for from in sources {
+            let cell = |to: &u32| self.cells.get(&(from, *to)).cloned().unwrap_or("-".into());
+            let mut row = vec![format!("gpu{from}")];
+            row.extend(destinations.iter().map(cell));
+            rows.push(row);
         }
         text::columns(&rows, out)
     }

@@ -4,10 +4,13 @@ mod csv;
 pub mod diff;
 mod dry_run;
 pub mod html;
+mod job_id;
+mod json;
 mod junit;
 pub mod markdown;
 mod matrix;
 mod openmetrics;
+mod shown_verdict;
 mod summary;
 mod table;
 pub mod text;
@@ -16,6 +19,7 @@ pub mod topo;
 use std::io::{self, Write};
 
 pub use dry_run::{DryRun, PlannedJob};
+pub use json::json;
 
 use crate::model::Report;
 
@@ -42,11 +46,6 @@ pub fn write(report: &Report, format: Format, out: &mut dyn Write) -> io::Result
         Format::Html => html::write(report, out),
         Format::Openmetrics => openmetrics::write(report, out),
     }
-}
-
-pub fn json(value: &impl serde::Serialize, out: &mut dyn Write) -> io::Result<()> {
-    serde_json::to_writer_pretty(&mut *out, value)?;
-    writeln!(out)
 }
 
 /// A JUnit report for a run that has not got as far as having jobs.

@@ -3,11 +3,12 @@
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 
+use super::summary::{grouped, strictest, warned_jobs};
 use crate::model::quantity::significant;
 use crate::model::{Bound, Dimension, Report, Verdict};
 
 /// Each kind of figure, with its family's name and unit.
-const KINDS: [(Dimension, &str, &str); 4] = [
+const FAMILIES: [(Dimension, &str, &str); 4] = [
     (Dimension::Rate, "rate", "bytes_per_second"),
     (Dimension::Time, "time", "seconds"),
     (Dimension::Size, "size", "bytes"),
@@ -17,9 +18,9 @@ const VERDICTS: [Verdict; 4] = [Verdict::Pass, Verdict::Fail, Verdict::Error, Ve
 
 /// A label's value. GitLab splits a line at a space or a `#`, so these are percent-encoded, as is
 /// what OpenMetrics itself would have to escape.
-struct Label<'a>(&'a str);
+struct LabelValue<'a>(&'a str);
 
-impl Display for Label<'_> {
+impl Display for LabelValue<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for c in self.0.chars() {
             if c.is_whitespace() || c.is_control() || "#%\"\\{}".contains(c) {
@@ -41,93 +42,110 @@ fn rounded(value: f64) -> String {
     }
 }
 
-/// A gauge of samples, each its labels and its value. Without samples, nothing is written.
-fn gauge(
-    (name, unit, help): (&str, &str, &str),
-    samples: impl IntoIterator<Item = (String, String)>,
-    plan: &str,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    let name = format!("benchplan_{name}{}{unit}", if unit.is_empty() { "" } else { "_" });
-    for (at, (labels, value)) in samples.into_iter().enumerate() {
-        if at == 0 {
-            writeln!(out, "# TYPE {name} gauge\n# HELP {name} {help}")?;
-            if !unit.is_empty() {
-                writeln!(out, "# UNIT {name} {unit}")?;
+/// A sample's labels, each after a comma, and its value.
+type GaugeSample = (String, String);
+
+/// Writes gauges whose samples all have the label `plan`.
+struct GaugeWriter<'a> {
+    plan: &'a str,
+    out: &'a mut dyn Write,
+}
+
+impl GaugeWriter<'_> {
+    /// Without samples, nothing is written. `unit` is empty for a count.
+    fn gauge(
+        &mut self,
+        name: &str,
+        unit: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = GaugeSample>,
+    ) -> io::Result<()> {
+        let name = format!("benchplan_{name}{}{unit}", if unit.is_empty() { "" } else { "_" });
+        for (at, (labels, value)) in samples.into_iter().enumerate() {
+            if at == 0 {
+                writeln!(self.out, "# TYPE {name} gauge\n# HELP {name} {help}")?;
+                if !unit.is_empty() {
+                    writeln!(self.out, "# UNIT {name} {unit}")?;
+                }
             }
+            writeln!(self.out, "{name}{{plan=\"{}\"{labels}}} {value}", LabelValue(self.plan))?;
         }
-        writeln!(out, "{name}{{plan=\"{}\"{labels}}} {value}", Label(plan))?;
+        Ok(())
     }
-    Ok(())
 }
 
 fn label(name: &str, value: &str) -> String {
-    format!(",{name}=\"{}\"", Label(value))
+    format!(",{name}=\"{}\"", LabelValue(value))
+}
+
+fn unlabelled(value: impl ToString) -> [GaugeSample; 1] {
+    [(String::new(), value.to_string())]
+}
+
+/// How often each value comes, with the value as the label `name`.
+fn counts<'a>(name: &str, values: impl Iterator<Item = &'a str>) -> Vec<GaugeSample> {
+    let groups = grouped(values.map(|value| (value, ())));
+    groups.into_iter().map(|(value, all)| (label(name, value), all.len().to_string())).collect()
+}
+
+fn one_if_passed(verdict: Verdict) -> String {
+    u8::from(verdict == Verdict::Pass).to_string()
 }
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    let (plan, jobs) = (&report.plan, &report.jobs);
-    let passed = |verdict: Verdict| u8::from(verdict == Verdict::Pass).to_string();
-    let help = "1 if the run passed, else 0.";
-    gauge(("passed", "", help), [(String::new(), passed(report.verdict))], plan, out)?;
+    let mut writer = GaugeWriter { plan: &report.plan, out };
+    write_run(report, &mut writer)?;
+    write_jobs(report, &mut writer)?;
+    writeln!(writer.out, "# EOF")
+}
 
-    let count = |verdict: Verdict| {
-        let count = jobs.iter().filter(|job| job.verdict == verdict).count();
+fn write_run(report: &Report, writer: &mut GaugeWriter) -> io::Result<()> {
+    let passed = unlabelled(one_if_passed(report.verdict));
+    writer.gauge("passed", "", "1 if the run passed, else 0.", passed)?;
+    let by_verdict = VERDICTS.map(|verdict| {
+        let count = report.jobs.iter().filter(|job| job.verdict == verdict).count();
         (label("verdict", &verdict.to_string()), count.to_string())
-    };
-    gauge(("jobs", "", "Jobs with each verdict."), VERDICTS.map(count), plan, out)?;
-    let unjudged = [(String::new(), report.summary.unjudged.to_string())];
-    gauge(("unjudged_jobs", "", "Passes that had no limit."), unjudged, plan, out)?;
+    });
+    writer.gauge("jobs", "", "Jobs with each verdict.", by_verdict)?;
+    let unjudged = unlabelled(report.summary.unjudged);
+    writer.gauge("unjudged_jobs", "", "Passes that had no limit.", unjudged)?;
+    let warned = unlabelled(report.summary.warnings);
+    writer.gauge("warned_jobs", "", "Passes that missed a limit which only warns.", warned)?;
 
-    let tally = |name: &str, values: Vec<&str>| {
-        let groups = super::summary::grouped(values.into_iter().map(|value| (value, ())));
-        groups
-            .into_iter()
-            .map(|(value, all)| (label(name, value), all.len().to_string()))
-            .collect::<Vec<_>>()
-    };
-    let codes = report.findings.iter().map(|finding| finding.code.name()).collect();
-    gauge(("findings", "", "The run's findings with each code."), tally("code", codes), plan, out)?;
-    let notes = report.notes.iter().map(String::as_str).collect();
-    gauge(
-        ("notes", "", "Overrides and filters that bear on the verdict."),
-        tally("note", notes),
-        plan,
-        out,
-    )?;
-    let missed = report.checks.iter().filter(|check| check.verdict > Verdict::Pass);
-    let missed = tally("id", missed.map(|check| &*check.id).collect());
-    gauge(
-        ("unmet_checks", "", "Checks of the run as a whole that did not pass."),
-        missed,
-        plan,
-        out,
-    )?;
+    let codes = counts("code", report.findings.iter().map(|finding| finding.code.name()));
+    writer.gauge("findings", "", "The run's findings with each code.", codes)?;
+    let notes = counts("note", report.notes.iter().map(String::as_str));
+    writer.gauge("notes", "", "Overrides and filters that bear on the verdict.", notes)?;
+    let unmet = report.checks.iter().filter(|check| check.verdict > Verdict::Pass);
+    let unmet = counts("id", unmet.map(|check| &*check.id));
+    writer.gauge("unmet_checks", "", "Checks of the run as a whole that did not pass.", unmet)
+}
 
-    let ran = jobs.iter().filter(|job| job.verdict != Verdict::Skip);
-    let samples = ran.map(|job| (label("id", &job.id), passed(job.verdict)));
-    gauge(("job_passed", "", "1 if the job passed, 0 if it failed or erred."), samples, plan, out)?;
+fn write_jobs(report: &Report, writer: &mut GaugeWriter) -> io::Result<()> {
+    let ran = report.jobs.iter().filter(|job| job.verdict != Verdict::Skip);
+    let passed = ran.map(|job| (label("id", &job.id), one_if_passed(job.verdict)));
+    writer.gauge("job_passed", "", "1 if the job passed, 0 if it failed or erred.", passed)?;
+    let warned = warned_jobs(report).into_iter().map(|job| (label("id", &job.id), "1".into()));
+    writer.gauge("job_warned", "", "1 for a job that passed with a warning.", warned)?;
 
-    for (kind, name, unit) in KINDS {
-        let of_kind = || {
-            let all = jobs.iter().flat_map(|job| job.metrics.iter().map(move |own| (job, own)));
-            all.filter(move |(_, (_, metric))| metric.unit == kind)
+    for (dimension, family, unit) in FAMILIES {
+        let figures = || {
+            report.jobs.iter().flat_map(move |job| {
+                let own = job.metrics.iter().filter(move |(_, metric)| metric.unit == dimension);
+                own.map(move |(name, metric)| (job, name, metric.value))
+            })
         };
-        let labels = |id: &str, metric: &str| label("id", id) + &label("metric", metric);
-        let measured =
-            of_kind().map(|(job, (own, metric))| (labels(&job.id, own), rounded(metric.value)));
-        gauge((name, unit, "What a job measured."), measured, plan, out)?;
+        let sample = |id: &str, metric: &str, value: f64| {
+            (label("id", id) + &label("metric", metric), rounded(value))
+        };
+        let measured = figures().map(|(job, name, value)| sample(&job.id, name, value));
+        writer.gauge(family, unit, "What a job measured.", measured)?;
         for (bound, word) in [(Bound::Min, "min"), (Bound::Max, "max")] {
-            let limits = of_kind().filter_map(|(job, (own, _))| {
-                Some((labels(&job.id, own), rounded(super::summary::strictest(job, own, bound)?)))
+            let limits = figures().filter_map(|(job, name, _)| {
+                strictest(job, name, bound).map(|limit| sample(&job.id, name, limit))
             });
-            gauge(
-                (&format!("{name}_{word}"), unit, "A job's strictest limit."),
-                limits,
-                plan,
-                out,
-            )?;
+            writer.gauge(&format!("{family}_{word}"), unit, "A job's strictest limit.", limits)?;
         }
     }
-    writeln!(out, "# EOF")
+    Ok(())
 }

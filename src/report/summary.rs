@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
+use super::shown_verdict::ShownVerdict;
 use super::text::one_line;
 use crate::model::names::{clip, counted};
-use crate::model::{Bound, JudgedJob, Report, Verdict, hostlist};
+use crate::model::{Bound, Code, JudgedJob, JudgedLimit, Metric, Report, Verdict, hostlist};
 
 /// `items` by their keys, in the order in which the keys first come.
 pub fn grouped<K: Eq + Hash + Clone, T>(
@@ -22,32 +23,47 @@ pub fn grouped<K: Eq + Hash + Clone, T>(
     groups
 }
 
+/// "7 passed (2 with a warning), 1 failed, 0 errors, 0 skipped".
 pub fn totals(report: &Report) -> String {
     let summary = report.summary;
     let unfinished =
         report.jobs.iter().filter(|job| !job.finished && job.verdict == Verdict::Error);
-    let of_which = |count: usize, what: &str| {
-        if count == 0 { String::new() } else { format!(" ({count} {what})") }
-    };
     format!(
         "{} passed{}, {} failed, {}{}, {} skipped",
         summary.pass,
-        of_which(summary.unjudged, "not judged for speed"),
+        of_which(&[
+            (summary.warnings, "with a warning"),
+            (summary.unjudged, "not judged for speed")
+        ]),
         summary.fail,
         counted(summary.error, "error"),
-        of_which(unfinished.count(), "unfinished"),
+        of_which(&[(unfinished.count(), "unfinished")]),
         summary.skip
     )
 }
 
-/// The limits that a job met, or why it did not pass; then the codes of its findings.
+/// The counts that are not zero, in brackets.
+fn of_which(counts: &[(usize, &str)]) -> String {
+    let counts = counts.iter().filter(|(count, _)| *count > 0);
+    let said: Vec<String> = counts.map(|(count, what)| format!("{count} {what}")).collect();
+    if said.is_empty() { String::new() } else { format!(" ({})", said.join(", ")) }
+}
+
+/// What a job that passed is warned of, if anything.
+pub fn warning(job: &JudgedJob) -> Option<&str> {
+    let finding = job.findings.iter().find(|finding| finding.code == Code::BelowExpected)?;
+    job.has_warning().then_some(&*finding.message)
+}
+
+/// The limits that a job met, its warning, or why it did not pass; then the codes of its findings.
 pub fn remark(job: &JudgedJob) -> String {
-    let mut remark = match job.verdict {
-        Verdict::Pass if job.judged_for_speed => {
+    let mut remark = match (job.verdict, warning(job)) {
+        (_, Some(warning)) => clip(&one_line(warning), 160),
+        (Verdict::Pass, None) if job.judged_for_speed => {
             let limits = limits(job);
             limits.strip_prefix("bandwidth ").unwrap_or(&limits).to_owned()
         }
-        Verdict::Pass => "not judged for speed".into(),
+        (Verdict::Pass, None) => "not judged for speed".into(),
         _ => clip(&one_line(&job.reason), 160),
     };
     for code in job.findings.iter().map(|finding| finding.code.name()) {
@@ -105,60 +121,79 @@ pub fn bad_jobs(report: &Report) -> Vec<&JudgedJob> {
     bad
 }
 
-/// The worst verdict of some jobs. One pass outweighs any skips.
-pub fn verdict_of<'a>(jobs: impl IntoIterator<Item = &'a JudgedJob>) -> Verdict {
-    jobs.into_iter().map(|job| job.verdict).max().unwrap_or(Verdict::Skip)
+pub fn warned_jobs(report: &Report) -> Vec<&JudgedJob> {
+    report.jobs.iter().filter(|job| job.has_warning()).collect()
 }
 
+/// A heading that begins with `>` is for a column that is aligned right.
 pub const SUITE_HEADINGS: [&str; 7] =
     ["Result", "Suite", ">Passed", ">Failed", ">Errors", ">Skipped", "Measured"];
 
 /// A row for each suite, under `SUITE_HEADINGS`.
-pub fn suites(report: &Report) -> Vec<(Verdict, [String; 7])> {
-    let row = |(suite, jobs): (&str, Vec<&JudgedJob>)| {
-        let count =
-            |verdict: Verdict| match jobs.iter().filter(|job| job.verdict == verdict).count() {
-                0 => String::new(),
-                count => count.to_string(),
-            };
-        let verdict = verdict_of(jobs.iter().copied());
-        let [pass, fail, error, skip] =
-            [Verdict::Pass, Verdict::Fail, Verdict::Error, Verdict::Skip].map(count);
-        let mut measured = match range(&jobs) {
-            None if verdict != Verdict::Pass => clip(&one_line(&jobs[0].reason), 160),
-            range => range.unwrap_or_default(),
-        };
-        if verdict == Verdict::Pass && !jobs.iter().any(|job| job.judged_for_speed) {
-            measured += " (not judged for speed)";
-        }
-        (
-            verdict,
-            [verdict.to_string(), suite.into(), pass, fail, error, skip, measured.trim().into()],
-        )
+pub fn suites(report: &Report) -> Vec<(ShownVerdict, [String; 7])> {
+    let by_suite = grouped(report.jobs.iter().map(|job| (&*job.suite, job)));
+    by_suite.into_iter().map(|(suite, jobs)| suite_row(suite, &jobs)).collect()
+}
+
+fn suite_row(suite: &str, jobs: &[&JudgedJob]) -> (ShownVerdict, [String; 7]) {
+    let count = |verdict: Verdict| match jobs.iter().filter(|job| job.verdict == verdict).count() {
+        0 => String::new(),
+        count => count.to_string(),
     };
-    grouped(report.jobs.iter().map(|job| (&*job.suite, job))).into_iter().map(row).collect()
+    let [pass, fail, error, skip] =
+        [Verdict::Pass, Verdict::Fail, Verdict::Error, Verdict::Skip].map(count);
+    let verdict = ShownVerdict::worst(jobs.iter().copied());
+    let has_passed = matches!(verdict, ShownVerdict::Pass | ShownVerdict::Warn);
+    let mut measured = match range(jobs) {
+        Some(range) => range,
+        None if has_passed => String::new(),
+        None => clip(&one_line(&jobs[0].reason), 160),
+    };
+    let warnings = jobs.iter().filter(|job| job.has_warning()).count();
+    measured += &of_which(&[(warnings, "with a warning")]);
+    if has_passed && !jobs.iter().any(|job| job.judged_for_speed) {
+        measured += " (not judged for speed)";
+    }
+    (verdict, [verdict.to_string(), suite.into(), pass, fail, error, skip, measured.trim().into()])
+}
+
+/// The metric that leads a job's row, with its name.
+pub fn leading_metric(job: &JudgedJob) -> Option<(&str, &Metric)> {
+    let name = job.shown.first()?;
+    Some((name, job.metrics.get(name)?))
 }
 
 /// "busbw 53 GB/s to 480 GB/s": the leading metric of the first job that has one, over all of them.
 pub fn range(jobs: &[&JudgedJob]) -> Option<String> {
-    let (name, unit) = jobs.iter().find_map(|job| {
-        let name = job.shown.first()?;
-        Some((name, job.metrics.get(name)?.unit))
-    })?;
+    let (name, first) = jobs.iter().find_map(|job| leading_metric(job))?;
+    let unit = first.unit;
     let metrics =
         jobs.iter().filter_map(|job| job.metrics.get(name)).filter(|own| own.unit == unit);
     let values = metrics.map(|metric| metric.value);
-    let (low, high) =
-        (unit.show(values.clone().reduce(f64::min)?), unit.show(values.reduce(f64::max)?));
+    let low = unit.show(values.clone().reduce(f64::min)?);
+    let high = unit.show(values.reduce(f64::max)?);
     Some(if low == high { format!("{name} {low}") } else { format!("{name} {low} to {high}") })
 }
 
-/// The hardest to meet of a job's limits on one side of a metric.
+/// The hardest to meet of the limits on one side of a metric that can fail the job.
 pub fn strictest(job: &JudgedJob, metric: &str, bound: Bound) -> Option<f64> {
-    let limits = job.limits.iter().filter(|limit| *limit.metric == *metric && limit.bound == bound);
-    limits.filter_map(|limit| limit.value).reduce(if bound == Bound::Min {
-        f64::max
-    } else {
-        f64::min
-    })
+    strictest_of(job.limits.iter().filter(|limit| limit.decides), metric, bound)
+}
+
+/// As `strictest`, of the limits that only warn.
+pub fn strictest_warning(job: &JudgedJob, metric: &str, bound: Bound) -> Option<f64> {
+    strictest_of(job.limits.iter().filter(|limit| !limit.decides), metric, bound)
+}
+
+fn strictest_of<'a>(
+    limits: impl Iterator<Item = &'a JudgedLimit>,
+    metric: &str,
+    bound: Bound,
+) -> Option<f64> {
+    let limits = limits.filter(|limit| *limit.metric == *metric && limit.bound == bound);
+    let values = limits.filter_map(|limit| limit.value);
+    match bound {
+        Bound::Min => values.reduce(f64::max),
+        Bound::Max => values.reduce(f64::min),
+    }
 }

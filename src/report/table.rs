@@ -1,10 +1,12 @@
 //! The report for a terminal: a row for each job, then what went wrong, then the verdict.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io::{self, Write};
 
-use super::text::{self, one_line, printable};
+use super::shown_verdict::ShownVerdict;
+use super::text::{self, JobColumns, one_line, printable};
 use super::{matrix, summary};
+use crate::catalog;
 use crate::model::names::{clip, counted};
 use crate::model::{Code, Finding, JudgedJob, Node, Report, Verdict};
 
@@ -15,107 +17,103 @@ const MAX_ROWS: usize = 500;
 const MAX_BAD_ROWS: usize = 50;
 const MAX_MATRICES: usize = 32;
 const MAX_LINES_OF_A_CAUSE: usize = 8;
+/// The width of a row's verdict with the gap after it.
+const INDENT: usize = 7;
 
 pub fn write(report: &Report, colour: bool, out: &mut dyn Write) -> io::Result<()> {
-    let paint = |verdict: Verdict, word: String| {
-        let code = match verdict {
-            Verdict::Pass => "32",
-            Verdict::Skip => "2",
-            Verdict::Error => "1;33",
-            Verdict::Fail => "1;31",
-        };
-        if colour { format!("\x1b[{code}m{word}\x1b[0m") } else { word }
-    };
-    let label = |verdict: Verdict| {
-        paint(
-            verdict,
-            if verdict > Verdict::Pass {
-                format!("{verdict:5}").to_uppercase()
-            } else {
-                format!("{verdict:5}")
-            },
-        )
-    };
-
     write_nodes(report, out)?;
+    write_jobs(&report.jobs, colour, out)?;
+    write_explanations(&report.jobs, colour, out)?;
+    writeln!(out)?;
+    write_causes(&report.findings, out)?;
+    for note in &report.notes {
+        writeln!(out, "note: {}", printable(note))?;
+    }
+    let mut unmet = report.checks.iter().filter(|check| check.verdict != Verdict::Pass);
+    for check in unmet.by_ref().take(MAX_BAD_ROWS) {
+        let label = label(check.verdict.into(), colour);
+        writeln!(out, "{label}  {}: {}", one_line(&check.id), printable(&check.reason))?;
+    }
+    if let more @ 1.. = unmet.count() {
+        writeln!(out, "unmet checks: the JUnit and JSON reports have {more} more")?;
+    }
+    let verdict = ShownVerdict::from(report.verdict);
+    let word = verdict.paint(verdict.word().to_uppercase(), colour);
+    writeln!(out, "{word}: {}", summary::totals(report))
+}
 
-    let matrices = matrix::of_jobs(&report.jobs);
-    let in_a_matrix: HashSet<&str> = matrices.iter().map(|(group, _)| *group).collect();
-    let has_a_row = |job: &&JudgedJob| {
-        job.finished
-            && (job.verdict != Verdict::Pass
-                || matrix::pair_of(job).is_none_or(|(group, _)| !in_a_matrix.contains(group)))
+/// The verdict at the start of a row, in capitals if it needs attention.
+fn label(verdict: ShownVerdict, colour: bool) -> String {
+    let word = format!("{verdict:5}");
+    verdict.paint(if verdict.needs_attention() { word.to_uppercase() } else { word }, colour)
+}
+
+/// The rows, and then the matrices. A plain pass that is in a matrix has no row.
+fn write_jobs(jobs: &[JudgedJob], colour: bool, out: &mut dyn Write) -> io::Result<()> {
+    let matrices = matrix::of_jobs(jobs);
+    let matrix_keys: HashSet<_> = matrices.iter().map(|(key, _)| *key).collect();
+    let is_only_in_a_matrix = |job: &JudgedJob| {
+        ShownVerdict::of(job) == ShownVerdict::Pass
+            && matrix::position_of(job).is_some_and(|(key, _)| matrix_keys.contains(&key))
     };
-    let (listed, folded) = fold(report.jobs.iter().filter(has_a_row).collect());
-    let widths = text::widths(listed.iter().copied().map(cells));
+    let with_rows = jobs.iter().filter(|job| job.finished && !is_only_in_a_matrix(job));
+    let (listed, folded) = fold(with_rows.collect());
+    let columns = JobColumns::new(listed.iter().copied().map(cells), INDENT);
     for job in listed {
-        let cells = cells(job);
-        // A job without figures has its reason in their place.
-        let line = if cells[1].is_empty() {
-            text::row(&[cells[0].clone(), cells[2].clone()], &[widths[0], 0])
-        } else {
-            text::row(&cells, &widths)
+        let line = match cells(job) {
+            // A job without figures has its reason in their place.
+            [id, figures, remark] if figures.is_empty() => columns.row(&[id, remark]),
+            cells => columns.row(&cells),
         };
-        writeln!(out, "{}  {line}", label(job.verdict))?;
-        if &*job.engine == "transfer" && job.parts.len() > 1 && matrix::of_parts(job).is_none() {
+        writeln!(out, "{}  {line}", label(ShownVerdict::of(job), colour))?;
+        if job.parts.len() > 1 && parts_are_transfers(job) && matrix::of_parts(job).is_none() {
             for part in &job.parts {
-                writeln!(
-                    out,
-                    "       {}",
-                    text::row(&[format!("  {}", part.name), part.unit.show(part.value)], &widths)
-                )?;
+                let line = columns.row(&[format!("  {}", part.name), part.unit.show(part.value)]);
+                writeln!(out, "{:INDENT$}{line}", "")?;
             }
         }
     }
     for jobs in &folded {
-        writeln!(out, "{}  {}", label(jobs[0].verdict), one_line(&folded_row(jobs)))?;
+        let label = label(ShownVerdict::of(jobs[0]), colour);
+        writeln!(out, "{label}  {}", one_line(&folded_row(jobs)))?;
     }
-    let of_parts = report.jobs.iter().filter_map(matrix::of_parts);
+
+    let of_parts = jobs.iter().filter_map(matrix::of_parts);
     let mut matrices = matrices.into_iter().map(|(_, matrix)| matrix).chain(of_parts);
-    matrices.by_ref().take(MAX_MATRICES).try_for_each(|matrix| matrix.write(out))?;
+    for matrix in matrices.by_ref().take(MAX_MATRICES) {
+        matrix.write(out)?;
+    }
     if let more @ 1.. = matrices.count() {
         writeln!(
             out,
             "\n{more} more matrices are left out; the CSV and JSON reports have every figure"
         )?;
     }
+    Ok(())
+}
 
-    let mut bad: Vec<&JudgedJob> = report
-        .jobs
-        .iter()
-        .filter(|job| job.verdict > Verdict::Pass && job.attempts > 0 && job.finished)
-        .collect();
+/// An engine that lists a job's `transfers` gives one part for each. Other engines' parts are
+/// ranks or rows of a log, which are too many for a terminal.
+fn parts_are_transfers(job: &JudgedJob) -> bool {
+    catalog::engine(&job.engine)
+        .is_ok_and(|engine| engine.derived.iter().any(|param| param.name == "transfers"))
+}
+
+/// The first failures and errors, in full.
+fn write_explanations(jobs: &[JudgedJob], colour: bool, out: &mut dyn Write) -> io::Result<()> {
+    let ran = jobs.iter().filter(|job| job.attempts > 0 && job.finished);
+    let mut bad: Vec<&JudgedJob> = ran.filter(|job| job.verdict > Verdict::Pass).collect();
     bad.sort_by_key(|job| job.verdict != Verdict::Fail);
     for job in one_of_each_cause_first(&bad) {
-        writeln!(out, "\n{}  {}", label(job.verdict), one_line(&job.id))?;
-        text::explanation(job).lines().try_for_each(|line| writeln!(out, "       {line}"))?;
+        writeln!(out, "\n{}  {}", label(job.verdict.into(), colour), one_line(&job.id))?;
+        for line in text::explanation(job).lines() {
+            writeln!(out, "{:INDENT$}{line}", "")?;
+        }
     }
     if bad.len() > MAX_EXPLAINED {
         writeln!(out, "\nthe JUnit and JSON reports explain {} more", bad.len() - MAX_EXPLAINED)?;
     }
-
-    writeln!(out)?;
-    write_causes(&report.findings, out)?;
-    report.notes.iter().try_for_each(|note| writeln!(out, "note: {}", printable(note)))?;
-    let mut unmet = report.checks.iter().filter(|check| check.verdict != Verdict::Pass);
-    for check in unmet.by_ref().take(MAX_BAD_ROWS) {
-        writeln!(
-            out,
-            "{}  {}: {}",
-            label(check.verdict),
-            one_line(&check.id),
-            printable(&check.reason)
-        )?;
-    }
-    if let more @ 1.. = unmet.count() {
-        writeln!(out, "unmet checks: the JUnit and JSON reports have {more} more")?;
-    }
-    writeln!(
-        out,
-        "{}: {}",
-        paint(report.verdict, report.verdict.to_string().to_uppercase()),
-        summary::totals(report)
-    )
+    Ok(())
 }
 
 /// One line for each kind of node.
@@ -143,16 +141,20 @@ fn fold(jobs: Vec<&JudgedJob>) -> (Vec<&JudgedJob>, Vec<Vec<&JudgedJob>>) {
         return (jobs, Vec::new());
     }
     let (mut listed, mut folded) = (Vec::new(), Vec::new());
-    let mut room = BTreeMap::from([(Verdict::Fail, MAX_BAD_ROWS), (Verdict::Error, MAX_BAD_ROWS)]);
+    let mut room = BTreeMap::from(
+        [ShownVerdict::Fail, ShownVerdict::Error, ShownVerdict::Warn]
+            .map(|own| (own, MAX_BAD_ROWS)),
+    );
     for suite in jobs.chunk_by(|a, b| a.suite == b.suite) {
-        let mut by_verdict: BTreeMap<Verdict, Vec<&JudgedJob>> = BTreeMap::new();
+        let mut by_verdict: BTreeMap<ShownVerdict, Vec<&JudgedJob>> = BTreeMap::new();
         for job in suite {
-            match room.get_mut(&job.verdict).filter(|left| **left > 0) {
+            let verdict = ShownVerdict::of(job);
+            match room.get_mut(&verdict).filter(|left| **left > 0) {
                 Some(left) => {
                     *left -= 1;
                     listed.push(*job);
                 }
-                None => by_verdict.entry(job.verdict).or_default().push(job),
+                None => by_verdict.entry(verdict).or_default().push(job),
             }
         }
         folded.extend(by_verdict.into_values().rev());
@@ -163,7 +165,7 @@ fn fold(jobs: Vec<&JudgedJob>) -> (Vec<&JudgedJob>, Vec<Vec<&JudgedJob>>) {
 /// "hbm: 4096 jobs, bandwidth 4301 GB/s to 4395 GB/s [noisy]", for jobs of one suite and verdict.
 fn folded_row(jobs: &[&JudgedJob]) -> String {
     let first = jobs[0];
-    let noun = if first.verdict > Verdict::Pass { "more job" } else { "job" };
+    let noun = if ShownVerdict::of(first).needs_attention() { "more job" } else { "job" };
     let mut row = format!("{}: {}", first.suite, counted(jobs.len(), noun));
     row += &match summary::range(jobs) {
         Some(range) => format!(", {range}"),
@@ -174,25 +176,30 @@ fn folded_row(jobs: &[&JudgedJob]) -> String {
         row += &format!("; {count} not judged for speed");
     }
     let mut codes: BTreeMap<Code, usize> = BTreeMap::new();
-    jobs.iter()
-        .flat_map(|job| &job.findings)
-        .for_each(|finding| *codes.entry(finding.code).or_default() += 1);
+    for finding in jobs.iter().flat_map(|job| &job.findings) {
+        *codes.entry(finding.code).or_default() += 1;
+    }
     row.extend(codes.iter().map(|(code, count)| format!(" [{} in {count}]", code.name())));
     row
 }
 
 /// Those of `bad` that get explained. Forty failures with one cause must not hide one with another.
 fn one_of_each_cause_first<'a>(bad: &[&'a JudgedJob]) -> Vec<&'a JudgedJob> {
-    let mut seen = HashSet::new();
-    let (mut chosen, repeats): (Vec<_>, Vec<_>) =
-        bad.iter().copied().enumerate().partition(|(_, job)| {
-            let codes: Vec<&str> = job.findings.iter().map(|finding| finding.code.name()).collect();
-            seen.insert((&*job.suite, job.verdict == Verdict::Fail, codes))
-        });
+    let mut seen = BTreeSet::new();
+    let (mut chosen, mut repeats) = (Vec::new(), Vec::new());
+    for (at, job) in bad.iter().enumerate() {
+        let codes: Vec<Code> = job.findings.iter().map(|finding| finding.code).collect();
+        let cause = (&*job.suite, job.verdict, codes);
+        if seen.insert(cause) {
+            chosen.push(at);
+        } else {
+            repeats.push(at);
+        }
+    }
     chosen.extend(repeats);
     chosen.truncate(MAX_EXPLAINED);
-    chosen.sort_by_key(|(at, _)| *at);
-    chosen.into_iter().map(|(_, job)| job).collect()
+    chosen.sort_unstable();
+    chosen.into_iter().map(|at| bad[at]).collect()
 }
 
 /// The findings of each code together, with its next step once.

@@ -290,3 +290,29 @@ fn a_formula_stays_text_in_csv() {
         &["\n'=1+1@n0.gpu0,'=1+1,transfer,'@SUM(1),", ",'-2+3\n"],
     );
 }
+
+#[test]
+fn a_warning_shows_in_every_format_and_in_the_last_line() {
+    let limits = "thresholds: [{ bandwidth: { min: 10 GB/s } }, { level: warn, bandwidth: { min: 48 GB/s } }]";
+    let site =
+        Site::with_plan(&suites(&[speed("a", "echo 45", limits), speed("b", "echo 50", limits)]));
+    site.judged("", 0);
+    let (totals, missed) = ("2 passed (1 with a warning)", "45 GB/s is below 48 GB/s");
+    let table = report(&site, "table", 0);
+    assert_has(table.lines().last().unwrap(), &["PASS", totals]);
+    assert_has(&table, &["WARN   a@n0", "pass   b@n0", missed]);
+    assert_has(report(&site, "markdown", 0), &[totals, r"| warn | a\@n0 |", missed]);
+    assert_has(report(&site, "junit", 0), &[&format!("warning: {missed}"), r#"failures="0""#]);
+    // The limit's column holds the limit that can fail the job.
+    assert_has(report(&site, "csv", 0), &[missed, ",below-expected,", ",10000000000.0,"]);
+    assert_has(
+        report(&site, "openmetrics", 0),
+        &["warned_jobs{plan=\"plan\"} 1\n", "job_warned{plan=\"plan\",id=\"a@n0\"} 1\n"],
+    );
+    let badge = r#"<span class="badge warn">warn</span>"#;
+    assert_has(report(&site, "checklist", 0), &[totals, badge, missed]);
+    let html = report(&site, "html", 0);
+    assert_has(&html, &[totals, "<h2>Warnings</h2>", badge, missed, "track warn"]);
+    let Some(page) = browse(&site, &html, "verdict=warn") else { return };
+    assert_eq!(rows(&page), ["a@n0"]);
+}

@@ -5,28 +5,28 @@ use std::io::{self, Write};
 
 use junit_report::{TestCase, TestSuite};
 
-use super::{figures, sides};
+use super::cells::{figures, sides};
 use crate::evaluate::compare::diff::{Change, Diff, JobDiff, NOTHING_COMPARED};
 use crate::model::Verdict;
 use crate::model::names::counted;
-use crate::report::junit::{MAX_BYTES, attribute, case, finish, weight};
+use crate::report::junit::{MAX_BYTES, attribute, case, finish, max_size};
 
 pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     // GitLab merges cases of one name, and a pipeline may publish the run's own report too.
     let name = |suite: &str| format!("diff {suite}");
     let mut suites: BTreeMap<String, Vec<TestCase>> = BTreeMap::new();
     let whole = overview(diff);
-    let mut room = MAX_BYTES.saturating_sub(weight(&whole));
+    let mut room = MAX_BYTES.saturating_sub(max_size(&whole));
     suites.entry("diff".into()).or_default().push(whole);
 
     let mut folded: BTreeMap<Change, usize> = BTreeMap::new();
     for job in diff.worst_first() {
         let own = folded.is_empty().then(|| job_case(job, &name(&job.suite)));
-        match own.filter(|own| weight(own) <= room) {
+        match own.filter(|own| max_size(own) <= room) {
             Some(own) => {
                 let cases = suites.entry(name(&job.suite)).or_default();
                 // A suite's own element takes about as much as a case.
-                room = room.saturating_sub(weight(&own) * if cases.is_empty() { 2 } else { 1 });
+                room = room.saturating_sub(max_size(&own) * if cases.is_empty() { 2 } else { 1 });
                 cases.push(own);
             }
             None => *folded.entry(job.change).or_default() += 1,

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::{difference_rows, figures, sides};
+use super::cells::{difference_rows, figures, sides};
 use crate::evaluate::compare::diff::{Change, Diff, JobDiff};
 use crate::model::Verdict;
 use crate::model::names::{clip, counted};

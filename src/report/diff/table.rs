@@ -2,21 +2,19 @@
 
 use std::io::{self, Write};
 
-use super::{figures, sides};
+use super::cells::{figures, sides};
 use crate::evaluate::compare::diff::{Change, Diff, JobDiff};
 use crate::model::Verdict;
 use crate::model::names::{clip, counted};
-use crate::report::text::{self, one_line};
+use crate::report::shown_verdict::ShownVerdict;
+use crate::report::text::{JobColumns, one_line};
 
 /// More unchanged jobs than this are counted, so that the others stand out.
 const MAX_SAME: usize = 40;
 
 pub fn write(diff: &Diff, colour: bool, out: &mut dyn Write) -> io::Result<()> {
-    let paint = |verdict: Verdict, word: String| match verdict {
-        _ if !colour => word,
-        Verdict::Fail => format!("\x1b[1;31m{word}\x1b[0m"),
-        Verdict::Error => format!("\x1b[1;33m{word}\x1b[0m"),
-        Verdict::Pass | Verdict::Skip => format!("\x1b[32m{word}\x1b[0m"),
+    let paint = |verdict: Verdict, word: String| {
+        ShownVerdict::from(verdict.max(Verdict::Pass)).paint(word, colour)
     };
     sides(diff).iter().try_for_each(|side| writeln!(out, "{}", one_line(side)))?;
     writeln!(out)?;
@@ -24,15 +22,15 @@ pub fn write(diff: &Diff, colour: bool, out: &mut dyn Write) -> io::Result<()> {
     let same = diff.summary[&Change::Same];
     let mut jobs = diff.worst_first();
     jobs.retain(|job| job.change != Change::Same || same <= MAX_SAME);
-    let widths = text::widths(jobs.iter().map(|job| cells(job)));
     let label_width = jobs.iter().map(|job| job.change.to_string().len()).max().unwrap_or(0);
+    let columns = JobColumns::new(jobs.iter().map(|job| cells(job)), label_width + 2);
     for job in jobs {
         let (verdict, cells) = (job.change.verdict(), cells(job));
         let label = format!("{:label_width$}", job.change);
         let label = if verdict == Verdict::Pass { label } else { label.to_uppercase() };
         let line = match job.metrics.is_empty() {
-            true => text::row(&[cells[0].clone(), cells[3].clone()], &[widths[0], 0]),
-            false => text::row(&cells, &widths),
+            true => columns.row(&[cells[0].clone(), cells[3].clone()]),
+            false => columns.row(&cells),
         };
         writeln!(out, "{}  {line}", paint(verdict, label))?;
     }

@@ -2,85 +2,71 @@
 
 use std::cmp::Reverse;
 
-use super::point::{Point, caption, worst};
-use super::{Escaped, Figure, card, left_out};
-use crate::model::Verdict;
-use crate::report::summary::{grouped, verdict_of};
+use minijinja::{Value, context};
+
+use super::chart::Chart;
+use super::plotted::{PlottedJob, worst};
+use crate::report::job_id::caption;
+use crate::report::shown_verdict::ShownVerdict;
+use crate::report::summary::grouped;
 
 const MAX_BARS: usize = 12;
 
-pub fn figures<'a>(points: &[&'a Point<'a>]) -> Vec<Figure<'a>> {
-    let figure = |(_, points): (_, Vec<&'a Point>)| Figure {
-        verdict: verdict_of(points.iter().map(|point| point.job)),
-        draw: Box::new(move || draw(&points)),
+pub fn charts<'a>(jobs: &[&'a PlottedJob<'a>]) -> Vec<Chart<'a>> {
+    let chart = |(_, jobs): (_, Vec<&'a PlottedJob>)| Chart {
+        verdict: ShownVerdict::worst(jobs.iter().map(|plotted| plotted.job)),
+        lay_out: Box::new(move || lay_out(&jobs)),
     };
-    grouped(points.iter().map(|point| (point.chart(), *point))).into_iter().map(figure).collect()
+    grouped(jobs.iter().map(|job| (job.chart_key(), *job))).into_iter().map(chart).collect()
 }
 
-fn draw(points: &[&Point]) -> String {
+/// The values for `bars.html`.
+fn lay_out(jobs: &[&PlottedJob]) -> Value {
     // A bar stands for all the places of one job, unless there is room for each to have its own.
-    let is_roomy =
-        points.len() <= MAX_BARS && points.iter().any(|own| own.place != points[0].place);
-    let key = |point: &Point| match (caption(point.axes), is_roomy) {
-        (caption, true) => format!("{caption} {}", point.place),
-        (caption, false) => caption,
+    let has_a_bar_per_place =
+        jobs.len() <= MAX_BARS && jobs.iter().any(|job| job.id.place != jobs[0].id.place);
+    let name = |job: &PlottedJob| match has_a_bar_per_place {
+        true => format!("{} {}", caption(job.id.axes()), job.id.place),
+        false => caption(job.id.axes()),
     };
-    let mut rows = grouped(points.iter().map(|point| (key(point), *point)));
-    if rows.len() > MAX_BARS {
-        rows.sort_by_key(|(_, points)| Reverse(worst(points).job.verdict));
+    let mut groups = grouped(jobs.iter().map(|job| (name(job), *job)));
+    if groups.len() > MAX_BARS {
+        groups.sort_by_key(|(_, jobs)| Reverse(worst(jobs).verdict));
     }
-    let ends = points.iter().flat_map(|point| [Some(point.value), point.limit, point.peak]);
-    let full = ends.flatten().fold(f64::MIN_POSITIVE, f64::max);
-
-    let mut body = String::from("<div class=\"bars\">");
-    body.extend(rows.iter().take(MAX_BARS).map(|(name, points)| bar(name, points, full)));
-    body += "</div><p class=\"legend\">";
-    for (class, name, is_drawn) in [
-        ("limit", "limit", points.iter().any(|point| point.limit.is_some())),
-        ("peak", "peak", points.iter().any(|point| point.peak.is_some())),
-        ("rest", "up to the best place", rows.len() < points.len()),
-    ] {
-        body.extend(is_drawn.then(|| format!("<span><i class=\"key-{class}\"></i>{name}</span>")));
+    let full_scale = jobs.iter().flat_map(|job| job.figures()).fold(f64::MIN_POSITIVE, f64::max);
+    let bars = groups.iter().take(MAX_BARS).map(|(name, jobs)| bar(name, jobs, full_scale));
+    context! {
+        title => &jobs[0].job.suite,
+        metric => jobs[0].metric,
+        places => groups.iter().map(|(_, jobs)| jobs.len()).max().unwrap_or(1),
+        bars => Value::from_iter(bars),
+        has_limit => jobs.iter().any(|job| job.limit.is_some()),
+        has_peak => jobs.iter().any(|job| job.peak.is_some()),
+        bars_left_out => groups.len().saturating_sub(MAX_BARS),
     }
-    body += "</p>";
-    body += &left_out(rows.len(), MAX_BARS, "In the table of jobs");
-    let places = rows.iter().map(|(_, points)| points.len()).max().unwrap_or(1);
-    let of_places =
-        if places > 1 { format!(", the worst of {places} places") } else { String::new() };
-    card("barchart", &points[0].job.suite, &format!("{}{of_places}", points[0].metric), &body)
 }
 
-fn bar(name: &str, points: &[&Point], full: f64) -> String {
-    let (point, percent) = (worst(points), |value: f64| (100.0 * value / full).clamp(0.0, 100.0));
-    let best = points.iter().max_by(|a, b| a.merit().total_cmp(&b.merit())).unwrap_or(&point);
-    let (low, high) = (point.value.min(best.value), point.value.max(best.value));
-    let mut track = String::new();
-    track.extend(
-        point
-            .peak
-            .map(|peak| format!("<i class=\"to-peak\" style=\"width:{:.1}%\"></i>", percent(peak))),
-    );
-    track += &format!("<i class=\"rest\" style=\"width:{:.1}%\"></i>", percent(high));
-    track += &format!("<i class=\"value\" style=\"width:{:.1}%\"></i>", percent(low));
-    let mut tip = format!("{}: {}", point.job.id, point.job.figures());
-    for (class, value) in [("limit", point.limit), ("peak", point.peak)] {
-        let Some(value) = value else { continue };
-        track += &format!("<i class=\"{class}\" style=\"left:{:.1}%\"></i>", percent(value));
-        tip += &format!("\n{class} {}", point.unit.show(value));
+/// The bar of the worst of `jobs`, with a paler one up to the best. Lengths are in percent.
+fn bar(name: &str, jobs: &[&PlottedJob], full_scale: f64) -> Value {
+    let percent = |value: f64| (100.0 * value / full_scale).clamp(0.0, 100.0);
+    let worst = worst(jobs);
+    let best = jobs.iter().max_by(|a, b| a.score().total_cmp(&b.score())).unwrap_or(&worst);
+    let mut tooltip = format!("{}: {}", worst.job.id, worst.job.figures());
+    for (word, value) in [("limit", worst.limit), ("peak", worst.peak)] {
+        if let Some(value) = value {
+            tooltip += &format!("\n{word} {}", worst.unit.show(value));
+        }
     }
-    let share = point
-        .peak
-        .map_or(String::new(), |peak| format!("{:.0}% of peak", 100.0 * point.value / peak));
-    let name = match point.job.verdict > Verdict::Pass && points.len() > 1 || name.is_empty() {
-        true => format!("{name} {}", point.place),
-        false => name.to_owned(),
-    };
-    format!(
-        "<span>{}</span><span class=\"track {tone}\" title=\"{}\">{track}</span>\
-         <b class=\"figure {tone}\">{}</b><span class=\"figure soft\">{share}</span>",
-        Escaped(name),
-        Escaped(tip),
-        point.unit.show(point.value),
-        tone = point.job.verdict,
-    )
+    let names_its_place = name.is_empty() || (worst.verdict.needs_attention() && jobs.len() > 1);
+    context! {
+        name => if names_its_place { format!("{name} {}", worst.id.place) } else { name.into() },
+        verdict => worst.verdict,
+        tooltip,
+        low => percent(worst.value.min(best.value)),
+        high => percent(worst.value.max(best.value)),
+        limit => worst.limit.map(percent),
+        peak => worst.peak.map(percent),
+        figure => worst.unit.show(worst.value),
+        percent_of_peak => worst.peak.map(|peak| format!("{:.0}", 100.0 * worst.value / peak)),
+    }
 }

@@ -3,66 +3,40 @@
 use std::collections::HashSet;
 use std::io::{self, Write};
 
-use super::point::name_and_place;
-use super::{Badge, Escaped, banner, causes, machines, page, table};
+use minijinja::{Value, context};
+
+use super::{causes, inventory, page};
 use crate::model::names::counted;
-use crate::model::{JudgedJob, Report, Verdict};
+use crate::model::{Check, JudgedJob, Report, Verdict, hostlist};
+use crate::report::job_id::IdPieces;
+use crate::report::shown_verdict::ShownVerdict;
 use crate::report::summary::{self, grouped};
 
 /// In a run of more jobs than this, passes that differ only in their place share a row.
 const MAX_ROWS: usize = 1000;
+/// Failures never share a row, so rows have no bound and are rendered this many at a time.
+const ROWS_AT_A_TIME: usize = 500;
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    let (word, title) =
-        (report.verdict.to_string(), format!("Acceptance checklist: {}", report.plan));
-    page(&title, out, |out| {
-        writeln!(out, "<style>\n{}</style>", include_str!("report.css"))?;
-        let lines = [summary::totals(report), summary::setting(report)];
-        banner(report.verdict, &word.to_uppercase(), &title, &lines, out)?;
-        provenance(report, out)?;
-        causes(report, out)?;
-        list("Overrides and filters", report.notes.clone(), out)?;
-        list("Measured more than once", retries(report), out)?;
-        list("Skipped or not covered", gaps(report), out)?;
-        items(report, out)?;
-        writeln!(out, "<h2>Equipment</h2>")?;
-        machines::builds(&report.inventory.nodes, out)?;
-        machines::devices(&report.inventory.nodes, true, out)?;
-        writeln!(out, "<div id=\"signatures\"><h2>Signatures</h2>")?;
-        let row = |who: &str| [who, "", "", "", ""].map(String::from);
-        table(
-            &["", "Name", "Organisation", "Date", "Signature"],
-            ["Handed over by", "Accepted by"].map(row),
-            out,
-        )?;
-        writeln!(out, "</div>")
-    })
-}
-
-fn provenance(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let word = report.verdict.to_string().to_uppercase();
+    let title = format!("Acceptance checklist: {}", report.plan);
+    let lines = [summary::totals(report), summary::setting(report)];
     let command = shlex::try_join(report.command.iter().map(String::as_str)).unwrap_or_default();
-    writeln!(out, "<h2>The run</h2><dl class=\"card\">")?;
-    for (name, value) in [
-        ("Plan", report.plan.clone()),
-        ("Plan's SHA-256", report.plan_hash.clone().unwrap_or_default()),
-        ("Command", command),
-        ("Started", summary::started(report)),
-        ("Measured by benchplan", report.benchplan.clone()),
-    ] {
-        let value = if value.is_empty() { "not recorded" } else { &value };
-        writeln!(out, "<dt class=\"soft\">{name}</dt><dd><code>{}</code></dd>", Escaped(value))?;
-    }
-    writeln!(out, "</dl>")
-}
-
-/// A heading is there even with nothing under it, because that too is signed for.
-fn list(heading: &str, lines: Vec<String>, out: &mut dyn Write) -> io::Result<()> {
-    write!(out, "<h2>{heading}</h2><div class=\"card list\">")?;
-    if lines.is_empty() {
-        write!(out, "<p class=\"soft\">None.</p>")?;
-    }
-    lines.iter().try_for_each(|line| writeln!(out, "<p>{}</p>", Escaped(line)))?;
-    writeln!(out, "</div>")
+    let values = context! {
+        banner => page::banner(report.verdict, &word, &title, lines),
+        title,
+        plan => &report.plan,
+        plan_hash => report.plan_hash.as_deref(),
+        command,
+        started => summary::started(report),
+        version => &report.benchplan,
+        causes => causes::of(report),
+        notes => &report.notes,
+        retries => retries(report),
+        gaps => gaps(report),
+        inventory => inventory::of(&report.inventory.nodes, usize::MAX),
+    };
+    page::write_streamed("checklist.html", values, out, |out| write_items(report, out))
 }
 
 fn retries(report: &Report) -> Vec<String> {
@@ -76,29 +50,35 @@ fn retries(report: &Report) -> Vec<String> {
 
 /// What a reader must not take the verdict to say.
 fn gaps(report: &Report) -> Vec<String> {
-    let gap = |job: &JudgedJob| match job.verdict {
-        Verdict::Skip => Some(format!("skipped: {}", job.reason)),
-        Verdict::Pass if !job.judged_for_speed => {
-            Some("with no limit, so not judged for speed".into())
-        }
-        _ if !job.finished => Some("not finished".into()),
-        _ => None,
-    };
-    let unverified = report.jobs.iter().filter(|job| job.verdict == Verdict::Pass && !job.verified);
-    let all = (report.jobs.iter().filter_map(|job| Some(((&job.suite, gap(job)?), ()))))
-        .chain(unverified.map(|job| ((&job.suite, "whose data was not checked".into()), ())));
-    let line = |((suite, gap), jobs): (_, Vec<()>)| {
-        format!("{suite}: {} {gap}", counted(jobs.len(), "job"))
-    };
-    grouped(all).into_iter().map(line).chain(unmeasured_parts(report)).collect()
+    let mut gaps = Vec::new();
+    for job in &report.jobs {
+        let gap = match job.verdict {
+            Verdict::Skip => format!("skipped: {}", job.reason),
+            Verdict::Pass if !job.judged_for_speed && job.limits.is_empty() => {
+                "with no limit, so not judged for speed".into()
+            }
+            Verdict::Pass if !job.judged_for_speed => {
+                "with no limit that could fail, so not judged for speed".into()
+            }
+            _ if !job.finished => "not finished".into(),
+            _ => continue,
+        };
+        gaps.push(((&job.suite, gap), job));
+    }
+    for job in report.jobs.iter().filter(|job| job.verdict == Verdict::Pass && !job.verified) {
+        gaps.push(((&job.suite, "whose data was not checked".into()), job));
+    }
+    let lines = grouped(gaps)
+        .into_iter()
+        .map(|((suite, gap), jobs)| format!("{suite}: {} {gap}", counted(jobs.len(), "job")));
+    lines.chain(unmeasured_parts(report)).collect()
 }
 
 /// The GPUs and ports on which no job that gave a figure was placed.
 fn unmeasured_parts(report: &Report) -> Vec<String> {
     let (mut gpus, mut nics) = (HashSet::new(), HashSet::new());
-    for rank in
-        report.jobs.iter().filter(|job| !job.metrics.is_empty()).flat_map(|job| job.ranks.iter())
-    {
+    let measured = report.jobs.iter().filter(|job| !job.metrics.is_empty());
+    for rank in measured.flat_map(|job| job.ranks.iter()) {
         gpus.extend(rank.gpus.iter().map(|gpu| (rank.binding.node, *gpu)));
         nics.extend(rank.binding.nic.map(|nic| (rank.binding.node, nic)));
     }
@@ -111,51 +91,57 @@ fn unmeasured_parts(report: &Report) -> Vec<String> {
     });
     let alike = grouped(idle.filter(|(parts, _)| !parts.is_empty()));
     let line = |(parts, hosts): (String, Vec<String>)| {
-        format!("No job was placed on {parts} of {}", crate::model::hostlist::compress(&hosts))
+        format!("No job was placed on {parts} of {}", hostlist::compress(&hosts))
     };
     alike.into_iter().map(line).collect()
 }
 
-fn items(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    let row = |id: &str, cells: [String; 3], verdict: Verdict| {
-        let [hosts, required, measured] = cells.map(|cell| Escaped(cell).to_string());
-        [
-            format!("<code>{}</code>", Escaped(id)),
-            hosts,
-            required,
-            measured,
-            Badge(verdict, verdict).to_string(),
-        ]
-    };
+/// The rows of the table of items: the checks, and then the jobs.
+fn write_items(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let is_large = report.jobs.len() + report.checks.len() > MAX_ROWS;
-
-    let checks = grouped(report.checks.iter().map(|check| match check.id.rsplit_once('@') {
-        Some((name, _)) if is_large && check.verdict == Verdict::Pass => (name, check),
-        _ => (&*check.id, check),
+    let checks = grouped(report.checks.iter().map(|check| {
+        let is_folded = is_large && check.verdict == Verdict::Pass;
+        (if is_folded { IdPieces::parse(&check.id, "").name } else { &check.id }, check)
     }));
-    let checks = checks.into_iter().map(|(id, checks)| {
-        let worst = checks.iter().max_by_key(|check| check.verdict).unwrap_or(&checks[0]);
-        let hosts = if checks.len() > 1 { counted(checks.len(), "node") } else { String::new() };
-        // "expected 8 GPUs, and node1 has 7".
-        let (required, found) = worst.reason.split_once(", ").unwrap_or(("", &worst.reason));
-        row(id, [hosts, required.into(), found.trim_start_matches("and ").into()], worst.verdict)
-    });
-
     let jobs = grouped(report.jobs.iter().map(|job| {
-        let is_folded = is_large && job.verdict == Verdict::Pass;
-        ((if is_folded { name_and_place(job).0 } else { &job.id }, summary::limits(job)), job)
+        let is_folded = is_large && ShownVerdict::of(job) == ShownVerdict::Pass;
+        let name = if is_folded { IdPieces::of(job).name } else { &job.id };
+        ((name, summary::limits(job)), job)
     }));
-    let jobs = jobs.into_iter().map(|((id, limits), jobs)| {
-        let required = if limits.is_empty() { "none".into() } else { limits };
-        let [job] = jobs[..] else {
-            let measured = summary::range(&jobs).unwrap_or_default();
-            return row(id, [counted(jobs.len(), "place"), required, measured], Verdict::Pass);
-        };
-        let mut measured = vec![job.figures()];
-        measured.extend((job.verdict != Verdict::Pass).then(|| summary::remark(job)));
-        measured.retain(|text| !text.is_empty());
-        row(&job.id, [summary::hosts(&job.hosts), required, measured.join("; ")], job.verdict)
-    });
-    writeln!(out, "<h2>Items</h2>")?;
-    table(&["Item", "Where", "Requirement", "Measured", "Result"], checks.chain(jobs), out)
+    let checks = checks.into_iter().map(|(name, checks)| check_item(name, &checks));
+    let jobs = jobs.into_iter().map(|((name, limits), jobs)| job_item(name, limits, &jobs));
+    let mut items = checks.chain(jobs).peekable();
+    while items.peek().is_some() {
+        let items = Value::from_iter(items.by_ref().take(ROWS_AT_A_TIME));
+        out.write_all(page::render("checklist_items.html", context! { items })?.as_bytes())?;
+    }
+    Ok(())
+}
+
+/// A row, in the order of the columns: the item, where, the requirement, the result and the verdict.
+fn item(name: &str, place: String, required: &str, measured: &str, verdict: ShownVerdict) -> Value {
+    Value::from((name, place, required, measured, verdict))
+}
+
+fn check_item(name: &str, checks: &[&Check]) -> Value {
+    let worst = checks.iter().max_by_key(|check| check.verdict).unwrap_or(&checks[0]);
+    let place = if checks.len() > 1 { counted(checks.len(), "node") } else { String::new() };
+    // A reason reads like "expected 8 GPUs, and node1 has 7".
+    let (required, found) = worst.reason.split_once(", ").unwrap_or(("", &worst.reason));
+    item(name, place, required, found.trim_start_matches("and "), worst.verdict.into())
+}
+
+fn job_item(name: &str, limits: String, jobs: &[&JudgedJob]) -> Value {
+    let required = if limits.is_empty() { "none" } else { &limits };
+    let verdict = ShownVerdict::worst(jobs.iter().copied());
+    let [job] = jobs else {
+        let range = summary::range(jobs).unwrap_or_default();
+        return item(name, counted(jobs.len(), "place"), required, &range, verdict);
+    };
+    let mut measured = vec![job.figures()];
+    if verdict != ShownVerdict::Pass {
+        measured.push(summary::remark(job));
+    }
+    measured.retain(|text| !text.is_empty());
+    item(&job.id, summary::hosts(&job.hosts), required, &measured.join("; "), verdict)
 }

@@ -1,92 +1,108 @@
-//! What every HTML page shares: its head, its style, its banner, and escaping.
+//! Renders the HTML templates. Every value that they print is escaped.
 
-use std::fmt::{self, Display};
 use std::io::{self, Write};
+use std::sync::LazyLock;
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::ValueKind;
+use minijinja::{Environment, Output, State, UndefinedBehavior, Value, context};
 
 use crate::model::Verdict;
+use crate::report::shown_verdict::ShownVerdict;
 use crate::report::text::printable;
 
-/// Shows a value as text, in an element or in a quoted attribute.
-pub struct Escaped<T>(pub T);
+macro_rules! embed {
+    ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("templates/", $name)))),*] };
+}
 
-impl<T: Display> Display for Escaped<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&html_escape::encode_quoted_attribute(&printable(&self.0.to_string())))
+/// Where a template leaves room for a part that is too large to hold in memory. Escaping keeps a
+/// user's text from ever looking like it.
+const STREAMED_PART: &str = "<!-- streamed -->";
+
+static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
+    let mut environment = Environment::new();
+    let syntax = SyntaxConfig::builder()
+        .trim_blocks(true)
+        .lstrip_blocks(true)
+        .keep_trailing_newline(true)
+        .build();
+    environment.set_syntax(syntax.expect("the delimiters are the default ones"));
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_formatter(print_value);
+    for (name, source) in embed![
+        "bars.html",
+        "causes.html",
+        "chart.html",
+        "checklist.html",
+        "checklist_items.html",
+        "diff.html",
+        "heat.html",
+        "inventory.html",
+        "job_table.html",
+        "macros.html",
+        "page.html",
+        "report.html",
+        "soak.html",
+        "sweep.html",
+        "topology.html",
+    ] {
+        environment.add_template(name, source).expect("the tests render every template");
+    }
+    for (name, text) in embed!["style.css", "report.css", "jobs.js"] {
+        environment.add_global(name.replace('.', "_"), Value::from_safe_string(text.into()));
+    }
+    environment
+});
+
+/// Prints `{{ value }}`. Fractions in templates are coordinates, for which one decimal is enough.
+fn print_value(out: &mut Output, _: &mut State, value: &Value) -> Result<(), minijinja::Error> {
+    match value.as_str() {
+        Some(markup) if value.is_safe() => out.write_str(markup)?,
+        Some(text) => out.write_str(&html_escape::encode_quoted_attribute(&printable(text)))?,
+        None if value.is_integer() => write!(out, "{value}")?,
+        None if value.kind() == ValueKind::Number => {
+            write!(out, "{:.1}", f64::try_from(value.clone())?)?
+        }
+        None => {
+            let kind = minijinja::ErrorKind::InvalidOperation;
+            return Err(minijinja::Error::new(kind, "only text and numbers can be printed"));
+        }
+    }
+    Ok(())
+}
+
+impl From<ShownVerdict> for Value {
+    fn from(verdict: ShownVerdict) -> Self {
+        verdict.word().into()
     }
 }
 
-/// A word in the colour of a verdict.
-pub struct Badge<T>(pub Verdict, pub T);
-
-impl<T: Display> Display for Badge<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "<span class=\"badge {}\">{}</span>", self.0, Escaped(&self.1))
+impl From<Verdict> for Value {
+    fn from(verdict: Verdict) -> Self {
+        ShownVerdict::from(verdict).into()
     }
 }
 
-/// A whole page around `body`. Its policy lets the browser fetch nothing.
-pub fn page(
-    title: &str,
+pub fn render(template: &str, values: Value) -> io::Result<String> {
+    let rendered = TEMPLATES.get_template(template).and_then(|template| template.render(values));
+    rendered.map_err(|error| io::Error::other(format!("{error:#}")))
+}
+
+/// Writes a page, and has `stream` write the part that the template marks as streamed.
+pub fn write_streamed(
+    template: &str,
+    values: Value,
     out: &mut dyn Write,
-    body: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    stream: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
-    writeln!(
-        out,
-        r#"<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{}</title>
-<style>
-{}</style>
-</head>
-<body><main>"#,
-        Escaped(title),
-        include_str!("style.css")
-    )?;
-    body(out)?;
-    writeln!(out, "</main></body>\n</html>")
+    let page = render(template, values)?;
+    let (before, after) = page.split_once(STREAMED_PART).expect("the template has the mark");
+    out.write_all(before.as_bytes())?;
+    stream(out)?;
+    out.write_all(after.as_bytes())
 }
 
 /// The top of a page: `word` in the colour of `verdict`, beside a heading and lines of text.
-pub fn banner(
-    verdict: Verdict,
-    word: &str,
-    heading: &str,
-    lines: &[String],
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    write!(
-        out,
-        "<header class=\"{verdict}\"><div id=\"verdict\">{}</div><div><h1>{}</h1>",
-        Escaped(word),
-        Escaped(heading)
-    )?;
-    lines.iter().try_for_each(|line| write!(out, "<p>{}</p>", Escaped(line)))?;
-    writeln!(out, "</div></header>")
-}
-
-/// A table of cells that are already markup. A heading that begins with `>` is for a column of
-/// figures, which is aligned right.
-pub fn table<R: AsRef<[String]>>(
-    headings: &[&str],
-    rows: impl IntoIterator<Item = R>,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    let class = |heading: &str| if heading.starts_with('>') { " class=\"figure\"" } else { "" };
-    write!(out, "<div class=\"scroll\"><table><thead><tr>")?;
-    for heading in headings {
-        write!(out, "<th{}>{}</th>", class(heading), Escaped(heading.trim_start_matches('>')))?;
-    }
-    writeln!(out, "</tr></thead><tbody>")?;
-    for row in rows {
-        write!(out, "<tr>")?;
-        for (cell, heading) in row.as_ref().iter().zip(headings) {
-            write!(out, "<td{}>{cell}</td>", class(heading))?;
-        }
-        writeln!(out, "</tr>")?;
-    }
-    writeln!(out, "</tbody></table></div>")
+pub fn banner(verdict: Verdict, word: &str, heading: &str, lines: [String; 2]) -> Value {
+    context! { verdict, word, heading, lines }
 }

@@ -1,186 +1,199 @@
 //! Charts of a figure against size, with the limit and the peak drawn in.
 
-use super::point::{Point, caption, worst};
-use super::{Escaped, Figure, card};
-use crate::model::quantity::significant;
-use crate::model::{Bytes, Dimension, Verdict};
-use crate::report::summary::{grouped, verdict_of};
+use minijinja::{Value, context};
 
-/// Red and amber are kept for verdicts.
-const COLOURS: [&str; 6] = ["#2563c9", "#0e9488", "#8250c8", "#5a8f1c", "#c2559c", "#48566a"];
-/// The plot's edges within a picture of 560 by 250.
-const LEFT: f64 = 48.0;
-const RIGHT: f64 = 534.0;
+use super::chart::{COLOURS, Chart, LEFT, RIGHT};
+use super::plotted::{PlottedJob, worst};
+use crate::model::quantity::significant;
+use crate::model::{Bytes, Dimension};
+use crate::report::job_id::caption;
+use crate::report::shown_verdict::ShownVerdict;
+use crate::report::summary::grouped;
+
+/// The plot's upper and lower edges, within a picture that is 250 high.
 const TOP: f64 = 14.0;
 const BOTTOM: f64 = 226.0;
-/// A line of more sizes than this has dots only where jobs did not pass.
+const MAX_LINES: usize = 6;
+/// A line of more sizes than this has dots only where jobs need attention.
 const MAX_DOTS: usize = 48;
+/// Fewer sizes than this are drawn as bars.
+const MIN_SIZES: usize = 3;
 
-/// Jobs that differ only in their size and their place.
-pub struct Sweep<'a> {
-    /// Their other axes.
-    axes: String,
+/// Jobs that differ only in their size and their place. They make one line.
+pub struct SizeSweep<'a> {
+    /// Their other axes, as the legend shows them.
+    caption: String,
     /// Each size, rising, with the jobs of all the places.
-    steps: Vec<(u64, Vec<&'a Point<'a>>)>,
+    steps: Vec<(u64, Vec<&'a PlottedJob<'a>>)>,
 }
 
-impl<'a> Sweep<'a> {
-    fn points(&self) -> impl Iterator<Item = &'a Point<'a>> + Clone {
-        self.steps.iter().flat_map(|(_, points)| points.iter().copied())
+/// A figure for each size, where there is one.
+type Curve = Vec<(u64, Option<f64>)>;
+
+impl<'a> SizeSweep<'a> {
+    fn jobs(&self) -> impl Iterator<Item = &'a PlottedJob<'a>> + Clone {
+        self.steps.iter().flat_map(|(_, jobs)| jobs.iter().copied())
+    }
+
+    fn first_job(&self) -> &'a PlottedJob<'a> {
+        self.steps[0].1[0]
     }
 
     /// For each size, the middle one of a figure over the places.
-    fn medians(&self, figure: impl Fn(&Point) -> Option<f64>) -> Vec<(u64, Option<f64>)> {
-        let median = |(size, points): &(u64, Vec<&Point>)| {
-            let mut values: Vec<f64> = points.iter().filter_map(|point| figure(point)).collect();
+    fn medians(&self, figure: fn(&PlottedJob) -> Option<f64>) -> Curve {
+        let median = |(size, jobs): &(u64, Vec<&PlottedJob>)| {
+            let mut values: Vec<f64> = jobs.iter().filter_map(|job| figure(job)).collect();
             values.sort_by(f64::total_cmp);
             (*size, values.get(values.len() / 2).copied())
         };
         self.steps.iter().map(median).collect()
     }
+
+    /// The outline of the range over the places: along the highest figures, and back along the lowest.
+    fn outline(&self) -> Curve {
+        let (mut highest, mut lowest) = (Curve::new(), Curve::new());
+        for (size, jobs) in &self.steps {
+            let values = jobs.iter().map(|job| job.value);
+            highest.push((*size, values.clone().reduce(f64::max)));
+            lowest.push((*size, values.reduce(f64::min)));
+        }
+        highest.into_iter().chain(lowest.into_iter().rev()).collect()
+    }
 }
 
-/// The sweeps of three sizes or more, and the points that are in none.
-pub fn split<'a>(points: &'a [Point<'a>]) -> (Vec<Sweep<'a>>, Vec<&'a Point<'a>>) {
-    let key = |point: &'a Point| {
-        let others: Vec<&str> =
-            point.axes.split(',').filter(|axis| !axis.starts_with("size=")).collect();
-        ((point.chart(), others.join(",")), point)
-    };
-    let size = |point: &Point| point.job.params.get("size").and_then(|size| size.as_number());
+/// A job's size, if that is one of its axes. A size of 0 has no place on a logarithmic scale.
+fn swept_size(job: &PlottedJob) -> Option<u64> {
+    let size = job.job.params.get("size")?.as_number()?;
+    (job.id.has_size_axis() && size >= 1.0).then_some(size as u64)
+}
+
+/// The sweeps, and the jobs that are in none.
+pub fn split<'a>(jobs: &'a [PlottedJob<'a>]) -> (Vec<SizeSweep<'a>>, Vec<&'a PlottedJob<'a>>) {
     let (mut sweeps, mut single) = (Vec::new(), Vec::new());
-    for ((_, axes), points) in grouped(points.iter().map(key)) {
-        // A size of 0 has no place on a scale of logarithms.
-        let sized = points.iter().filter(|point| point.axes.contains("size="));
-        let mut steps =
-            grouped(sized.filter_map(|point| {
-                Some((size(point).filter(|size| *size >= 1.0)? as u64, *point))
-            }));
+    let keyed = jobs.iter().map(|job| ((job.chart_key(), job.id.axes_but_size()), job));
+    for ((_, axes), jobs) in grouped(keyed) {
+        let mut steps = grouped(jobs.iter().filter_map(|job| Some((swept_size(job)?, *job))));
         steps.sort_by_key(|(size, _)| *size);
-        match steps.len() {
-            ..3 => single.extend(points),
-            _ => sweeps.push(Sweep { axes, steps }),
+        if steps.len() < MIN_SIZES {
+            single.extend(jobs);
+        } else {
+            sweeps.push(SizeSweep { caption: caption(axes), steps });
         }
     }
     (sweeps, single)
 }
 
-pub fn figures<'a>(sweeps: &'a [Sweep<'a>]) -> Vec<Figure<'a>> {
-    let charts = grouped(sweeps.iter().map(|sweep| (sweep.steps[0].1[0].chart(), sweep)));
-    let figure = |lines: &[&'a Sweep<'a>]| {
-        let lines = lines.to_vec();
-        Figure {
-            verdict: verdict_of(lines.iter().flat_map(|line| line.points()).map(|point| point.job)),
-            draw: Box::new(move || draw(&lines)),
+pub fn charts<'a>(sweeps: &'a [SizeSweep<'a>]) -> Vec<Chart<'a>> {
+    let mut charts = Vec::new();
+    for (_, alike) in grouped(sweeps.iter().map(|sweep| (sweep.first_job().chart_key(), sweep))) {
+        for sweeps in alike.chunks(MAX_LINES).map(<[_]>::to_vec) {
+            let jobs = sweeps.iter().flat_map(|sweep| sweep.jobs());
+            let verdict = ShownVerdict::worst(jobs.map(|plotted| plotted.job));
+            charts.push(Chart { verdict, lay_out: Box::new(move || lay_out(&sweeps)) });
         }
-    };
-    charts.iter().flat_map(|(_, lines)| lines.chunks(COLOURS.len())).map(figure).collect()
+    }
+    charts
 }
 
-/// From sizes and figures to places in the picture. Times are on a scale of logarithms.
-struct Scale {
+/// Turns sizes and figures into coordinates. Sizes and times are on logarithmic scales.
+struct SweepAxes {
     unit: Dimension,
-    sizes: [f64; 2],
+    /// The base-2 logarithms of the smallest and the largest size.
+    size_powers: [f64; 2],
+    /// The figures that have a grid line, rising.
     ticks: Vec<f64>,
 }
 
-impl Scale {
-    fn of(lines: &[&Sweep], unit: Dimension) -> Self {
-        let sizes =
-            lines.iter().flat_map(|line| &line.steps).map(|(size, _)| (*size as f64).log2());
-        let points = lines.iter().flat_map(|line| line.points());
-        let figures =
-            points.flat_map(|point| [Some(point.value), point.limit, point.peak]).flatten();
+/// Every power of ten from below `lowest` to above `highest`.
+fn logarithmic_ticks(lowest: f64, highest: f64) -> Vec<f64> {
+    let first = lowest.log10().floor() as i32;
+    let last = (highest.log10().ceil() as i32).max(first + 1);
+    (first..=last).map(|power| 10f64.powi(power)).collect()
+}
+
+/// At most six round steps from zero to above `highest`.
+fn linear_ticks(highest: f64) -> Vec<f64> {
+    let power = 10f64.powf((highest / 6.0).log10().floor());
+    let steps = [1.0, 2.0, 2.5, 5.0].map(|step| step * power);
+    let step = steps.into_iter().find(|step| highest / step <= 6.0).unwrap_or(10.0 * power);
+    (0..=(highest / step).ceil() as u32).map(|at| f64::from(at) * step).collect()
+}
+
+impl SweepAxes {
+    fn of(sweeps: &[&SizeSweep], unit: Dimension) -> Self {
+        let steps = sweeps.iter().flat_map(|sweep| &sweep.steps);
+        let powers = steps.map(|(size, _)| (*size as f64).log2());
+        let size_powers = [powers.clone().fold(f64::MAX, f64::min), powers.fold(0.0, f64::max)];
+        let figures = sweeps.iter().flat_map(|sweep| sweep.jobs()).flat_map(|job| job.figures());
         let figures = figures.filter(|figure| figure.is_normal() && *figure > 0.0);
         let highest = figures.clone().reduce(f64::max).unwrap_or(1.0);
-        let ticks = if unit == Dimension::Time {
-            let first = figures.fold(highest, f64::min).log10().floor() as i32;
-            let last = (highest.log10().ceil() as i32).max(first + 1);
-            (first..=last).map(|power| 10f64.powi(power)).collect()
-        } else {
-            let power = 10f64.powf((highest / 6.0).log10().floor());
-            let steps = [1.0, 2.0, 2.5, 5.0].map(|step| step * power);
-            let step = steps.into_iter().find(|step| highest / step <= 6.0).unwrap_or(10.0 * power);
-            (0..=(highest / step).ceil() as u32).map(|at| f64::from(at) * step).collect()
+        let ticks = match unit {
+            Dimension::Time => logarithmic_ticks(figures.fold(highest, f64::min), highest),
+            _ => linear_ticks(highest),
         };
-        Self {
-            unit,
-            sizes: [sizes.clone().fold(f64::MAX, f64::min), sizes.fold(0.0, f64::max)],
-            ticks,
-        }
+        Self { unit, size_powers, ticks }
     }
 
     fn x(&self, size: u64) -> f64 {
-        let [first, last] = self.sizes;
+        let [first, last] = self.size_powers;
         LEFT + (RIGHT - LEFT) * ((size as f64).log2() - first) / (last - first)
     }
 
-    fn top(&self) -> f64 {
+    fn highest_tick(&self) -> f64 {
         self.ticks[self.ticks.len() - 1]
     }
 
     fn y(&self, value: f64) -> f64 {
+        let (lowest, highest) = (self.ticks[0], self.highest_tick());
         let share = match self.unit {
-            Dimension::Time => {
-                (value.max(self.ticks[0]) / self.ticks[0]).ln() / (self.top() / self.ticks[0]).ln()
-            }
-            _ => value.max(0.0) / self.top(),
+            Dimension::Time => (value.max(lowest) / lowest).ln() / (highest / lowest).ln(),
+            _ => value.max(0.0) / highest,
         };
         BOTTOM - (BOTTOM - TOP) * share
     }
 
-    /// What the figures on the axis are in, and how many base units that is.
-    fn axis_unit(&self) -> (&'static str, f64) {
+    /// For rates, the unit of the axis and its worth in bytes a second. Other ticks name their own.
+    fn rate_unit(&self) -> Option<(&'static str, f64)> {
         match self.unit {
-            Dimension::Rate if self.top() < 1e9 => (" in MB/s", 1e6),
-            Dimension::Rate => (" in GB/s", 1e9),
-            _ => ("", 1.0),
+            Dimension::Rate if self.highest_tick() < 1e9 => Some(("MB/s", 1e6)),
+            Dimension::Rate => Some(("GB/s", 1e9)),
+            _ => None,
         }
     }
 
-    fn grid(&self) -> String {
-        let mut svg = String::new();
-        for tick in &self.ticks {
-            let label = match self.unit {
-                Dimension::Rate => significant(tick / self.axis_unit().1, 4),
-                unit => unit.show(tick * (1.0 + 1e-9)),
+    fn figure_ticks(&self) -> Value {
+        let tick = |figure: &f64| {
+            let label = match self.rate_unit() {
+                Some((_, worth)) => significant(figure / worth, 4),
+                // A power of ten that rounding left just short would be shown in the smaller unit.
+                None => self.unit.show(figure * (1.0 + 1e-9)),
             };
-            let y = self.y(*tick);
-            svg += &format!(
-                "<path class=\"grid\" d=\"M{LEFT} {y:.1}H{RIGHT}\"/>\
-                 <text x=\"{}\" y=\"{:.1}\" text-anchor=\"end\">{label}</text>",
-                LEFT - 6.0,
-                y + 4.0
-            );
-        }
-        let [first, last] = self.sizes;
+            context! { y => self.y(*figure), label }
+        };
+        self.ticks.iter().map(tick).collect()
+    }
+
+    /// At most eight powers of two, or the two ends of a range that holds too few.
+    fn size_ticks(&self) -> Value {
+        let [first, last] = self.size_powers;
         let mut sizes: Vec<u64> =
             (first.ceil() as u32..=last.min(62.0) as u32).map(|power| 1 << power).collect();
         if sizes.len() < 2 {
-            sizes = self.sizes.map(|power| power.exp2().round() as u64).into();
+            sizes = self.size_powers.map(|power| power.exp2().round() as u64).into();
         }
-        for size in sizes.iter().step_by(sizes.len().div_ceil(8)) {
-            svg += &format!(
-                "<path class=\"grid\" d=\"M{x:.1} {BOTTOM}v5\"/>\
-                 <text x=\"{x:.1}\" y=\"{}\" text-anchor=\"middle\">{}</text>",
-                BOTTOM + 18.0,
-                Bytes(*size).rounded(),
-                x = self.x(*size)
-            );
-        }
-        svg
+        let tick = |size: &u64| context! { x => self.x(*size), label => Bytes(*size).rounded() };
+        sizes.iter().step_by(sizes.len().div_ceil(8)).map(tick).collect()
     }
 
-    /// A line through the figures, broken where there is none. One that stands alone is a dash.
-    fn path(&self, figures: &[(u64, Option<f64>)]) -> String {
+    /// An SVG path through the figures, broken where there is none. A lone figure is a dash.
+    fn path(&self, curve: &Curve) -> String {
         let mut path = String::new();
-        for run in figures.split(|(_, value)| value.is_none()) {
-            let places =
-                run.iter().filter_map(|(size, value)| Some((self.x(*size), self.y((*value)?))));
-            for (at, (x, y)) in places.enumerate() {
-                path += &match (at, run.len()) {
-                    (_, 1) => format!("M{:.1} {y:.1}h20", x - 10.0),
-                    (0, _) => format!("M{x:.1} {y:.1}"),
+        for unbroken in curve.split(|(_, value)| value.is_none()) {
+            for (at, (size, value)) in unbroken.iter().enumerate() {
+                let (x, y) = (self.x(*size), self.y(value.unwrap_or_default()));
+                path += &match at {
+                    _ if unbroken.len() == 1 => format!("M{:.1} {y:.1}h20", x - 10.0),
+                    0 => format!("M{x:.1} {y:.1}"),
                     _ => format!("L{x:.1} {y:.1}"),
                 };
             }
@@ -189,83 +202,68 @@ impl Scale {
     }
 }
 
-fn draw(lines: &[&Sweep]) -> String {
-    let first = lines[0].steps[0].1[0];
-    let scale = Scale::of(lines, first.unit);
-    let (mut svg, mut legend) = (scale.grid(), String::new());
-    for (line, colour) in lines.iter().zip(COLOURS) {
-        svg += &draw_line(line, colour, &scale);
-        if !line.axes.is_empty() {
-            let name = Escaped(caption(&line.axes));
-            legend +=
-                &format!("<span><i class=\"key-line\" style=\"color:{colour}\"></i>{name}</span>");
-        }
+/// The values for `sweep.html`.
+fn lay_out(sweeps: &[&SizeSweep]) -> Value {
+    let first = sweeps[0].first_job();
+    let axes = SweepAxes::of(sweeps, first.unit);
+    let lines = sweeps.iter().zip(COLOURS).map(|(sweep, colour)| line(sweep, colour, &axes));
+    let steps = sweeps.iter().flat_map(|sweep| &sweep.steps);
+    context! {
+        title => &first.job.suite,
+        metric => first.metric,
+        unit => axes.rate_unit().map(|(name, _)| name),
+        places => steps.map(|(_, jobs)| jobs.len()).max().unwrap_or(1),
+        left => LEFT,
+        right => RIGHT,
+        bottom => BOTTOM,
+        figure_ticks => axes.figure_ticks(),
+        size_ticks => axes.size_ticks(),
+        lines => Value::from_iter(lines),
+        references => [
+            ("peak", reference_lines(sweeps, |job| job.peak, &axes)),
+            ("limit", reference_lines(sweeps, |job| job.limit, &axes)),
+        ],
     }
-    for class in ["peak", "limit"] {
-        let figure = |point: &Point| if class == "peak" { point.peak } else { point.limit };
-        let paths: Vec<String> =
-            lines.iter().map(|line| scale.path(&line.medians(figure))).collect();
-        // Lines that share one limit have it drawn once. Otherwise each has its own, in its colour.
-        let is_shared = paths.iter().all(|path| *path == paths[0]);
-        for (path, colour) in paths.iter().zip(COLOURS).take(if is_shared { 1 } else { usize::MAX })
-        {
-            let style =
-                if is_shared { String::new() } else { format!(" style=\"stroke:{colour}\"") };
-            svg.extend(
-                (!path.is_empty())
-                    .then(|| format!("<path class=\"{class}\" d=\"{path}\"{style}/>")),
-            );
-        }
-        if paths.iter().any(|path| !path.is_empty()) {
-            legend += &format!("<span><i class=\"key-{class}-line\"></i>{class}</span>");
-        }
-    }
-    let places = lines.iter().flat_map(|line| &line.steps).map(|(_, points)| points.len()).max();
-    let of_places = places
-        .filter(|places| *places > 1)
-        .map(|places| format!(", the median and range of {places} places"));
-    let subtitle =
-        format!("{}{}{}", first.metric, scale.axis_unit().0, of_places.unwrap_or_default());
-    let body = format!(
-        "<svg viewBox=\"0 0 560 250\" role=\"img\" aria-label=\"{} against size\">{svg}</svg><p class=\"legend\">{legend}</p>",
-        Escaped(first.metric)
-    );
-    card("sweep", &first.job.suite, &subtitle, &body)
 }
 
-fn draw_line(line: &Sweep, colour: &str, scale: &Scale) -> String {
-    let edge = |pick: fn(f64, f64) -> f64| {
-        line.steps
-            .iter()
-            .map(move |(size, points)| (*size, points.iter().map(|own| own.value).reduce(pick)))
-    };
-    let band: Vec<_> = edge(f64::max).chain(edge(f64::min).rev()).collect();
-    let medians = line.medians(|point| Some(point.value));
-    let mut svg = format!(
-        "<path class=\"band\" fill=\"{colour}\" d=\"{}Z\"/><path class=\"line\" stroke=\"{colour}\" d=\"{}\"/>",
-        scale.path(&band),
-        scale.path(&medians)
-    );
-    for ((size, points), (_, median)) in line.steps.iter().zip(medians) {
-        let point = worst(points);
-        let (paint, value, name) = match point.job.verdict {
-            bad @ (Verdict::Fail | Verdict::Error) => {
-                (format!("r=\"4.5\" class=\"{bad}\""), point.value, point.job.id.to_string())
-            }
-            _ if line.steps.len() > MAX_DOTS => continue,
-            _ => (
-                format!("r=\"2.6\" fill=\"{colour}\""),
-                median.unwrap_or(point.value),
-                Bytes(*size).rounded(),
-            ),
-        };
-        svg += &format!(
-            "<circle cx=\"{:.1}\" cy=\"{:.1}\" {paint}><title>{}: {}</title></circle>",
-            scale.x(*size),
-            scale.y(value),
-            Escaped(name),
-            point.unit.show(value)
-        );
+/// The lines of a limit or a peak. If all sweeps share it, it is drawn once. Otherwise each has
+/// its own, in its colour.
+fn reference_lines(
+    sweeps: &[&SizeSweep],
+    figure: fn(&PlottedJob) -> Option<f64>,
+    axes: &SweepAxes,
+) -> Value {
+    let mut paths: Vec<String> =
+        sweeps.iter().map(|sweep| axes.path(&sweep.medians(figure))).collect();
+    let is_shared = paths.iter().all(|path| *path == paths[0]);
+    if is_shared {
+        paths.truncate(1);
     }
-    svg
+    let drawn = paths.into_iter().zip(COLOURS).filter(|(path, _)| !path.is_empty());
+    drawn
+        .map(|(path, colour)| context! { path, colour => (!is_shared).then_some(colour) })
+        .collect()
+}
+
+fn line(sweep: &SizeSweep, colour: &str, axes: &SweepAxes) -> Value {
+    let medians = sweep.medians(|job| Some(job.value));
+    let mut dots = Vec::new();
+    for ((size, jobs), (_, median)) in sweep.steps.iter().zip(&medians) {
+        let worst = worst(jobs);
+        let alert = Some(worst.verdict).filter(|verdict| verdict.needs_attention());
+        let (value, name) = match alert {
+            Some(_) => (worst.value, worst.job.id.to_string()),
+            None if sweep.steps.len() > MAX_DOTS => continue,
+            None => (median.unwrap_or(worst.value), Bytes(*size).rounded()),
+        };
+        let figure = worst.unit.show(value);
+        dots.push(context! { x => axes.x(*size), y => axes.y(value), alert, name, figure });
+    }
+    context! {
+        colour,
+        caption => &sweep.caption,
+        band => axes.path(&sweep.outline()),
+        path => axes.path(&medians),
+        dots,
+    }
 }

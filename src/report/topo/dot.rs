@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::outline::{self, Branch, Kind, name_of};
+use super::outline::{self, Branch, BranchKind, name_of};
 use crate::model::{Distance, Endpoint, Inventory, Node};
 use crate::report::text::one_line;
 
@@ -28,10 +28,10 @@ pub fn dot(inventory: &Inventory, out: &mut dyn Write) -> io::Result<()> {
         if root.children.is_empty() {
             writeln!(out, "    {prefix} [style=invis]")?;
         }
-        // What is in no known place hangs from nothing.
+        // Devices of an unknown NUMA node have no parent, and NVSwitches are drawn with the links.
         let parts = root.children.iter().flat_map(|part| match part.kind {
-            Kind::Nvswitches => &[],
-            Kind::Numa(None) => &part.children[..],
+            BranchKind::Nvswitches => &[],
+            BranchKind::Numa(None) => &part.children[..],
             _ => std::slice::from_ref(part),
         });
         for (at, part) in parts.enumerate() {
@@ -51,14 +51,14 @@ fn write_part(
     out: &mut dyn Write,
 ) -> io::Result<String> {
     let id = match part.kind {
-        Kind::Device(end) => format!("{prefix}_{}", name_of(end)),
+        BranchKind::Device(end) => format!("{prefix}_{}", name_of(end)),
         _ => path.clone(),
     };
     let fill = match part.kind {
         _ if !part.faults.is_empty() => "#fbc9c4",
-        Kind::Device(Endpoint::Gpu(_)) => "#dff0c8",
-        Kind::Device(Endpoint::Nic(_)) => "#d6e6fb",
-        Kind::Numa(_) => "#fff0cc",
+        BranchKind::Device(Endpoint::Gpu(_)) => "#dff0c8",
+        BranchKind::Device(Endpoint::Nic(_)) => "#d6e6fb",
+        BranchKind::Numa(_) => "#fff0cc",
         _ => "#f0f1f3",
     };
     let label = label([&part.name].into_iter().chain(&part.details).chain(&part.faults));
@@ -70,7 +70,7 @@ fn write_part(
     Ok(id)
 }
 
-/// NVLinks, and the near NICs of a topology that has distances and no tree.
+/// Draws the NVLinks. If the topology has distances but no PCIe tree, also joins GPUs to near NICs.
 fn write_links(node: &Node, prefix: &str, out: &mut dyn Write) -> io::Result<()> {
     let to_switches =
         |gpu: u32| node.gpus[gpu as usize].nvlinks.as_ref().map_or(0, |links| links.to_switches);

@@ -158,7 +158,7 @@ pub fn json(inventory: &Inventory, out: &mut dyn Write) -> io::Result<()> {
     if nodes.len() > 1 {
         document.insert("nodes".into(), nodes.into());
     }
-    super::json(&document, out)
+    super::json::json(&document, out)
 }
 
 fn with_neighbours(node: &Node) -> Value {

@@ -10,7 +10,7 @@ const MAX_LEVELS: usize = 80;
 pub const PORT_IS: &str = "port is";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum BranchKind {
     Node,
     /// A NUMA node, with its id if that is known.
     Numa(Option<u32>),
@@ -22,7 +22,7 @@ pub enum Kind {
 }
 
 pub struct Branch {
-    pub kind: Kind,
+    pub kind: BranchKind,
     pub name: String,
     pub details: Vec<String>,
     /// What the inventory alone shows to be wrong with it.
@@ -31,7 +31,11 @@ pub struct Branch {
 }
 
 impl Branch {
-    fn new(kind: Kind, name: impl Into<String>, details: impl IntoIterator<Item = String>) -> Self {
+    fn new(
+        kind: BranchKind,
+        name: impl Into<String>,
+        details: impl IntoIterator<Item = String>,
+    ) -> Self {
         let details = details.into_iter().filter(|detail| !detail.is_empty()).collect();
         Self { kind, name: name.into(), details, faults: Vec::new(), children: Vec::new() }
     }
@@ -68,7 +72,7 @@ fn root(node: &Node) -> Branch {
     details.extend(node.driver.iter().map(|version| format!("driver {version}")));
     details.extend(node.nvlink_domain.iter().map(|domain| format!("NVLink domain {domain}")));
     let mut root =
-        Branch::new(Kind::Node, name, details.into_iter().filter(|_| node.fault.is_none()));
+        Branch::new(BranchKind::Node, name, details.into_iter().filter(|_| node.fault.is_none()));
     root.faults.extend(node.fault.clone());
     root.faults.extend(node.gpu_fault.iter().map(|fault| fault.message.clone()));
     root
@@ -80,22 +84,22 @@ pub fn of(node: &Node) -> Branch {
         let cpus = (!numa.cpus.is_empty()).then(|| format!("CPUs {}", numa.cpus));
         let details = cpus.into_iter().chain(numa.memory.map(|memory| memory.rounded()));
         let branch =
-            Branch::new(Kind::Numa(Some(numa.id)), format!("NUMA node {}", numa.id), details);
+            Branch::new(BranchKind::Numa(Some(numa.id)), format!("NUMA node {}", numa.id), details);
         root.children.push(Branch { children: devices(node, Some(numa.id)), ..branch });
     }
     let elsewhere = devices(node, None);
     if !elsewhere.is_empty() {
-        let branch = Branch::new(Kind::Numa(None), "NUMA node unknown", []);
+        let branch = Branch::new(BranchKind::Numa(None), "NUMA node unknown", []);
         root.children.push(Branch { children: elsewhere, ..branch });
     }
     if !node.nvswitches.is_empty() {
         let switch = |bus_id: &String| {
             // Its PCIe link only manages it, and is narrow by design.
             let link = node.pcie_path(bus_id).next().and_then(describe_link);
-            Branch::new(Kind::Nvswitch, bus_id, link)
+            Branch::new(BranchKind::Nvswitch, bus_id, link)
         };
         let branch =
-            Branch::new(Kind::Nvswitches, "NVSwitches", [node.nvswitches.len().to_string()]);
+            Branch::new(BranchKind::Nvswitches, "NVSwitches", [node.nvswitches.len().to_string()]);
         root.children
             .push(Branch { children: node.nvswitches.iter().map(switch).collect(), ..branch });
     }
@@ -103,41 +107,42 @@ pub fn of(node: &Node) -> Branch {
 }
 
 /// A device, and the bridges above it that are still to be drawn, the highest last.
-type Climb<'a> = (Endpoint, Vec<&'a PciDevice>);
+type DevicePath<'a> = (Endpoint, Vec<&'a PciDevice>);
 
 /// The GPUs and NICs of one NUMA node, under their bridges.
 fn devices(node: &Node, numa: Option<u32>) -> Vec<Branch> {
     let is_here =
         |end: &Endpoint| node.location(*end).1.filter(|id| node.numa(*id).is_some()) == numa;
-    let climb =
+    let path_of =
         |end| (end, node.pcie_path(node.location(end).0).skip(1).take(MAX_LEVELS).collect());
-    grow(node, node.endpoints().filter(is_here).map(climb).collect(), false)
+    branches_for(node, node.endpoints().filter(is_here).map(path_of).collect(), false)
 }
 
-/// `are_ports` tells that the bridges on top are the ports of a host bridge or of a switch. A
-/// port is drawn only as the link of what is plugged into it.
-fn grow(node: &Node, mut climbs: Vec<Climb>, are_ports: bool) -> Vec<Branch> {
+/// Groups the devices under their highest remaining bridge, and so on downwards. `are_ports` says
+/// that those bridges are the ports of a host bridge or of a switch. A port is drawn only as the
+/// link of what is plugged into it.
+fn branches_for(node: &Node, mut paths: Vec<DevicePath>, are_ports: bool) -> Vec<Branch> {
     let mut branches = Vec::new();
-    while let Some((end, above)) = climbs.first() {
+    while let Some((end, above)) = paths.first() {
         let Some(&bridge) = above.last() else {
             branches.push(device(node, *end));
-            climbs.remove(0);
+            paths.remove(0);
             continue;
         };
         let is_below =
-            |(_, above): &mut Climb| above.pop_if(|top| std::ptr::eq(*top, bridge)).is_some();
-        let below: Vec<Climb> = climbs.extract_if(.., is_below).collect();
-        let children = grow(node, below, !are_ports);
+            |(_, above): &mut DevicePath| above.pop_if(|top| std::ptr::eq(*top, bridge)).is_some();
+        let below: Vec<DevicePath> = paths.extract_if(.., is_below).collect();
+        let children = branches_for(node, below, !are_ports);
         let mut branch = match bridge.bus_id.strip_prefix("pci") {
-            Some(buses) => Branch::new(Kind::HostBridge, format!("host bridge {buses}"), []),
+            Some(buses) => Branch::new(BranchKind::HostBridge, format!("host bridge {buses}"), []),
             None if are_ports && (children.len() == 1 || bridge.bus_id.is_empty()) => {
                 branches.extend(children);
                 continue;
             }
             None if are_ports => {
-                Branch::new(Kind::Switch, format!("PCIe port {}", bridge.bus_id), [])
+                Branch::new(BranchKind::Switch, format!("PCIe port {}", bridge.bus_id), [])
             }
-            None => Branch::new(Kind::Switch, format!("PCIe switch {}", bridge.bus_id), []),
+            None => Branch::new(BranchKind::Switch, format!("PCIe switch {}", bridge.bus_id), []),
         };
         if !are_ports {
             add_link(node, &bridge.bus_id, &mut branch);
@@ -170,7 +175,7 @@ fn add_link(node: &Node, bus_id: &str, branch: &mut Branch) {
 }
 
 fn device(node: &Node, end: Endpoint) -> Branch {
-    let mut branch = Branch::new(Kind::Device(end), name_of(end), []);
+    let mut branch = Branch::new(BranchKind::Device(end), name_of(end), []);
     match end {
         Endpoint::Gpu(index) => describe_gpu(node, &node.gpus[index as usize], &mut branch),
         Endpoint::Nic(index) => describe_nic(&node.nics[index as usize], &mut branch),

@@ -5,14 +5,15 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use crate::model::{JudgedJob, Report, Verdict};
+use crate::report::shown_verdict::ShownVerdict;
 use crate::report::summary;
 use crate::report::text::{explanation, printable};
 
 /// Texts that many jobs share, each kept once and known by its number.
 #[derive(Default)]
-struct Texts(HashMap<String, usize>);
+struct SharedTexts(HashMap<String, usize>);
 
-impl Texts {
+impl SharedTexts {
     fn number(&mut self, text: String) -> usize {
         let next = self.0.len();
         *self.0.entry(text).or_insert(next)
@@ -40,51 +41,46 @@ fn details(job: &JudgedJob) -> String {
             job.limits.iter().map(|limit| format!("limit: {limit}, from {}", limit.source)),
         );
     }
-    lines.extend((job.attempts > 1).then(|| format!("attempts: {}", job.attempts)));
-    lines.extend(
-        (job.attempts > 0)
-            .then(|| format!("data verified: {}", if job.verified { "yes" } else { "no" })),
-    );
+    if job.attempts > 1 {
+        lines.push(format!("attempts: {}", job.attempts));
+    }
+    if job.attempts > 0 {
+        lines.push(format!("data verified: {}", if job.verified { "yes" } else { "no" }));
+    }
     lines.join("\n").trim().to_owned()
 }
 
-pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    write!(out, "{}", include_str!("jobs.html"))?;
-    write!(out, "<script type=\"application/json\" id=\"job-data\">{{\"rows\":[")?;
-    let (mut texts, mut comma) = (Texts::default(), "");
-    let mut row = |verdict: Verdict, id: &str, figures: &str, shared: [String; 5]| {
-        write!(out, "{}", std::mem::replace(&mut comma, ",\n"))?;
-        write_json(
-            &(verdict, printable(id), printable(figures), shared.map(|text| texts.number(text))),
-            out,
-        )
+/// Writes the JSON that `jobs.js` reads, a row at a time: the unmet checks, then the jobs with the
+/// worst first. A row's shared texts are its suite, hosts, remark, parameters and details.
+pub fn write_data(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    write!(out, "{{\"rows\":[")?;
+    let (mut texts, mut separator) = (SharedTexts::default(), "");
+    let mut write_row = |verdict: ShownVerdict, id: &str, figures: &str, shared: [String; 5]| {
+        out.write_all(separator.as_bytes())?;
+        separator = ",\n";
+        let numbers = shared.map(|text| texts.number(text));
+        write_json(&(verdict, printable(id), printable(figures), numbers), out)
     };
     for check in report.checks.iter().filter(|check| check.verdict > Verdict::Pass) {
-        let none = String::new;
-        row(
-            check.verdict,
-            &check.id,
-            "",
-            ["checks".into(), none(), check.reason.clone(), none(), none()],
-        )?;
+        let shared = ["checks", "", &check.reason, "", ""].map(String::from);
+        write_row(check.verdict.into(), &check.id, "", shared)?;
     }
     let mut jobs: Vec<&JudgedJob> = report.jobs.iter().collect();
-    jobs.sort_by_key(|job| Reverse(job.verdict));
+    jobs.sort_by_key(|job| Reverse(ShownVerdict::of(job)));
     for job in jobs {
         let params: Vec<String> =
             job.params.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        let params = format!("{}: {}", job.engine, params.join(" "));
-        // In full, so that the filter finds a host by its name.
         let shared = [
             job.suite.to_string(),
+            // In full, so that the filter finds a host by its name.
             job.hosts.join(" "),
             summary::remark(job),
-            params,
+            format!("{}: {}", job.engine, params.join(" ")),
             details(job),
         ];
-        row(job.verdict, &job.id, &job.figures(), shared)?;
+        write_row(ShownVerdict::of(job), &job.id, &job.figures(), shared)?;
     }
     write!(out, "],\"texts\":")?;
     write_json(&texts.in_order(), out)?;
-    writeln!(out, "}}</script>\n<script>\n{}</script>", include_str!("jobs.js"))
+    write!(out, "}}")
 }

@@ -1,8 +1,8 @@
 "use strict";
 // Everything from the run goes in through textContent, so none of it can become markup.
 const PAGE = 50;
-const MOST_PRINTED = 1000;
-const MOST_HOSTS = 4;
+const MAX_PRINTED = 1000;
+const MAX_HOSTS = 4;
 const byId = (id) => document.getElementById(id);
 const filter = byId("filter");
 const FIELDS = ["q", "verdict", "suite"];
@@ -41,7 +41,7 @@ function show(from, count) {
     const hosts = job.hosts.split(" ");
     add(add(row, "td"), "span", job.verdict, `badge ${job.verdict}`);
     add(add(row, "td"), "code", job.id);
-    add(row, "td", hosts.length > MOST_HOSTS ? `${hosts.length} hosts` : job.hosts);
+    add(row, "td", hosts.length > MAX_HOSTS ? `${hosts.length} hosts` : job.hosts);
     add(row, "td", job.figures);
     add(row, "td", job.remark);
     row.tabIndex = 0;
@@ -96,8 +96,8 @@ byId("previous").onclick = () => show((first -= PAGE), PAGE);
 byId("next").onclick = () => show((first += PAGE), PAGE);
 onhashchange = readAddress;
 onbeforeprint = () => {
-  for (const folded of document.querySelectorAll("#failures details")) folded.open = true;
-  show(0, MOST_PRINTED);
+  for (const folded of document.querySelectorAll("#failures details, #warnings details")) folded.open = true;
+  show(0, MAX_PRINTED);
 };
 onafterprint = () => show(first, PAGE);
 readAddress();

@@ -1,0 +1,142 @@
+//! The nodes' topology, with the faulty parts marked.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
+
+use minijinja::{Value, context};
+
+use super::failed_parts::{self, PartFailures};
+use crate::model::{Endpoint, Report, Verdict};
+use crate::report::summary::grouped;
+use crate::report::topo::outline::{self, Branch, BranchKind, PORT_IS};
+
+const MAX_DRAWN: usize = 4;
+/// With more nodes than this, only the tiles of faulty ones have names.
+const MAX_NAMED: usize = 128;
+
+/// By the part's name in job ids.
+type FailuresByPart<'a> = BTreeMap<&'a str, PartFailures>;
+
+struct MarkedNode<'a> {
+    root: Branch,
+    failures: FailuresByPart<'a>,
+}
+
+impl MarkedNode<'_> {
+    fn verdict(&self) -> Verdict {
+        let mut has_a_fault = false;
+        self.root.walk(&mut |part| has_a_fault |= !part.faults.is_empty());
+        let by_inventory = if has_a_fault { Verdict::Error } else { Verdict::Pass };
+        self.failures.values().map(PartFailures::verdict).fold(by_inventory, Verdict::max)
+    }
+
+    fn is_faulty(&self) -> bool {
+        self.verdict() > Verdict::Pass
+    }
+}
+
+/// The values for `topology.html`.
+pub fn of(report: &Report) -> Value {
+    let spare = spare_ports(report);
+    let mut nodes = Vec::new();
+    for node in &report.inventory.nodes {
+        let mut root = outline::of(node);
+        unmark_spare_ports(&mut root, &spare);
+        nodes.push(MarkedNode { root, failures: BTreeMap::new() });
+    }
+    for (place, failures) in failed_parts::of(report) {
+        if let Some(node) = nodes.get_mut(place.node) {
+            node.failures.insert(place.part, failures);
+        }
+    }
+    let tiles = Value::from_iter(nodes.iter().map(|node| {
+        context! {
+            host => &node.root.name,
+            verdict => if node.is_faulty() { node.verdict() } else { Verdict::Skip },
+            is_named => nodes.len() <= MAX_NAMED || node.is_faulty(),
+        }
+    }));
+    nodes.sort_by_cached_key(|node| Reverse(node.verdict()));
+    let faulty = nodes.iter().take_while(|node| node.is_faulty()).count();
+    let drawn = nodes.into_iter().take(faulty.clamp(1, MAX_DRAWN)).map(lay_out_node);
+    context! {
+        tiles,
+        drawn => Value::from_iter(drawn),
+        left_out => faulty.saturating_sub(MAX_DRAWN),
+    }
+}
+
+fn lay_out_node(MarkedNode { root, mut failures }: MarkedNode) -> Value {
+    let parts = lay_out_children(&root, &mut failures);
+    // What is left is on the node as a whole, or on a part that is not drawn.
+    let remaining = failures.iter().map(|(part, failures)| {
+        (failures.verdict(), format!("{} on {}", failures.describe(), describe_place(part)))
+    });
+    context! {
+        name => &root.name,
+        details => root.details.join(", "),
+        marks => marks(&root, remaining),
+        parts,
+    }
+}
+
+/// Puts into words a place that is no single part.
+fn describe_place(part: &str) -> &str {
+    match part {
+        "" => "the node",
+        "gpus" => "all its GPUs",
+        "nics" => "all its NICs",
+        _ => part,
+    }
+}
+
+/// The ports that are down but not needed: the run passed, or they are down on most nodes.
+fn spare_ports(report: &Report) -> HashSet<u32> {
+    let nodes = &report.inventory.nodes;
+    let down = nodes.iter().flat_map(|node| (0..).zip(&node.nics).filter(|(_, nic)| !nic.active));
+    let is_spare =
+        |count: usize| report.verdict == Verdict::Pass || (count > 1 && 2 * count > nodes.len());
+    grouped(down).into_iter().filter(|(_, all)| is_spare(all.len())).map(|(nic, _)| nic).collect()
+}
+
+/// Turns a spare port's state from a fault into a detail.
+fn unmark_spare_ports(part: &mut Branch, spare: &HashSet<u32>) {
+    if matches!(part.kind, BranchKind::Device(Endpoint::Nic(nic)) if spare.contains(&nic)) {
+        part.details.extend(part.faults.extract_if(.., |fault| fault.starts_with(PORT_IS)));
+    }
+    part.children.iter_mut().for_each(|child| unmark_spare_ports(child, spare));
+}
+
+/// The coloured lines under a part's name: its jobs' failures, then its faults in the inventory.
+fn marks(part: &Branch, failures: impl IntoIterator<Item = (Verdict, String)>) -> Value {
+    let faults = part.faults.iter().map(|fault| (Verdict::Error, fault.clone()));
+    let all = failures.into_iter().chain(faults);
+    all.map(|(verdict, text)| context! { verdict, text => text.trim() }).collect()
+}
+
+fn lay_out_children(part: &Branch, failures: &mut FailuresByPart) -> Value {
+    part.children.iter().map(|child| lay_out_part(child, failures)).collect()
+}
+
+/// A part as a box around those below it. Takes what it shows out of `failures`.
+fn lay_out_part(part: &Branch, failures: &mut FailuresByPart) -> Value {
+    let (class, name_in_ids) = match part.kind {
+        // A host bridge with one thing on it would only be one more frame around that.
+        BranchKind::HostBridge if part.children.len() == 1 => {
+            return lay_out_part(&part.children[0], failures);
+        }
+        BranchKind::Device(Endpoint::Gpu(_)) => ("gpu", part.name.clone()),
+        BranchKind::Device(Endpoint::Nic(_)) => ("nic", part.name.clone()),
+        BranchKind::Numa(Some(id)) => ("numa", format!("numa{id}")),
+        BranchKind::Numa(None) | BranchKind::Nvswitches => ("numa", part.name.clone()),
+        _ => ("bridge", part.name.clone()),
+    };
+    let own = failures.remove(&*name_in_ids).map(|own| (own.verdict(), own.describe()));
+    context! {
+        class,
+        name => &part.name,
+        details => &part.details,
+        marks => marks(part, own),
+        children => lay_out_children(part, failures),
+    }
+}

@@ -16,7 +16,7 @@ fn good_runs_give_a_baseline_that_they_pass_and_a_slow_run_fails() {
     assert_has(&derived.exits(0).err, &["left out: disk/block=4K@n0", "in odd: an outlier"]);
     assert_has(
         &derived.out,
-        &["name: disks", "#   odd: plan plan", "bandwidth: { expect: 10 GB/s, tolerance: 5% }"],
+        &["name: disks", "#   odd: plan plan", "bandwidth: {expect: 10 GB/s, tolerance: 5%}"],
     );
     site.write("disks.yaml", derived.out);
     assert_eq!(site.run("check disks.yaml").exits(0).out, "disks.yaml: a valid baseline\n");
@@ -58,4 +58,19 @@ fn check_warns_of_a_limit_beyond_the_peak_and_still_accepts_the_file() {
     assert_has(ran.out, &["a valid baseline, with 1 warning"]);
     let checked = site.run("check slip.yaml --format json").json(0);
     assert_eq!(checked["files"][0]["warnings"][0]["place"], "slip.yaml:3");
+}
+
+#[test]
+fn text_that_means_something_in_yaml_or_in_a_template_still_matches_its_job() {
+    let labels = r#"["null", "no", "007", "1e3", "a: b", "*c", "d #e", "[f]", "{{ '{{ g }}' }}", 2, 0.5, true]"#;
+    let site = Site::with_plan(&suites(&[speed(
+        "disk",
+        "echo 10 # {{ label }}",
+        &format!("matrix: {{ label: {labels} }}"),
+    )]));
+    site.judged("", 0);
+    site.write("own.yaml", &site.run("baseline out --name '# no'").exits(0).out);
+    let report = site.run("report out --baseline own.yaml --format json").json(0);
+    assert_eq!(jobs(&report).len(), 12);
+    assert_eq!(report["summary"]["unjudged"], 0, "{}", site.read("own.yaml"));
 }

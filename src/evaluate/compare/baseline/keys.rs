@@ -3,40 +3,60 @@
 
 use std::collections::HashMap;
 
-use super::yaml::{quoted, scalar};
 use crate::catalog::{self, Param, sampling::Sampling};
+use crate::model::names::is_template;
 use crate::model::{Job, RunRecord, Value};
 
 /// Parameters that say where things are on one site, or how data is checked, and not what is measured.
 const INCIDENTAL: [&str; 8] =
     ["library", "verify", "tolerance", "ranks_per_gpu", "device", "port", "gid_index", "interface"];
 
-/// Pairs of a key and its value, as YAML.
+/// One key of a `match`, with its value.
+pub type MatchKey = (String, serde_json::Value);
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Keys {
     /// What is measured, and on what.
-    always: Vec<String>,
+    always: Vec<MatchKey>,
     /// What may tell apart tests that agree in that.
-    if_needed: Vec<String>,
+    if_needed: Vec<MatchKey>,
     pub is_command: bool,
 }
 
-fn pair(key: &str, value: &str) -> String {
-    format!("{}: {}", scalar(key), scalar(value))
+/// `text` in a form that a baseline reads back as it is, even if it looks like a template.
+pub fn literal(text: &str) -> String {
+    // A JSON string is a template's string too.
+    if is_template(text) {
+        format!("{{{{ {} }}}}", serde_json::Value::from(text))
+    } else {
+        text.into()
+    }
+}
+
+fn pair(key: &str, text: &str) -> MatchKey {
+    (key.into(), literal(text).into())
+}
+
+/// As `pair`, but a number or a flag is written as one, without quotes.
+fn typed_pair(key: &str, text: &str) -> MatchKey {
+    match serde_json::from_str::<serde_json::Value>(text) {
+        Ok(value) if value.is_number() || value.is_boolean() => (key.into(), value),
+        _ => pair(key, text),
+    }
 }
 
 /// `None` for a value that a baseline could not name, as a map.
-fn param_pair(param: &Param, value: &Value) -> Option<String> {
+fn param_pair(param: &Param, value: &Value) -> Option<MatchKey> {
     match value {
         Value::Map(_) => None,
         Value::List(words) => {
-            let words: Vec<String> = words.iter().map(|word| quoted(&word.to_string())).collect();
-            Some(format!("{}: [{}]", param.name, words.join(", ")))
+            let words = words.iter().map(|word| literal(&word.to_string()));
+            Some((param.name.into(), words.collect()))
         }
         _ => {
             let shown = param.kind.show(value);
             let reads_back = param.kind.parse(&shown.as_str().into()).ok()?.same(value);
-            reads_back.then(|| pair(param.name, &shown))
+            reads_back.then(|| typed_pair(param.name, &shown))
         }
     }
 }
@@ -82,13 +102,13 @@ impl Keys {
             match value {
                 _ if !is_free => {}
                 Value::List(_) | Value::Map(_) => {}
-                Value::Text(text) => keys.push(format!("{}: {}", scalar(name), quoted(text))),
-                plain => keys.push(format!("{}: {plain}", scalar(name))),
+                Value::Text(text) => keys.push(pair(name, text)),
+                plain => keys.push(typed_pair(name, &plain.to_string())),
             }
         }
 
         if job.params.get("ranks").is_some() || job.nodes().len() > 1 {
-            always.push(format!("nodes: {}", job.nodes().len()));
+            always.push(("nodes".into(), job.nodes().len().into()));
         }
         // One GPU's copies and all GPUs' at once, or one socket's memory and the host's, differ in
         // nothing else.
@@ -103,16 +123,16 @@ impl Keys {
         }
         // What all the GPUs of a node do together follows how many they are.
         if &*job.placement == "all-gpus" && job.params.get("ranks").is_none() {
-            always.extend(node.map(|node| format!("gpus: {}", node.gpus.len())));
+            always.extend(node.map(|node| ("gpus".into(), node.gpus.len().into())));
         }
         Self { always, if_needed, is_command }
     }
 }
 
-/// For each test, how many keys its `match` names, and the `match` itself.
-pub fn matches<'a>(tests: impl Iterator<Item = &'a Keys> + Clone) -> Vec<(usize, String)> {
+/// The `match` of each test.
+pub fn matches<'a>(tests: impl Iterator<Item = &'a Keys> + Clone) -> Vec<Vec<MatchKey>> {
     // How many tests are alike, and how many of those have each further pair.
-    let mut alike: HashMap<&[String], (usize, HashMap<&str, usize>)> = HashMap::new();
+    let mut alike: HashMap<&[MatchKey], (usize, HashMap<&MatchKey, usize>)> = HashMap::new();
     for keys in tests.clone() {
         let (count, having) = alike.entry(&keys.always).or_default();
         *count += 1;
@@ -120,12 +140,9 @@ pub fn matches<'a>(tests: impl Iterator<Item = &'a Keys> + Clone) -> Vec<(usize,
     }
     let of_test = |keys: &Keys| {
         let (count, having) = &alike[&keys.always[..]];
-        let tells_apart = |pair: &&String| {
-            having[pair.as_str()] < *count || *count > 1 && pair.starts_with("suite:")
-        };
-        let needed = keys.if_needed.iter().filter(tells_apart);
-        let pairs: Vec<&str> = keys.always.iter().chain(needed).map(String::as_str).collect();
-        (pairs.len(), format!("{{ {} }}", pairs.join(", ")))
+        let tells_apart =
+            |pair: &&MatchKey| having[*pair] < *count || (*count > 1 && pair.0 == "suite");
+        keys.always.iter().chain(keys.if_needed.iter().filter(tells_apart)).cloned().collect()
     };
     tests.map(of_test).collect()
 }

@@ -5,7 +5,7 @@ mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use keys::Keys;
+use keys::{Keys, MatchKey};
 
 use super::Judge;
 use super::figures::{self, Ending, Steadiness};
@@ -73,7 +73,7 @@ pub struct Baseline {
 }
 
 struct Entry {
-    matches: String,
+    matches: Vec<MatchKey>,
     limits: Vec<Derived>,
 }
 
@@ -170,17 +170,19 @@ impl Survey {
         let matches = keys::matches(tests.iter().map(|test| &test.keys));
         // Tests that no `match` can tell apart share an entry. Later entries win, so one that
         // names more must come after one that names less and so covers its jobs too.
-        let (mut merged, mut first_seen) = (BTreeMap::<_, (String, Test)>::new(), HashMap::new());
-        for (order, (test, (named, text))) in tests.into_iter().zip(matches).enumerate() {
-            let order = *first_seen.entry(text.clone()).or_insert(order);
+        let (mut merged, mut first_seen) =
+            (BTreeMap::<_, (Vec<MatchKey>, Test)>::new(), HashMap::new());
+        for (order, (test, keys)) in tests.into_iter().zip(matches).enumerate() {
+            let order = *first_seen.entry(keys.clone()).or_insert(order);
+            let named = keys.len();
             match merged.get_mut(&(named, order)) {
                 Some((_, first)) => {
                     test.metrics.into_iter().for_each(|(info, figures)| first.add(info, figures))
                 }
-                None => drop(merged.insert((named, order), (text, test))),
+                None => drop(merged.insert((named, order), (keys, test))),
             }
         }
-        let entry = |(matches, test): (String, Test)| {
+        let entry = |(matches, test): (Vec<MatchKey>, Test)| {
             let limits = test.limits(&sources, &mut left_out);
             (!limits.is_empty()).then_some(Entry { matches, limits })
         };

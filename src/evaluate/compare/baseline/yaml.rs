@@ -2,25 +2,42 @@
 
 use std::io::{self, Write};
 
-use super::{Baseline, Derived};
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::{Map, Value, json};
+use serde_saphyr::{DoubleQuoted, FlowMap};
+
+use super::keys::literal;
+use super::{Baseline, Derived, Entry};
 use crate::model::FORMAT_VERSION;
-use crate::model::names::{clip, counted, is_template};
+use crate::model::names::{clip, counted};
 use crate::model::quantity::show_percent;
 
-/// `text` as a YAML string that is never a template.
-pub fn quoted(text: &str) -> String {
-    // JSON's strings are YAML's too, and a template's.
-    let json = |text: &str| serde_json::Value::from(text).to_string();
-    if is_template(text) { json(&format!("{{{{ {} }}}}", json(text))) } else { json(text) }
+#[derive(serde::Serialize)]
+struct WrittenBaseline<'a> {
+    version: u32,
+    name: String,
+    limits: Vec<WrittenEntry<'a>>,
 }
 
-/// As `quoted`, but bare where YAML would read the same.
-pub fn scalar(text: &str) -> String {
-    let is_plain = text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && !text.ends_with(' ')
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || " _-./%+()".contains(c))
-        && !text.eq_ignore_ascii_case("null");
-    if is_plain { text.into() } else { quoted(text) }
+struct WrittenEntry<'a> {
+    entry: &'a Entry,
+    source: String,
+}
+
+/// The `match`, each metric's limit and the `source`, on one line each.
+impl Serialize for WrittenEntry<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        let matches: Map<String, Value> = self.entry.matches.iter().cloned().collect();
+        map.serialize_entry("match", &FlowMap(matches))?;
+        for Derived { metric, centre, tolerance, .. } in &self.entry.limits {
+            let expect = metric.dimension.show(*centre);
+            let limit = json!({ "expect": expect, "tolerance": show_percent(*tolerance) });
+            map.serialize_entry(&metric.name, &FlowMap(limit))?;
+        }
+        map.serialize_entry("source", &DoubleQuoted(literal(&self.source)))?;
+        map.end()
+    }
 }
 
 fn comment(text: &str) -> String {
@@ -39,21 +56,19 @@ impl Baseline {
         }
         self.left_out.iter().try_for_each(|what| writeln!(out, "#   {}", comment(what)))?;
         self.loose.iter().try_for_each(|what| writeln!(out, "# Warning: {}", comment(what)))?;
-        writeln!(out, "version: {FORMAT_VERSION}\nname: {}\nlimits:", scalar(name))?;
-        for (at, entry) in self.entries.iter().enumerate() {
-            writeln!(out, "{}  - match: {}", if at == 0 { "" } else { "\n" }, entry.matches)?;
-            for Derived { metric, centre, tolerance, .. } in &entry.limits {
-                writeln!(
-                    out,
-                    "    {}: {{ expect: {}, tolerance: {} }}",
-                    scalar(&metric.name),
-                    metric.dimension.show(*centre),
-                    show_percent(*tolerance)
-                )?;
-            }
-            writeln!(out, "    source: {}", quoted(&self.source(&entry.limits[0])))?;
-        }
-        Ok(())
+        let limits = self.entries.iter();
+        let limits =
+            limits.map(|entry| WrittenEntry { entry, source: self.source(&entry.limits[0]) });
+        let file = WrittenBaseline {
+            version: FORMAT_VERSION,
+            name: literal(name),
+            limits: limits.collect(),
+        };
+        let options =
+            serde_saphyr::ser_options! { compact_list_indent: false, prefer_block_scalars: false };
+        let text =
+            serde_saphyr::to_string_with_options(&file, options).map_err(io::Error::other)?;
+        out.write_all(text.as_bytes())
     }
 
     /// "the median of 16 figures, 4361 GB/s to 4395 GB/s, on 2 nodes in runs/a".

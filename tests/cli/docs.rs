@@ -53,9 +53,26 @@ fn stage() -> Site {
     site
 }
 
+/// The exit statuses of the examples that cannot pass on the stage, by words that they contain. The
+/// first entry that fits decides, and every other example must exit 0.
+const OTHER_STATUSES: &[(&str, i32)] = &[
+    // No host answers.
+    ("--hosts", 3),
+    // There is no GPU.
+    ("run h200", 3),
+    ("bench nccl", 3),
+    ("bench burn", 3),
+];
+
+fn expected_status(line: &str) -> i32 {
+    let command = line.split(" # ").next().unwrap();
+    let entry = OTHER_STATUSES.iter().find(|(words, _)| command.contains(words));
+    entry.map_or(0, |(_, status)| *status)
+}
+
 #[test]
-fn the_commands_in_the_docs_run() {
-    let mut count = 0;
+fn the_commands_in_the_docs_exit_as_expected() {
+    let (mut count, mut surprises) = (0, Vec::new());
     for (path, page) in pages().into_iter().filter(|(_, page)| !commands(page).is_empty()) {
         let site = stage();
         for line in commands(&page) {
@@ -66,16 +83,18 @@ fn the_commands_in_the_docs_run() {
                 .replace("run PLAN", "run PLAN.yaml")
                 .replace("/etc/slurm/", "");
             let ran = site.program("sh -c").arg(typed).output().unwrap();
-            // With no GPU and no hosts, many cannot pass. None may be refused as bad usage, or crash.
-            assert!(
-                matches!(ran.status.code(), Some(0 | 1 | 3)),
-                "{path}: {line}: {}\n{}",
-                ran.status,
-                String::from_utf8_lossy(&ran.stderr)
-            );
+            let expected = expected_status(&line);
+            if ran.status.code() != Some(expected) {
+                let printed = [ran.stderr, ran.stdout].concat();
+                let printed = String::from_utf8_lossy(&printed);
+                let last_line = printed.lines().last().unwrap_or("");
+                surprises
+                    .push(format!("{path}: {line}: {}, not {expected}: {last_line}", ran.status));
+            }
             count += 1;
         }
     }
+    assert!(surprises.is_empty(), "{}", surprises.join("\n"));
     assert!(count >= 40, "only {count} commands were found");
 }
 

@@ -168,13 +168,13 @@ impl Site {
     pub fn junit(&self, name: &str) -> (usize, usize) {
         let text = self.read(name);
         let document = roxmltree::Document::parse(&text).unwrap();
-        if let Some(schema) = test_data("junit-10.xsd") {
+        if let Some(schema) = test_data("junit-10.xsd").filter(|_| needs_programs(&["xmllint"])) {
             let checked = Command::new("xmllint")
                 .args(["--noout", "--schema"])
                 .arg(schema)
                 .arg(self.path(name))
                 .output();
-            let checked = checked.expect("xmllint is missing: ci/test installs it");
+            let checked = checked.unwrap();
             assert!(checked.status.success(), "{}", String::from_utf8_lossy(&checked.stderr));
         }
         let count = |tags: &[&str]| {
@@ -282,11 +282,23 @@ pub fn suites(all: &[String]) -> String {
     format!("suites:\n{}", all.concat())
 }
 
-/// Whether a part that a test needs is there. If not, the test says so, and in CI it fails.
+/// What `ci/quick` leaves out even if it is there: root, servers, virtual machines, CI runners, and
+/// the MPI workers, which it does not build again.
+fn is_left_out(part: &str) -> bool {
+    const SLOW: [&str; 6] =
+        ["root", "sshd", "slurmctld", "qemu-system-x86_64", "gitlab-ci-local", "groovy"];
+    SLOW.contains(&part) || part.starts_with("benchplan-mpi")
+}
+
+/// Whether a part that a test needs is there. If not, the test says so, and in CI it fails, unless
+/// `ci/quick` runs it.
 pub fn needs(part: &str, is_there: bool) -> bool {
     use std::io::Write;
+    let is_quick = std::env::var_os("BENCHPLAN_QUICK").is_some();
+    let is_there = is_there && !(is_quick && is_left_out(part));
     if !is_there {
-        assert!(std::env::var_os("CI").is_none(), "{part} is missing: ci/test installs it");
+        let is_required = std::env::var_os("CI").is_some() && !is_quick;
+        assert!(!is_required, "{part} is missing: ci/test installs it");
         // Past the harness, which would hide it.
         std::io::stderr()
             .write_all(format!("\nNOT CHECKED: what needs {part}\n").as_bytes())

@@ -156,6 +156,10 @@ impl HostArgs {
             _ if self.names_hosts() => LauncherName::Ssh,
             _ => LauncherName::Local,
         };
+        // An empty one is likely a shell variable that was meant to hold hosts.
+        if self.hosts.iter().any(|list| hostlist::items(list).next().is_none()) {
+            return Err("--hosts: the list is empty".into());
+        }
         let mut hosts =
             hostlist::expand(&self.hosts.join(",")).map_err(|why| format!("--hosts: {why}"))?;
         if let Some(path) = &self.hostfile {
@@ -165,6 +169,9 @@ impl HostArgs {
             );
         }
         if let Some(list) = allocation.filter(|_| !self.names_hosts()) {
+            if self.launcher != Some(LauncherName::Local) && environment::is_heterogeneous() {
+                return Err("this Slurm job is heterogeneous, and SLURM_JOB_NODELIST has only its first component; name the nodes with --hosts".into());
+            }
             hosts = hostlist::expand(&list).map_err(|why| format!("SLURM_JOB_NODELIST: {why}"))?;
         }
         let arguments = self.launcher_arg.clone();

@@ -18,6 +18,7 @@ mod warm;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use sampler::join_windows;
 pub use warm::Warm;
 
 use crate::catalog::sampling::Sampling;
@@ -54,6 +55,12 @@ pub trait Team {
 
     fn loaded(&mut self, library: &Library);
 
+    /// Reports wrong data at once, so that it counts however the job ends.
+    fn found_wrong_data(&mut self, mismatch: &Mismatch);
+
+    /// Hands over one window of a soak, which is kept if the soak is cut short.
+    fn window_ended(&mut self, window: Reading);
+
     /// Gives every rank's value, in rank order, once all have called.
     fn exchange(&mut self, value: serde_json::Value) -> Result<Vec<serde_json::Value>>;
 }
@@ -67,9 +74,29 @@ struct Context<'a> {
     sampling: Sampling,
     /// The NUMA node of each host buffer, as the kernel tells it.
     homes: Vec<Option<u32>>,
+    /// The first wrong data that this rank found.
+    mismatch: Option<Mismatch>,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    fn new(
+        task: &'a Task,
+        node: &'a Node,
+        team: &'a mut dyn Team,
+        warm: &'a mut Warm,
+    ) -> Result<Self> {
+        let sampling = Sampling::read(&task.params)?;
+        Ok(Self { task, node, team, warm, sampling, homes: Vec::new(), mismatch: None })
+    }
+
+    /// Reports what a check found. This is the only way for wrong data into a job's result.
+    fn report_wrong(&mut self, found: Option<Mismatch>) {
+        if let (None, Some(found)) = (&self.mismatch, found) {
+            self.team.found_wrong_data(&found);
+            self.mismatch = Some(found);
+        }
+    }
+
     fn gather<T: Serialize + DeserializeOwned>(&mut self, value: T) -> Result<Vec<T>> {
         if self.task.nodes.len() == 1 {
             return Ok(vec![value]);
@@ -101,8 +128,7 @@ impl Context<'_> {
 pub fn measure(task: &Task, node: &Node, team: &mut dyn Team, warm: &mut Warm) -> Result<Reading> {
     team.enter(Phase::Setup);
     bind_rank(node, &task.own.binding)?;
-    let sampling = Sampling::read(&task.params)?;
-    let mut context = Context { task, node, team, warm, sampling, homes: Vec::new() };
+    let mut context = Context::new(task, node, team, warm)?;
     if &*task.engine != "transfer" {
         context.warm.pinned.clear();
     }
@@ -207,6 +233,10 @@ mod testing {
 
         fn loaded(&mut self, _: &Library) {}
 
+        fn found_wrong_data(&mut self, _: &Mismatch) {}
+
+        fn window_ended(&mut self, _: Reading) {}
+
         fn exchange(&mut self, value: serde_json::Value) -> Result<Vec<serde_json::Value>> {
             Ok(vec![value])
         }
@@ -245,9 +275,8 @@ mod testing {
         };
         let own = (entry.fit)(&mut params, &site).unwrap().ranks.remove(0);
         let task = Task { engine: engine.into(), params, rank: 0, nodes: vec![0], own };
-        let sampling = Sampling::read(&task.params).unwrap();
         let (team, warm) = (&mut Alone, &mut Warm::default());
         let node = &inventory.nodes[0];
-        test(&mut Context { task: &task, node, team, warm, sampling, homes: Vec::new() })
+        test(&mut Context::new(&task, node, team, warm).unwrap())
     }
 }

@@ -8,14 +8,15 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::sampler::{Pace, Samples};
-use super::{Context, PASSIVE, Result};
+use super::{PASSIVE, Result};
 use crate::model::{Dimension, EngineError, Metric, Mismatch, Reading};
 
 /// How long traffic may stand still before the job fails.
 pub const TIMEOUT: Duration = Duration::from_secs(20);
 /// The shortest window: long against a scheduler's time slice and a switch's burst.
 const WINDOW: Duration = Duration::from_millis(50);
-const FLOW_PACE: Pace =
+pub const TRIP_PACE: Pace = Pace { precision: 0.01, ..Pace::batches_up_to(100_000) };
+pub const FLOW_PACE: Pace =
     Pace { precision: 0.01, budget_seconds: 1.0, ..Pace::batches_up_to(u64::MAX) };
 /// A rank's figures for one window: the seconds of an iteration, its bytes, and its seconds.
 const FIGURES: usize = 3;
@@ -34,6 +35,8 @@ struct Meter(Mutex<Mark>);
 /// What the threads that move data share with the one that samples.
 pub struct Flow {
     meters: Vec<Meter>,
+    /// Where the next window begins.
+    last_mark: Mutex<Option<Mark>>,
     is_stopped: AtomicBool,
     failure: OnceLock<EngineError>,
 }
@@ -43,7 +46,20 @@ impl Flow {
     pub fn new(meters: usize) -> Self {
         let meter = |_| Meter(Mutex::new(Mark { bytes: 0, at: Instant::now() }));
         let meters = (0..meters).map(meter).collect();
-        Self { meters, is_stopped: AtomicBool::new(false), failure: OnceLock::new() }
+        let flow = Self {
+            meters,
+            last_mark: Mutex::new(None),
+            is_stopped: AtomicBool::new(false),
+            failure: OnceLock::new(),
+        };
+        flow.restart();
+        flow
+    }
+
+    /// Lets traffic flow again after `stop`. The next window begins at the meters' last marks.
+    pub fn restart(&self) {
+        *self.last_mark.lock().unwrap_or_else(PoisonError::into_inner) = self.mark();
+        self.is_stopped.store(false, Ordering::Relaxed);
     }
 
     /// Notes the bytes that have arrived so far at one meter.
@@ -80,29 +96,26 @@ impl Flow {
             .reduce(|all, one| Mark { bytes: all.bytes + one.bytes, at: all.at.max(one.at) })
     }
 
-    /// Samples windows that follow each other without a gap. Each ends at an arrival, so that no
-    /// message is counted in part.
-    pub fn sample(&self, context: &mut Context, iteration_bytes: u64) -> Result<Samples> {
-        let mut last = self.mark();
-        context.sample(FLOW_PACE, |count| {
+    /// Waits for one window of at least `count` iterations, and gives its figures. Windows follow
+    /// each other without a gap. Each ends at an arrival, so that no message is counted in part.
+    pub fn batch(&self, count: u64, iteration_bytes: u64) -> Result<Vec<f64>> {
+        self.health()?;
+        let mut last_mark = self.last_mark.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(from) = *last_mark else { return Ok(vec![PASSIVE, 0.0, 1.0]) };
+        std::thread::sleep(WINDOW);
+        let is_far_enough = |to: &Mark| {
+            to.bytes - from.bytes >= count.saturating_mul(iteration_bytes) && to.at > from.at
+        };
+        let to = loop {
             self.health()?;
-            let Some(from) = last else { return Ok(vec![PASSIVE, 0.0, 1.0]) };
-            std::thread::sleep(WINDOW);
-            let is_far_enough = |to: &Mark| {
-                to.bytes - from.bytes >= count.saturating_mul(iteration_bytes) && to.at > from.at
-            };
-            let to = loop {
-                self.health()?;
-                match self.mark().filter(is_far_enough) {
-                    Some(to) => break to,
-                    None => std::thread::sleep(WINDOW / 10),
-                }
-            };
-            last = Some(to);
-            let (bytes, seconds) =
-                ((to.bytes - from.bytes) as f64, (to.at - from.at).as_secs_f64());
-            Ok(vec![seconds * iteration_bytes as f64 / bytes, bytes, seconds])
-        })
+            match self.mark().filter(is_far_enough) {
+                Some(to) => break to,
+                None => std::thread::sleep(WINDOW / 10),
+            }
+        };
+        *last_mark = Some(to);
+        let (bytes, seconds) = ((to.bytes - from.bytes) as f64, (to.at - from.at).as_secs_f64());
+        Ok(vec![seconds * iteration_bytes as f64 / bytes, bytes, seconds])
     }
 }
 
@@ -130,7 +143,6 @@ pub fn bandwidth(
     iteration_bytes: u64,
     forward: usize,
     both_ways: bool,
-    mismatch: Option<Mismatch>,
 ) -> Reading {
     let mut metrics = vec![("bandwidth", rate(samples, &[0, 1]))];
     if both_ways {
@@ -138,27 +150,25 @@ pub fn bandwidth(
         metrics.push(("reverse", rate(samples, &[1 - forward])));
     }
     let iterations = samples.total(|window| window[forward * FIGURES + 1]) as u64 / iteration_bytes;
-    Reading { iterations, ..samples.reading(metrics, mismatch) }
+    Reading { iterations, ..samples.reading(metrics) }
 }
 
-/// Samples `trip`, which both ranks call in step, and gives `share` of its time at rank `timer`.
-pub fn latency(
-    context: &mut Context,
-    timer: usize,
-    share: f64,
+/// One batch of round trips, which both ranks make in step and one of them times.
+pub fn time_trips(
+    count: u64,
+    is_timer: bool,
     mut trip: impl FnMut() -> Result<()>,
-) -> Result<(Samples, Metric)> {
-    let is_timer = context.task.rank == timer;
-    let pace = Pace { precision: 0.01, ..Pace::batches_up_to(100_000) };
-    let samples = context.sample(pace, |count| {
-        // The ranks leave an exchange at different times, and the first trip waits that out.
-        trip()?;
-        let began = Instant::now();
-        (0..count).try_for_each(|_| trip())?;
-        Ok(vec![if is_timer { began.elapsed().as_secs_f64() / count as f64 } else { PASSIVE }])
-    })?;
-    let metric = samples.metric(Dimension::Time, |batch| batch[timer] * share);
-    Ok((samples, metric))
+) -> Result<Vec<f64>> {
+    // The ranks begin a batch at different times, and the first trip waits that out.
+    trip()?;
+    let began = Instant::now();
+    (0..count).try_for_each(|_| trip())?;
+    Ok(vec![if is_timer { began.elapsed().as_secs_f64() / count as f64 } else { PASSIVE }])
+}
+
+/// The latency is `share` of the time that rank `timer` took for a round trip.
+pub fn latency(samples: &Samples, timer: usize, share: f64) -> Reading {
+    samples.reading([("latency", samples.metric(Dimension::Time, |batch| batch[timer] * share))])
 }
 
 /// The two ends disagree on how much crossed.

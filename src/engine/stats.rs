@@ -23,6 +23,11 @@ pub fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
     sorted
 }
 
+/// The smallest range that holds both of these.
+pub fn widen(one: [f64; 2], other: [f64; 2]) -> [f64; 2] {
+    [one[0].min(other[0]), one[1].max(other[1])]
+}
+
 /// `values` holds at least one sample.
 pub fn summarise(values: &[f64], unit: Dimension) -> Metric {
     let sorted = sorted(values.iter().copied());

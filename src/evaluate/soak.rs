@@ -23,22 +23,29 @@ pub fn weigh(
         metric.extremes =
             values.map(|value| [*value; 2]).reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]);
     }
-    let soaks: Vec<Soak> = soaked().filter_map(|one| soak(record, job, one, known)).collect();
-    let worst = |share: fn(&Soak) -> Option<f64>, pick: fn(f64, f64) -> f64| {
-        let shares: Option<Vec<f64>> = soaks.iter().map(share).collect();
-        shares?.into_iter().reduce(pick).filter(|share| share.is_finite())
-    };
+    let soaks: Vec<(&Measurement, Soak)> =
+        soaked().filter_map(|one| Some((one, soak(record, job, one, known)?))).collect();
+    let is_whole = |attempt: &Measurement| !attempt.interrupted && attempt.error.is_none();
+    let whole = soaks.iter().filter(|(attempt, _)| is_whole(attempt)).map(|(_, soak)| soak);
+    // A dip in a part of a soak is a dip. Its drift and its median power are not yet known.
+    let dips = soaks.iter().filter(|(attempt, soak)| is_whole(attempt) || soak.dip().is_some());
     for (name, share) in [
-        (DIP, worst(Soak::dip, f64::max)),
-        (DRIFT, worst(Soak::drift, f64::max)),
-        (POWER, worst(Soak::power, f64::min)),
+        (DIP, worst(dips.map(|(_, soak)| soak.dip()), f64::max)),
+        (DRIFT, worst(whole.clone().map(Soak::drift), f64::max)),
+        (POWER, worst(whole.map(Soak::power), f64::min)),
     ] {
         let metric =
             |share: f64| (name.to_owned(), Metric::single(100.0 * share, Dimension::Number));
         metrics.extend(share.map(metric));
     }
     let dip = |soak: &Soak| soak.dip().unwrap_or(0.0);
-    soaks.into_iter().max_by(|a, b| dip(a).total_cmp(&dip(b))).map(Box::new)
+    soaks.into_iter().map(|(_, soak)| soak).max_by(|a, b| dip(a).total_cmp(&dip(b))).map(Box::new)
+}
+
+/// The share that `pick` prefers, if each is known.
+fn worst(shares: impl Iterator<Item = Option<f64>>, pick: fn(f64, f64) -> f64) -> Option<f64> {
+    let shares: Vec<f64> = shares.collect::<Option<_>>()?;
+    shares.iter().all(|share| share.is_finite()).then(|| shares.into_iter().reduce(pick))?
 }
 
 fn soak(

@@ -15,9 +15,10 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::log::last_lines;
 use super::pool::{Duty, Pool, Worker};
+use super::presence::{Announcer, SCOPE_VARIABLE};
 use super::protocol::{
-    AttemptOptions, Briefing, Ending, FromAgent, FromWorker, Inbox, RankOutput, Ticket, ToAgent,
-    ToWorker,
+    AttemptOptions, Briefing, Ending, FromAgent, FromWorker, Inbox, Progress, RankOutput, Ticket,
+    ToAgent, ToWorker,
 };
 use super::relay;
 use super::uplink::Uplink;
@@ -25,7 +26,7 @@ use crate::engine::Task;
 use crate::hardware::sys::{numa, process};
 use crate::hardware::telemetry::Monitor;
 use crate::hardware::topology;
-use crate::model::{Env, GpuFault, Node};
+use crate::model::{Env, GpuFault, Node, Observed, Phase};
 
 /// Without persistence mode, the driver takes seconds for each GPU.
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -35,6 +36,7 @@ struct Agent {
     node: Node,
     pool: Pool,
     monitor: Monitor,
+    announcer: Announcer,
     probe_deadline: Option<Instant>,
 }
 
@@ -64,6 +66,7 @@ fn serve(input: File, output: File) -> io::Result<bool> {
         node: topology::host()?,
         pool: Pool::default(),
         monitor: Monitor::default(),
+        announcer: Announcer::default(),
         probe_deadline: None,
     };
     let served = agent.listen();
@@ -99,7 +102,7 @@ impl Agent {
                 orders.into_iter().try_for_each(|order| self.obey(order))?;
             }
         }
-        Ok(())
+        self.interrupt()
     }
 
     /// Waits for input, and takes in what workers print. Gives whether the coordinator has
@@ -161,11 +164,12 @@ impl Agent {
             }
             ToAgent::Retire => self.end(|worker| worker.duty == Duty::Idle),
             ToAgent::Stop { attempt } => self.end(is_on(attempt)),
+            ToAgent::Interrupt => self.interrupt(),
         }
     }
 
     fn probe(&mut self, briefing: Briefing) -> io::Result<()> {
-        let Briefing { name, address, mut env, folder, is_launched, timeout } = briefing;
+        let Briefing { run, name, address, mut env, folder, is_launched, timeout } = briefing;
         self.uplink.timeout.get_or_init(|| timeout);
         // Whoever starts agents by hand, each with a name, knows where they are.
         if is_launched {
@@ -173,6 +177,8 @@ impl Agent {
                 .report(FromAgent::Machine(crate::execute::launch::environment::machine()))?;
         }
         env.retain(|name, _| is_launched || std::env::var_os(name).is_none());
+        let scope = env.get(SCOPE_VARIABLE).cloned().or_else(|| std::env::var(SCOPE_VARIABLE).ok());
+        self.announcer = Announcer::new(&scope.unwrap_or_default(), &run);
         // Where the nodes do not share the folder, commands run where the launcher left the agent.
         let _ = folder.filter(|_| is_launched).map(std::env::set_current_dir);
         // The address that ssh reached this node at.
@@ -237,6 +243,15 @@ impl Agent {
                     self.uplink.report(FromAgent::Inventory(node))?;
                 }
                 (FromWorker::Progress(progress), Duty::Rank(ticket)) => {
+                    match progress {
+                        Progress::Entered(Phase::Warmup) => {
+                            let name = format!("{}.{}", ticket.attempt, ticket.rank);
+                            // Where a sandbox forbids this, other runs go unnoticed.
+                            worker.presence = self.announcer.announce(&name).ok();
+                        }
+                        Progress::Entered(Phase::Verify) => worker.stop_measuring(),
+                        _ => {}
+                    }
                     self.uplink.report(FromAgent::Progress(ticket, progress))?
                 }
                 (FromWorker::Done(result), Duty::Rank(ticket)) => {
@@ -254,13 +269,29 @@ impl Agent {
         self.end(|worker| is_spoilt && worker.id() == id)
     }
 
+    /// Reports every rank as it stands. The workers end later, because killing one in the middle of
+    /// a kernel can raise an Xid that is no fault of its GPU.
+    fn interrupt(&mut self) -> io::Result<()> {
+        let own: Vec<u32> = self.pool.workers.iter().map(Worker::id).collect();
+        for worker in &mut self.pool.workers {
+            let Duty::Rank(ticket) = worker.duty else { continue };
+            worker.duty = Duty::Abandoned;
+            pass_on_evidence(&self.uplink, worker, ticket)?;
+            worker.collect_output();
+            let output = output(&mut self.monitor, worker, &own);
+            self.uplink.report(FromAgent::Ended(ticket, Ending::Interrupted, output))?;
+        }
+        Ok(())
+    }
+
     /// Ends the chosen workers, and reports the work that they were on.
     fn end(&mut self, chosen: impl FnMut(&Worker) -> bool) -> io::Result<()> {
         let own: Vec<u32> = self.pool.workers.iter().map(Worker::id).collect();
         for (mut worker, ending) in self.pool.end(chosen) {
             match worker.duty {
-                Duty::Idle => {}
+                Duty::Idle | Duty::Abandoned => {}
                 Duty::Rank(ticket) => {
+                    pass_on_evidence(&self.uplink, &mut worker, ticket)?;
                     let output = output(&mut self.monitor, &mut worker, &own);
                     self.uplink.report(FromAgent::Ended(ticket, ending, output))?
                 }
@@ -284,8 +315,22 @@ impl Agent {
     }
 }
 
+/// Reports the wrong data and the windows that a rank told of just before it was cut short.
+fn pass_on_evidence(uplink: &Uplink, worker: &mut Worker, ticket: Ticket) -> io::Result<()> {
+    for message in worker.last_messages() {
+        if let FromWorker::Progress(news @ (Progress::WrongData(_) | Progress::Window(_))) = message
+        {
+            uplink.report(FromAgent::Progress(ticket, news))?;
+        }
+    }
+    Ok(())
+}
+
 /// What the rank that `worker` ran printed, and what was seen around it. `own` are all the agent's workers.
 fn output(monitor: &mut Monitor, worker: &mut Worker, own: &[u32]) -> Box<RankOutput> {
     let log = worker.log.take();
-    Box::new(RankOutput { observed: monitor.end(worker.id(), &log, own), log })
+    worker.stop_measuring();
+    let other_run = std::mem::take(&mut worker.met_other_run);
+    let observed = Observed { other_run, ..monitor.end(worker.id(), &log, own) };
+    Box::new(RankOutput { observed, log })
 }

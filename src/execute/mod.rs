@@ -14,6 +14,7 @@ mod listener;
 mod log;
 mod meeting;
 mod pool;
+mod presence;
 mod protocol;
 mod relay;
 mod session;

@@ -10,7 +10,8 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use super::log::Log;
-use super::protocol::{Ending, Inbox, Ticket, ToWorker, send};
+use super::presence::Presence;
+use super::protocol::{Ending, FromWorker, Inbox, Ticket, ToWorker, send};
 use super::relay::SOCKET_VARIABLE;
 use crate::hardware::sys::process;
 use crate::model::{Env, Node};
@@ -27,6 +28,8 @@ pub enum Duty {
     Idle,
     Probe,
     Rank(Ticket),
+    /// Still on a rank, which has been reported as interrupted.
+    Abandoned,
 }
 
 pub struct Worker {
@@ -42,6 +45,10 @@ pub struct Worker {
     pub duty: Duty,
     /// It closed its socket, so it was dying before anyone signalled it.
     pub hung_up: bool,
+    /// Held while its rank measures.
+    pub presence: Option<Presence>,
+    /// Another run measured on the node while its rank did.
+    pub met_other_run: bool,
 }
 
 impl Worker {
@@ -74,6 +81,8 @@ impl Worker {
             gpus: None,
             duty,
             hung_up: false,
+            presence: None,
+            met_other_run: false,
         };
         worker.tell(&ToWorker::Welcome { node: Box::new(node.clone()), probe });
         Ok(worker)
@@ -86,6 +95,21 @@ impl Worker {
     /// A worker that cannot be told is dead or stopped, which its socket or its deadline shows.
     pub fn tell(&self, message: &ToWorker) {
         let _ = send(&self.socket, message);
+    }
+
+    /// What it has said and the agent has not read yet. This is for a worker that gets no more work.
+    pub fn last_messages(&mut self) -> Vec<FromWorker> {
+        let mut all = Vec::new();
+        if self.socket.set_nonblocking(true).is_ok() {
+            while let Ok(Some(messages)) = self.inbox.read(&self.socket) {
+                all.extend(messages);
+            }
+        }
+        all
+    }
+
+    pub fn stop_measuring(&mut self) {
+        self.met_other_run |= self.presence.take().is_some_and(Presence::end);
     }
 
     /// Moves what it has printed into its log. A flood is taken in parts, so that it holds up no one.

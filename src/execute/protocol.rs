@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::engine::Task;
-use crate::model::{EngineError, Env, Library, Node, Observed, Phase, Reading};
+use crate::model::{EngineError, Env, Library, Mismatch, Node, Observed, Phase, Reading};
 
 /// Both ends must be of one version, because these messages change freely between versions.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -48,10 +48,14 @@ pub enum ToAgent {
     Stop {
         attempt: u64,
     },
+    /// The run is ending early. Each rank is reported as it stands, before anything is killed.
+    Interrupt,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Briefing {
+    /// Tells this run from others on the same node.
+    pub run: String,
     /// The launcher's name for the node.
     pub name: String,
     /// Where the other nodes can likely reach it, if the coordinator can tell.
@@ -99,6 +103,9 @@ pub enum Progress {
     /// The worker of this process id is about to stop itself.
     Held(u32),
     Loaded(Library),
+    WrongData(Mismatch),
+    /// One window of a soak, from rank 0.
+    Window(Box<Reading>),
     /// The rank waits until every rank has offered a value.
     Offered(Value),
 }
@@ -111,6 +118,8 @@ pub enum Ending {
     Stopped,
     /// Not even SIGKILL ended it.
     Stuck,
+    /// It was still running when the run, or only its agent, was told to end.
+    Interrupted,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

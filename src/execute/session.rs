@@ -12,12 +12,13 @@ use super::child::Started;
 use super::cluster::{Cluster, Start};
 use super::connect_agents::{ConnectedAgents, addresses, connect_agents};
 use super::coordinator::{Attempt, AttemptOptions, Coordinator};
+use super::handshake::random_text;
 use super::link::{Heard, Link, Wire};
 use super::protocol::{Briefing, FromAgent, Progress, ToAgent};
 use super::worlds::Worlds;
 use crate::execute::launch::environment;
 use crate::hardware::sys::process;
-use crate::model::{EngineError, Inventory, Job, Node, Seconds};
+use crate::model::{EngineError, Inventory, Job, Mismatch, Node, Seconds};
 
 /// How often a waiting caller gets to look at signals and deadlines.
 const TICK: Duration = Duration::from_millis(50);
@@ -56,7 +57,7 @@ impl Session {
         let ConnectedAgents { members, launchers } = connect_agents(cluster, observer)?;
         let (deliver, inbox) = mpsc::channel();
         let (mut agents, is_launched) = (Vec::new(), matches!(cluster.start, Start::Launch { .. }));
-        let addresses = addresses(&members)?;
+        let (addresses, run) = (addresses(&members)?, random_text()?);
         for ((index, member), address) in (0..).zip(members).zip(addresses) {
             let (link, lost) = match member.wire {
                 Ok(wire) => (Some(Link::new(index, wire, deliver.clone())?), None),
@@ -64,6 +65,7 @@ impl Session {
             };
             link.iter().for_each(|link| {
                 link.tell(ToAgent::Probe(Briefing {
+                    run: run.clone(),
                     name: member.name.clone(),
                     address,
                     env: environment::travelling(),
@@ -177,6 +179,20 @@ impl Session {
         let mut finished = std::mem::take(&mut self.coordinator.finished);
         finished.iter_mut().for_each(|attempt| self.worlds.leave(attempt));
         finished
+    }
+
+    /// The wrong data that has been reported since the last call, by the number of its job.
+    pub fn take_wrong_data(&mut self) -> Vec<(usize, Mismatch)> {
+        std::mem::take(&mut self.coordinator.wrong_data)
+    }
+
+    /// Cuts every attempt short, and gives each with what it had shown. No job may start after this.
+    pub fn interrupt(&mut self, observer: &dyn Observer) -> Vec<Attempt> {
+        self.coordinator.interrupt(self.began.elapsed());
+        while !self.coordinator.is_idle() {
+            self.step(observer);
+        }
+        std::mem::take(&mut self.coordinator.finished)
     }
 
     /// Sends the pending orders, and takes in one message.

@@ -13,7 +13,7 @@ use super::protocol::{FromWorker, Inbox, Progress, ToWorker, send};
 use crate::engine::{self, Team, Warm};
 use crate::hardware::sys::process;
 use crate::hardware::topology;
-use crate::model::{EngineError, Library, Node, Phase};
+use crate::model::{EngineError, Library, Mismatch, Node, Phase, Reading};
 
 struct Link {
     socket: UnixStream,
@@ -75,6 +75,16 @@ impl Team for Link {
 
     fn loaded(&mut self, library: &Library) {
         self.tell(FromWorker::Progress(Progress::Loaded(library.clone())));
+    }
+
+    fn found_wrong_data(&mut self, mismatch: &Mismatch) {
+        self.tell(FromWorker::Progress(Progress::WrongData(mismatch.clone())));
+    }
+
+    fn window_ended(&mut self, window: Reading) {
+        let Reading { metrics, verified, windows, .. } = window;
+        let window = Reading { metrics, verified, windows, ..Reading::default() };
+        self.tell(FromWorker::Progress(Progress::Window(Box::new(window))));
     }
 
     fn exchange(&mut self, value: Value) -> Result<Vec<Value>, EngineError> {

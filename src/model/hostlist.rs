@@ -10,17 +10,35 @@ const MAX_NAME_LENGTH: usize = 300;
 
 /// Each host once, in the order written. Commas and white space both separate.
 pub fn expand(list: &str) -> Result<Vec<String>, String> {
-    let mut depth = 0;
-    let is_gap = |c: char| {
-        depth += i32::from(c == '[') - i32::from(c == ']');
-        depth == 0 && (c == ',' || c.is_whitespace())
-    };
     let mut hosts = Vec::new();
-    for item in list.split(is_gap).filter(|item| !item.is_empty()) {
+    for item in items(list) {
+        refuse_ipv6(item)?;
         let names = expand_item(item, MAX_HOSTS - hosts.len());
         hosts.extend(names.map_err(|why| format!("`{}`: {why}", clip(item, 80)))?);
     }
     Ok(distinct(hosts))
+}
+
+/// The parts of a list between the commas and spaces that are outside brackets.
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0;
+    let is_gap = move |c: char| {
+        depth += i32::from(c == '[') - i32::from(c == ']');
+        depth == 0 && (c == ',' || c.is_whitespace())
+    };
+    list.split(is_gap).filter(|item| !item.is_empty())
+}
+
+/// Launchers read a colon as the start of a count of slots.
+pub fn refuse_ipv6(item: &str) -> Result<(), String> {
+    let is_address = |part: &str| part.parse::<std::net::Ipv6Addr>().is_ok();
+    if item.split(['[', ']', '%', '@']).any(is_address) {
+        return Err(format!(
+            "`{}` is an IPv6 address; give the host a name, in DNS, /etc/hosts or ~/.ssh/config",
+            clip(item, 80)
+        ));
+    }
+    Ok(())
 }
 
 pub fn distinct(mut hosts: Vec<String>) -> Vec<String> {
@@ -148,6 +166,7 @@ mod tests {
             ("gpu[1-4", "never closed"),
             ("gpu[4-1]", "rising range"),
             ("-oProxyCommand=x", "begins with"),
+            ("a,fd00::1", "IPv6"),
             ("a;b", "cannot hold `;`"),
             ("a[0-4000000000]", "limit"),
             ("a[1-999]b[1-999]", "limit"),

@@ -21,6 +21,9 @@ pub struct Measurement {
     /// Another attempt was due after this one, so the job is unfinished without it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub again: bool,
+    /// The run was interrupted during it. It is on record for what it had shown until then.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub interrupted: bool,
     pub reading: Reading,
     #[serde(rename = "trouble", default, skip_serializing_if = "Option::is_none")]
     pub error: Option<EngineError>,
@@ -140,7 +143,7 @@ pub struct Mismatch {
     pub found: String,
 }
 
-/// Why an attempt gave no reading.
+/// Why an attempt did not finish.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Trouble")]
 pub struct EngineError {

@@ -23,6 +23,9 @@ pub struct Observed {
     /// the earlier job that made the communicator.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lines: Vec<String>,
+    /// Another benchplan run was measuring on its node while it measured.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub other_run: bool,
 }
 
 impl Rank {

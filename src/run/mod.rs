@@ -7,6 +7,7 @@ pub mod rejudge;
 mod resume;
 mod rounds;
 pub mod store;
+mod wrong_data;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -217,6 +218,10 @@ pub fn execute(
     let (mut folder, stored) =
         claimed.transpose().map_err(|why| refuse(&options.cluster, Failure::invalid(why)))?.unzip();
     let (session, inventory) = Session::open(&options.cluster, watcher)?;
+    let mut stored = stored.flatten();
+    if let (Some(folder), Some(stored)) = (&mut folder, &mut stored) {
+        wrong_data::recover(folder, stored)?;
+    }
     let mut record = resolve(request, inventory)?;
     record.plan.repeat = options.repeat;
     // Where a launcher or an allocation chose the nodes, a rerun must name them.
@@ -235,7 +240,7 @@ pub fn execute(
                 .map_err(Failure::invalid)?,
         );
     }
-    let run = match (stored.flatten(), &options.keep) {
+    let run = match (stored, &options.keep) {
         (Some(stored), Keep::Resume { folder, failed }) => resume::merge(stored, record, *failed)
             .map_err(|why| {
             Failure::invalid(format!("cannot resume {}: {why}", folder.display()))

@@ -5,9 +5,12 @@ use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use super::wrong_data;
 use crate::evaluate;
 use crate::execute::Attempt;
-use crate::model::{Job, JudgedJob, Measurement, Observed, Report, Run, RunRecord, Text};
+use crate::model::{
+    Job, JudgedJob, Measurement, Mismatch, Observed, Reading, Report, Run, RunRecord, Text,
+};
 use crate::report::{self, Format};
 use crate::run::store::{self, Folder};
 
@@ -64,11 +67,74 @@ impl Recorder {
 
     /// Stores an attempt. Gives the job's verdict, or `None` if it is to be measured again.
     pub fn add(&mut self, attempt: Attempt) -> io::Result<Option<JudgedJob>> {
+        let number = attempt.job;
+        let measurement = self.measurement(attempt)?;
         let Run { record, attempts } = &mut self.run;
-        let (job, attempts) = (&record.plan.jobs[attempt.job], &mut attempts[attempt.job]);
+        let (job, attempts) = (&record.plan.jobs[number], &mut attempts[number]);
+        attempts.reserve_exact(1);
+        attempts.push(measurement);
+        let again = lacks_repeats(record, job, attempts)
+            || evaluate::wants_another_attempt(record, job, attempts);
+        let last = attempts.len() - 1;
+        attempts[last].again = again;
+        self.folder.iter_mut().try_for_each(|folder| folder.append(&attempts[last]))?;
+        self.has_news = true;
+        Ok((!again).then(|| evaluate::judge_job(record, job, attempts)))
+    }
+
+    /// Stores an attempt that an interruption cut short, if it had shown anything by then. A soak
+    /// stays unfinished, and its windows count beside those of the attempt that a resume adds.
+    pub fn add_interrupted(&mut self, attempt: Attempt) -> io::Result<()> {
+        let (number, reading) = (attempt.job, &attempt.reading);
+        let is_wrong = reading.mismatch.is_some();
+        let has_windows = !reading.windows.is_empty();
+        let mut gpus = attempt.observed.iter().flat_map(|observed| &observed.gpus);
+        if !(is_wrong || has_windows || gpus.any(|gpu| !gpu.xids.is_empty())) {
+            return Ok(());
+        }
+        let measurement = Measurement {
+            interrupted: true,
+            again: has_windows && !is_wrong,
+            error: (!has_windows).then(|| "the run was interrupted during this job".into()),
+            ..self.measurement(attempt)?
+        };
+        self.folder.iter_mut().try_for_each(|folder| folder.append(&measurement))?;
+        self.run.attempts[number].push(measurement);
+        self.has_news = true;
+        Ok(())
+    }
+
+    /// Keeps wrong data for a resume, in case this process is killed before the job ends.
+    pub fn note_wrong_data(&mut self, number: usize, mismatch: Mismatch) -> io::Result<()> {
+        let Some(folder) = &self.folder else { return Ok(()) };
+        let measurement = Measurement {
+            interrupted: true,
+            reading: Reading { mismatch: Some(mismatch), ..Reading::default() },
+            error: Some("the run was killed during this job".into()),
+            ..self.next_attempt(number, Duration::ZERO)
+        };
+        wrong_data::note(folder, &measurement)
+    }
+
+    /// The next attempt at job `number`, which ended now, without its result.
+    fn next_attempt(&self, number: usize, took: Duration) -> Measurement {
+        let job = self.run.record.plan.jobs[number].id.clone();
+        let earlier =
+            self.set_aside.get(&job).unwrap_or(&0) + self.run.attempts[number].len() as u32;
+        Measurement {
+            job,
+            attempt: earlier + 1,
+            started: (jiff::Timestamp::now() - took).to_string(),
+            seconds: took.as_secs_f64(),
+            ..Measurement::default()
+        }
+    }
+
+    /// An attempt as it is stored. This writes its logs, and adds its libraries to the inventory.
+    fn measurement(&mut self, attempt: Attempt) -> io::Result<Measurement> {
         let mut libraries = Vec::new();
         for (node, library) in attempt.libraries {
-            let known = &mut record.inventory.nodes[node as usize].libraries;
+            let known = &mut self.run.record.inventory.nodes[node as usize].libraries;
             if !known.contains(&library) {
                 known.push(library.clone());
                 self.record_is_stale = true;
@@ -79,15 +145,11 @@ impl Recorder {
         }
         let is_eventful = attempt.observed.iter().any(|observed| *observed != Observed::default());
         let mut measurement = Measurement {
-            job: job.id.clone(),
-            attempt: self.set_aside.get(&job.id).unwrap_or(&0) + attempts.len() as u32 + 1,
-            started: (jiff::Timestamp::now() - attempt.took).to_string(),
-            seconds: attempt.took.as_secs_f64(),
             reading: attempt.reading,
             error: attempt.error,
             libraries,
             observed: if is_eventful { attempt.observed } else { Vec::new() },
-            ..Measurement::default()
+            ..self.next_attempt(attempt.job, attempt.took)
         };
         if let Some(folder) = &self.folder {
             let printed = attempt.logs.iter().enumerate().filter(|(_, text)| !text.is_empty());
@@ -95,15 +157,7 @@ impl Recorder {
                 .map(|(rank, text)| folder.write_log(attempt.job, &measurement, rank, text))
                 .collect::<io::Result<_>>()?;
         }
-        attempts.reserve_exact(1);
-        attempts.push(measurement);
-        let again = lacks_repeats(record, job, attempts)
-            || evaluate::wants_another_attempt(record, job, attempts);
-        let last = attempts.len() - 1;
-        attempts[last].again = again;
-        self.folder.iter_mut().try_for_each(|folder| folder.append(&attempts[last]))?;
-        self.has_news = true;
-        Ok((!again).then(|| evaluate::judge_job(record, job, attempts)))
+        Ok(measurement)
     }
 
     pub fn lacks_repeats(&self, number: usize) -> bool {
@@ -149,6 +203,7 @@ impl Recorder {
     pub fn finish(&mut self) -> io::Result<Report> {
         let report = self.refresh()?;
         if let Some(folder) = &self.folder {
+            wrong_data::forget(folder);
             store::replace(&folder.path.join(store::HTML), |out| {
                 report::write(&report, Format::Html, out)
             })?;
@@ -161,7 +216,8 @@ impl Recorder {
 fn lacks_repeats(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> bool {
     let is_sound =
         |attempt: &Measurement| attempt.error.is_none() && attempt.reading.mismatch.is_none();
+    let whole = attempts.iter().filter(|attempt| !attempt.interrupted);
     job.follow_up.is_none()
-        && attempts.len() < record.plan.repeat.unwrap_or(1) as usize
+        && whole.count() < record.plan.repeat.unwrap_or(1) as usize
         && attempts.iter().all(is_sound)
 }

@@ -5,7 +5,7 @@ use std::io;
 use super::inquiry::Inquiry;
 use super::recorder::Recorder;
 use super::{Options, Watcher};
-use crate::evaluate;
+use crate::evaluate::{self, diagnose::describe_mismatch};
 use crate::execute::{AttemptOptions, Session};
 use crate::model::{Run, RunRecord, Verdict};
 
@@ -84,6 +84,17 @@ impl Runner<'_> {
         );
     }
 
+    /// Stores and announces wrong data without waiting for its job, which may never end.
+    fn note_wrong_data(&mut self) -> io::Result<()> {
+        for (number, mismatch) in self.session.take_wrong_data() {
+            let job = &self.recorder.run.record.plan.jobs[number];
+            let notice = format!("{}: {}", job.id, describe_mismatch(&mismatch));
+            self.recorder.note_wrong_data(number, mismatch)?;
+            self.watcher.notice(&notice);
+        }
+        Ok(())
+    }
+
     /// Runs these jobs at once, then again in fresh workers those whose result is marginal.
     fn round(&mut self, mut due: Vec<usize>) -> io::Result<()> {
         let mut fresh = false;
@@ -92,9 +103,12 @@ impl Runner<'_> {
             due.drain(..).for_each(|number| self.start(number, fresh));
             while running > 0 {
                 let finished = self.session.wait(self.watcher);
+                self.note_wrong_data()?;
                 // A signal to a whole job also reaches the workers, whose deaths are then no crashes.
                 if self.watcher.is_interrupted() {
-                    return Ok(());
+                    let cut_short = self.session.interrupt(self.watcher);
+                    let mut all = finished.into_iter().chain(cut_short);
+                    return all.try_for_each(|attempt| self.recorder.add_interrupted(attempt));
                 }
                 for attempt in finished {
                     let number = attempt.job;

@@ -137,8 +137,9 @@ fn the_library_refuses_to_run_before_init() {
 fn the_library_example_runs_in_workers_of_its_own_executable() {
     let example =
         std::path::Path::new(env!("CARGO_BIN_EXE_benchplan")).with_file_name("examples/all_reduce");
-    let output = std::process::Command::new(example)
-        .env("CUDA_VISIBLE_DEVICES", "")
+    let site = Site::new();
+    let output = site
+        .program(&shlex::try_quote(example.to_str().unwrap()).unwrap())
         .output()
         .expect("`cargo test` builds the example");
     assert_has(

@@ -10,6 +10,7 @@ mod diff;
 mod docs;
 mod doctor;
 mod driver;
+mod evidence;
 mod gpu;
 mod html;
 mod import;

@@ -56,7 +56,7 @@ fn scripted<'a>(
     let prelude = format!(
         r#"set -eu
         B={}
-        export CUDA_VISIBLE_DEVICES= BENCHPLAN_SECRET=known-to-this-test-only
+        export CUDA_VISIBLE_DEVICES= BENCHPLAN_NODE_SCOPE=$PWD BENCHPLAN_SECRET=known-to-this-test-only
         keep() {{ "$B" "${{@:2}}" --out "$1" --format json >"$1.json" || true; }}
         "#,
         shlex::try_quote(&program).unwrap()
@@ -202,6 +202,9 @@ const IN_THE_GUEST: &str = r#"
     keep counted "${wired[@]}"
     cat /sys/class/net/veth0/statistics/tx_bytes >after
     LD_PRELOAD=$PWD/wire.so keep spoilt "${wired[@]}" --size 10000 --op write,read,send --measure bandwidth,latency
+    soak=(bench rdma --placement nic0+nic1 --depth 8 --size 10000 --warmup 0 --soak-window 200ms)
+    keep soak "${soak[@]}" --duration 2s --op write,read,send --measure bandwidth,latency
+    LD_PRELOAD=$PWD/wire.so keep spoilt-soak "${soak[@]}" --duration 1h --measure bandwidth,latency
     (
         ulimit -l 64
         setpriv --bounding-set -ipc_lock "$B" "${wired[@]}" --size 1M --format json >locked.json || true
@@ -244,6 +247,8 @@ fn rdma_in_a_guest_with_soft_roce_and_two_numa_nodes() {
     assert_all_verified(&counted, 1);
     assert_counted(&site, &jobs(&counted)[0], 1.25);
     assert_catches_byte_777(&report("spoilt"), 6);
+    assert_all_verified(&report("soak"), 6);
+    assert_catches_byte_777(&report("spoilt-soak"), 2);
 
     let (locked, unanswered) = (report("locked"), report("unanswered"));
     for (job, code, words) in [

@@ -88,6 +88,8 @@ impl Site {
         command.args(&words[1..]).current_dir(self.folder.path()).envs(self.env.clone());
         // Every process that it starts inherits this, which is how `processes` finds them.
         command.env("TEST_SITE", self.folder.path());
+        // Tests run side by side, and must not find each other's runs.
+        command.env("BENCHPLAN_NODE_SCOPE", self.folder.path());
         command
     }
 

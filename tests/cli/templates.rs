@@ -24,6 +24,7 @@ fn in_checkout(site: &Site, program: impl AsRef<std::ffi::OsStr>) -> Command {
     let kept = std::env::vars_os().filter(|(name, _)| name == "PATH");
     command.current_dir(site.path("checkout")).env_clear().envs(kept);
     command.env("HOME", site.path("")).env("CUDA_VISIBLE_DEVICES", "");
+    command.env("BENCHPLAN_NODE_SCOPE", site.path(""));
     command
 }
 

@@ -2,15 +2,19 @@
 
 mod parsed;
 mod process;
+mod wrong_data;
 
 use parsed::Parsed;
 use process::Ended;
 
-use super::sampler::Pace;
+use super::sampler::{Load, Pace, Samples};
 use super::{Context, Result, stats};
 use crate::catalog::command::{Command, Pattern, Pick, Probe, WALL_TIME};
 use crate::catalog::{Count, Span};
 use crate::model::{Bound, Dimension, EngineError, Env, Metric, Mismatch, Reading, Text, names};
+
+/// The range of a metric that a rank did not print. Widening by it changes nothing.
+const NO_RANGE: [f64; 2] = [f64::MAX, f64::MIN];
 
 pub(super) fn measure(context: &mut Context) -> Result<Reading> {
     let command = Command::read(&context.task.params)?;
@@ -25,66 +29,106 @@ pub(super) fn measure(context: &mut Context) -> Result<Reading> {
         env.insert("BENCHPLAN_RANK".into(), context.task.rank.to_string());
         env.insert("BENCHPLAN_HOSTS".into(), context.gather(context.node.host.clone())?.join(","));
     }
-    let is_first = context.task.rank == 0;
-    let mut reader =
-        Reader { command: &command, is_first, mismatch: None, parsed: None, aside: Vec::new() };
-    let metrics = reader.metrics();
-    let keeps_output =
-        !metrics.is_empty() || command.verified_by.is_some() || command.wrong_data.is_some();
-
-    let samples = context.sample(Pace::batches_up_to(1), |_| {
-        let ended =
-            process::run(&command.command, &env, keeps_output, command.optional == Some(true))?;
-        let mut figures = reader.read(&ended)?;
-        // A rank that left early would keep the others waiting.
-        if reader.mismatch.is_some() && is_alone {
-            return Err("wrong data".into());
-        }
-        figures.resize(metrics.len(), [0.0; 3]);
-        Ok([&[ended.seconds], figures.as_flattened()].concat())
-    });
-    let mismatches =
-        if samples.is_ok() { context.gather(reader.mismatch)? } else { vec![reader.mismatch] };
-    if let Some(mismatch) = mismatches.into_iter().flatten().next() {
-        return Ok(Reading { mismatch: Some(mismatch), ..Reading::default() });
+    let mut runs = Runs {
+        command: &command,
+        env,
+        is_first: context.task.rank == 0,
+        is_soak: context.sampling.window().is_some(),
+        is_alone,
+        is_wrong: false,
+        parsed: None,
+        other_ranks: Vec::new(),
+    };
+    runs.other_ranks = vec![NO_RANGE; runs.metrics().len()];
+    let reading = context.sample(Pace::batches_up_to(1), &mut runs);
+    // The figures of a program that found wrong data mean nothing, and nor does its exit status.
+    if runs.is_wrong && is_alone {
+        return Ok(Reading::default());
     }
-
-    let samples = samples?;
-    let others = context.gather(reader.aside)?.concat();
-    let is_soak = context.sampling.window().is_some();
-    let mut reading = samples.reading([(WALL_TIME, samples.latency())], None);
-    for (at, (name, unit)) in metrics.iter().enumerate() {
-        let [metric, lowest, highest] =
-            [1, 2, 3].map(|which| samples.metric(*unit, |batch| batch[3 * at + which]));
-        let theirs = others.iter().filter(|(probe, _)| *probe == at).map(|(_, range)| *range);
-        let in_windows = lowest.values.iter().zip(&highest.values).filter(|_| is_soak);
-        let ranges = in_windows.map(|(lowest, highest)| [*lowest, *highest]).chain(theirs);
-        let extremes = ranges.fold([lowest.value, highest.value], widen);
-        let extremes = Some(extremes).filter(|[lowest, highest]| lowest != highest);
-        reading.metrics.insert(name.clone(), Metric { extremes, ..metric });
-    }
-    reading.verified = command.verified_by.is_some();
-    reader.parsed.into_iter().for_each(|parsed| parsed.complete(&mut reading));
-    Ok(reading)
+    let reading = reading?;
+    let is_wrong = context.gather(runs.is_wrong)?.contains(&true);
+    Ok(if is_wrong { Reading::default() } else { reading })
 }
 
-/// Reads the output of each run of the program.
-struct Reader<'a> {
+/// Runs the program, and reads the output of each run.
+struct Runs<'a> {
     command: &'a Command,
-    /// Only the first rank's output holds the figures.
+    env: Env,
+    /// The first rank must print every metric, and its figures are the job's.
     is_first: bool,
-    mismatch: Option<Mismatch>,
+    is_soak: bool,
+    is_alone: bool,
+    /// The program has reported wrong data.
+    is_wrong: bool,
     /// What `parse` made of the runs so far.
     parsed: Option<Parsed>,
-    /// On another rank: each metric that it printed too, with its lowest and highest figure.
-    aside: Vec<(usize, [f64; 2])>,
+    /// For each metric, the lowest and highest figure that a rank other than the first has
+    /// printed. Each of them keeps its own, and the first learns them all at each check.
+    other_ranks: Vec<[f64; 2]>,
 }
 
-fn widen(one: [f64; 2], other: [f64; 2]) -> [f64; 2] {
-    [one[0].min(other[0]), one[1].max(other[1])]
+impl Load for Runs<'_> {
+    fn batch(&mut self, context: &mut Context, _count: u64) -> Result<Vec<f64>> {
+        let (command, count) = (self.command, self.other_ranks.len());
+        let keeps_output =
+            count > 0 || command.verified_by.is_some() || command.wrong_data.is_some();
+        // The program may hang or be killed after it has reported wrong data.
+        let watch = |output: &[u8]| {
+            if context.mismatch.is_none() {
+                context.report_wrong(wrong_data::so_far(command, output));
+            }
+        };
+        let is_optional = command.optional == Some(true);
+        let ended = process::run(&command.command, &self.env, keeps_output, is_optional, watch)?;
+        // Wrong data outranks the exit status, which a checking program sets as well.
+        context.report_wrong(wrong_data::in_all(command, &ended.output)?);
+        self.is_wrong = context.mismatch.is_some();
+        let mut figures = match self.is_wrong {
+            true if self.is_alone => return Err("wrong data".into()),
+            // A rank that left early would keep the others waiting.
+            true => Vec::new(),
+            false => self.read(&ended)?,
+        };
+        figures.resize(count, [0.0; 3]);
+        Ok([&[ended.seconds], figures.as_flattened()].concat())
+    }
+
+    /// Each run was checked as it ended. This brings the other ranks' figures to the first.
+    fn check(&mut self, context: &mut Context) -> Result<Option<Mismatch>> {
+        let all = context.gather(self.other_ranks.clone())?;
+        for ranges in all.iter().filter(|_| self.is_first) {
+            for (own, theirs) in self.other_ranks.iter_mut().zip(ranges) {
+                *own = stats::widen(*own, *theirs);
+            }
+        }
+        Ok(None)
+    }
+
+    fn reading(&self, samples: &Samples) -> Reading {
+        let mut reading = samples.reading([(WALL_TIME, samples.latency())]);
+        for (at, (name, unit)) in self.metrics().into_iter().enumerate() {
+            let [metric, lowest, highest] =
+                [1, 2, 3].map(|which| samples.metric(unit, |batch| batch[3 * at + which]));
+            let mut range = stats::widen([lowest.value, highest.value], self.other_ranks[at]);
+            if self.is_soak {
+                for (lowest, highest) in lowest.values.iter().zip(&highest.values) {
+                    range = stats::widen(range, [*lowest, *highest]);
+                }
+            }
+            let extremes = (range[0] != range[1]).then_some(range);
+            reading.metrics.insert(name, Metric { extremes, ..metric });
+        }
+        reading.verified = self.command.verified_by.is_some();
+        if let Some(parsed) = &self.parsed {
+            parsed.complete(&mut reading);
+        }
+        // What proves the data is in the first rank's output.
+        reading.verified |= !self.is_first;
+        reading
+    }
 }
 
-impl Reader<'_> {
+impl Runs<'_> {
     fn probes(&self) -> &[(Text, Probe)] {
         self.command.metrics.as_ref().map_or(&[], |probes| &probes.0)
     }
@@ -99,52 +143,52 @@ impl Reader<'_> {
     /// For each metric, its figure, then the lowest and highest that limits must hold for.
     fn read(&mut self, ended: &Ended) -> Result<Vec<[f64; 3]>> {
         let (command, output) = (self.command, &ended.output);
-        // Wrong data outranks the exit status, which a checking program sets as well.
-        if let Some(line) = first_match(&command.wrong_data, output)? {
-            let (place, expected) =
-                ("the program's own check".into(), "no match of `wrong_data`".into());
-            self.mismatch = Some(Mismatch { place, count: 1, index: None, expected, found: line });
-        }
-        let rows = command
-            .parse
-            .filter(|_| self.is_first)
-            .map(|tool| (tool, parsed::rows(command, tool, output)));
-        let read = rows.iter().flat_map(|(_, rows)| rows).flatten();
-        self.mismatch = self
-            .mismatch
-            .take()
-            .or_else(|| read.filter_map(|row| row.reading.mismatch.clone()).next());
-        if self.mismatch.is_some() {
-            return Ok(Vec::new());
-        }
         ended.success(&command.command[0])?;
         if !self.is_first {
-            for (at, (_, probe)) in command.metrics.iter().flat_map(|all| &all.0).enumerate() {
-                let Ok([_, lowest, highest]) = pick(probe, output) else { continue };
-                match self.aside.iter_mut().find(|(own, _)| *own == at) {
-                    Some((_, range)) => *range = widen(*range, [lowest, highest]),
-                    None => self.aside.push((at, [lowest, highest])),
-                }
-            }
-            return Ok(Vec::new());
+            return self.read_on_other_rank(output).map(|()| Vec::new());
         }
-        if let (Some(pattern), None) =
-            (&command.verified_by, first_match(&command.verified_by, output)?)
+        if let Some(pattern) = &command.verified_by
+            && !has_match(pattern, output)?
         {
             return Err(format!("the output has no match for `verified_by`: {}", pattern.0).into());
         }
-        let picked = |(name, probe): &(Text, Probe)| {
-            pick(probe, output).map_err(|why| format!("metric `{name}`: {why}"))
-        };
-        let mut figures =
-            self.probes().iter().map(picked).collect::<std::result::Result<Vec<_>, _>>()?;
-        if let Some((tool, rows)) = rows {
-            let parsed = Parsed::new(command, tool, &rows?, self.parsed.as_ref())?;
+        let mut figures = Vec::new();
+        for (name, probe) in self.probes() {
+            figures.push(pick(probe, output).map_err(|why| unreadable(name, &why))?);
+        }
+        if let Some(tool) = command.parse {
+            let rows = parsed::rows(command, tool, output)?;
+            let parsed = Parsed::new(command, tool, &rows, self.parsed.as_ref())?;
             figures.extend(parsed.figures());
             self.parsed = Some(parsed);
         }
         Ok(figures)
     }
+
+    /// Such a rank need print no figure, but one that it prints must be readable and counts.
+    fn read_on_other_rank(&mut self, output: &[u8]) -> Result<()> {
+        let mut ranges = Vec::new();
+        for (name, probe) in self.probes() {
+            let mut range = None;
+            if has_match(&probe.pattern, output)? {
+                let [_, lowest, highest] =
+                    pick(probe, output).map_err(|why| unreadable(name, &why))?;
+                range = Some([lowest, highest]);
+            }
+            ranges.push(range);
+        }
+        if let Some(tool) = self.command.parse {
+            ranges.extend(parsed::ranges_if_any(self.command, tool, output)?);
+        }
+        for (known, range) in self.other_ranks.iter_mut().zip(ranges) {
+            *known = stats::widen(*known, range.unwrap_or(NO_RANGE));
+        }
+        Ok(())
+    }
+}
+
+fn unreadable(metric: &str, why: &str) -> EngineError {
+    format!("metric `{metric}`: {why}").into()
 }
 
 /// Tells the program the devices of its place.
@@ -163,15 +207,8 @@ fn place_variables(context: &Context) -> Env {
     env
 }
 
-fn first_match(
-    pattern: &Option<Pattern>,
-    output: &[u8],
-) -> std::result::Result<Option<String>, EngineError> {
-    let Some(pattern) = pattern else { return Ok(None) };
-    Ok(pattern
-        .compile()?
-        .find(output)
-        .map(|found| names::clip(&String::from_utf8_lossy(found.as_bytes()), 200)))
+fn has_match(pattern: &Pattern, output: &[u8]) -> Result<bool> {
+    Ok(pattern.compile()?.is_match(output))
 }
 
 /// The probe's figure in `output`, then the lowest and highest that limits must hold for, in base units.

@@ -33,6 +33,21 @@ pub fn rows(command: &Command, tool: Tool, output: &[u8]) -> std::result::Result
     }
 }
 
+/// Each metric's range in the output of a rank other than the first, or nothing if that output has
+/// no row that counts.
+pub fn ranges_if_any(
+    command: &Command,
+    tool: Tool,
+    output: &[u8],
+) -> Result<Vec<Option<[f64; 2]>>> {
+    let rows = rows(command, tool, output).unwrap_or_default();
+    if counted(&rows, &wanted(command, tool)?).is_empty() {
+        return Ok(Vec::new());
+    }
+    let parsed = Parsed::new(command, tool, &rows, None)?;
+    Ok(parsed.ranges.into_iter().map(|(_, range)| range).collect())
+}
+
 fn wanted(
     command: &Command,
     tool: Tool,
@@ -116,15 +131,15 @@ impl Parsed {
     }
 
     /// Takes out the metrics that the rows did not have, and adds the rows.
-    pub fn complete(self, reading: &mut Reading) {
+    pub fn complete(&self, reading: &mut Reading) {
         for (metric, _) in self.ranges.iter().filter(|(_, range)| range.is_none()) {
             reading.metrics.remove(&metric.name);
         }
         reading.verified |= self.verified;
         reading
             .details
-            .set("rows", Value::List(self.counted.into_iter().map(Value::from).collect()));
-        reading.parts = self.parts;
+            .set("rows", Value::List(self.counted.iter().cloned().map(Value::from).collect()));
+        reading.parts = self.parts.clone();
     }
 }
 

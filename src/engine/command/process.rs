@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use crate::engine::Result;
@@ -14,6 +14,15 @@ use crate::model::{Bytes, EngineError, EngineErrorKind, Env};
 const MAX_OUTPUT: usize = 64 << 20;
 /// How long a program's output may stay open after it: a `tee` that it started still holds lines.
 const LAST_WORDS: Duration = Duration::from_secs(2);
+/// After a look at the output, the next waits this many times as long as that one took.
+const REST_MULTIPLE: u32 = 50;
+
+/// What the threads around a program tell the one that waits for it.
+enum Event {
+    Printed(Vec<u8>),
+    /// With the seconds that it ran.
+    Exited(io::Result<ExitStatus>, f64),
+}
 
 pub struct Ended {
     status: ExitStatus,
@@ -47,7 +56,14 @@ impl Ended {
 }
 
 /// Runs `words`, and passes its output on to the job's log. What it leaves running is killed.
-pub fn run(words: &[String], env: &Env, keep_output: bool, is_optional: bool) -> Result<Ended> {
+/// `watch` is shown the output so far as it grows.
+pub fn run(
+    words: &[String],
+    env: &Env,
+    keep_output: bool,
+    is_optional: bool,
+    watch: impl FnMut(&[u8]),
+) -> Result<Ended> {
     let cannot = |error: io::Error| {
         let folder = std::env::current_dir().unwrap_or_default();
         format!("cannot run `{}` in {}: {error}", words[0], folder.display())
@@ -68,31 +84,76 @@ pub fn run(words: &[String], env: &Env, keep_output: bool, is_optional: bool) ->
     // It holds the pipe's writing end, which must close for the reader to finish.
     drop(command);
     std::thread::scope(|scope| {
-        let (is_open, closed) = mpsc::channel::<()>();
-        let output = scope.spawn(move || {
-            let _until_done = is_open;
-            relay(reader, if keep_output { MAX_OUTPUT + 1 } else { 0 })
+        let (tell, events) = mpsc::channel();
+        let tell_exit = tell.clone();
+        let relayed =
+            scope.spawn(move || relay(reader, if keep_output { MAX_OUTPUT + 1 } else { 0 }, &tell));
+        scope.spawn(move || {
+            let status = child.wait();
+            tell_exit.send(Event::Exited(status, began.elapsed().as_secs_f64()))
         });
-        let (status, seconds) = (child.wait(), began.elapsed().as_secs_f64());
-        if closed.recv_timeout(LAST_WORDS) == Err(RecvTimeoutError::Timeout) {
-            eprintln!("benchplan: `{}` has ended, and what it left running is killed", words[0]);
-        }
-        process::kill_children(&[]);
-        let output = output.join().map_err(|_| "reading the output panicked")?;
-        Ok(Ended { status: status.map_err(cannot)?, seconds, output: output.map_err(cannot)? })
+        let ended = follow(&words[0], &events, watch).map_err(cannot)?;
+        relayed.join().map_err(|_| "reading the output panicked")?.map_err(cannot)?;
+        Ok(ended)
     })
 }
 
-/// Copies `from` to standard error, and keeps its first `most` bytes.
-fn relay(mut from: impl Read, most: usize) -> io::Result<Vec<u8>> {
-    let (mut kept, mut chunk) = (Vec::new(), [0; 16_384]);
-    loop {
-        match from.read(&mut chunk)? {
-            0 => return Ok(kept),
-            length => {
-                io::stderr().write_all(&chunk[..length])?;
-                kept.extend_from_slice(&chunk[..length.min(most - kept.len())]);
+/// Collects the program's output until it has exited, and all that it started has ended too.
+fn follow(
+    program: &str,
+    events: &Receiver<Event>,
+    mut watch: impl FnMut(&[u8]),
+) -> io::Result<Ended> {
+    let (mut output, mut watched, mut next_look) = (Vec::new(), 0, Instant::now());
+    let (status, seconds) = loop {
+        let has_news = output.len() > watched;
+        if has_news && Instant::now() >= next_look {
+            let began = Instant::now();
+            watch(&output);
+            (watched, next_look) = (output.len(), began + began.elapsed() * REST_MULTIPLE);
+            continue;
+        }
+        let rest = next_look.saturating_duration_since(Instant::now());
+        match events.recv_timeout(if has_news { rest } else { Duration::MAX }) {
+            Ok(Event::Printed(chunk)) => output.extend(chunk),
+            Ok(Event::Exited(status, seconds)) => break (status, seconds),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => {
+                return Err(io::Error::other("waiting for it panicked"));
             }
+        }
+    };
+    let deadline = Instant::now() + LAST_WORDS;
+    loop {
+        match events.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+            Ok(Event::Printed(chunk)) => output.extend(chunk),
+            Err(RecvTimeoutError::Timeout) => {
+                eprintln!("benchplan: `{program}` has ended, and what it left running is killed");
+                break;
+            }
+            _ => break,
+        }
+    }
+    process::kill_children(&[]);
+    for event in events {
+        if let Event::Printed(chunk) = event {
+            output.extend(chunk);
+        }
+    }
+    Ok(Ended { status: status?, seconds, output })
+}
+
+/// Copies `from` to standard error, and sends its first `most` bytes to `to`.
+fn relay(mut from: impl Read, mut most: usize, to: &Sender<Event>) -> io::Result<()> {
+    let mut chunk = [0; 16_384];
+    loop {
+        let length @ 1.. = from.read(&mut chunk)? else { return Ok(()) };
+        io::stderr().write_all(&chunk[..length])?;
+        let kept = &chunk[..length.min(most)];
+        most -= kept.len();
+        if !kept.is_empty() {
+            // The receiver outlives this thread.
+            let _ = to.send(Event::Printed(kept.into()));
         }
     }
 }

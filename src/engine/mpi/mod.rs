@@ -8,12 +8,12 @@ use std::time::Instant;
 
 use data::Data;
 
-use super::sampler::{Pace, Samples};
+use super::sampler::{Load, Pace, Samples};
 use super::{Context, Result};
 use crate::catalog::mpi::{Memory, Mpi, Op};
 use crate::hardware::sys::mpi::{self, Collective, Message, World};
 use crate::hardware::sys::numa;
-use crate::model::{Dimension, EngineError, EngineErrorKind, Metric, Phase, Reading};
+use crate::model::{Dimension, EngineError, EngineErrorKind, Metric, Mismatch, Phase, Reading};
 
 const PACE: Pace = Pace { precision: 0.01, ..Pace::batches_up_to(1_000_000) };
 
@@ -77,26 +77,22 @@ fn run(context: &mut Context) -> Result<Reading> {
         from: Message::new(sent, device.as_ref())?,
         into: Message::new(received, device.as_ref())?,
         token: Message::new(1, None)?,
+        expected: data.expected(),
     });
-    let expected = data.expected();
-    let poison = |buffer: &mut [u8]| {
-        buffer.iter_mut().zip(&expected).for_each(|(byte, right)| *byte = !right)
-    };
     rig.from.write(|buffer| data.fill(buffer))?;
-    rig.into.write(poison)?;
+    rig.spoil()?;
 
-    let samples = context.sample(PACE, |count| Ok(vec![rig.time(count)?]))?;
-    let after_timing = data.check(&expected, rig.into.read()?);
-    // That may be what the first iteration left, so one more runs into a spoilt buffer.
-    rig.into.write(poison)?;
+    let reading = context.sample(PACE, &mut *rig)?;
+    // What was checked may be from the first iteration, so one more runs into a spoilt buffer.
+    rig.spoil()?;
     rig.time(1)?;
-    let mismatch = after_timing.or(data.check(&expected, rig.into.read()?));
+    let found = rig.check(context)?;
+    context.report_wrong(found);
     if device.is_none() {
         context.holds(rig.from.read()?);
     }
-    let metrics = rig.metrics(&samples);
     drop(ManuallyDrop::into_inner(rig));
-    Ok(samples.reading(metrics, mismatch))
+    Ok(reading)
 }
 
 struct Rig {
@@ -107,6 +103,28 @@ struct Rig {
     into: Message,
     /// The answer to a window.
     token: Message,
+    /// What the start of `into` must hold after an iteration.
+    expected: Vec<u8>,
+}
+
+impl Load for Rig {
+    fn batch(&mut self, _: &mut Context, count: u64) -> Result<Vec<f64>> {
+        Ok(vec![self.time(count)?])
+    }
+
+    fn reading(&self, samples: &Samples) -> Reading {
+        samples.reading(self.metrics(samples))
+    }
+
+    fn check(&mut self, _: &mut Context) -> Result<Option<Mismatch>> {
+        Ok(self.data.check(&self.expected, self.into.read()?))
+    }
+
+    fn spoil(&mut self) -> Result<()> {
+        Ok(self.into.write(|buffer| {
+            buffer.iter_mut().zip(&self.expected).for_each(|(byte, right)| *byte = !right)
+        })?)
+    }
 }
 
 impl Rig {

@@ -114,27 +114,32 @@ struct Rig<'a> {
     checker: Checker,
 }
 
-/// The iterations so far, and the first wrong data that `verify: every` found in them.
+/// The iterations so far.
 struct Turns<'a> {
     rig: &'a Rig<'a>,
+    /// The node of each rank.
+    nodes: &'a [u32],
     turn: u64,
-    mismatch: Option<Mismatch>,
 }
 
 impl Load for Turns<'_> {
-    fn batch(&mut self, count: u64) -> Result<Vec<f64>> {
+    fn batch(&mut self, context: &mut Context, count: u64) -> Result<Vec<f64>> {
         self.turn += count;
         if self.rig.settings.verify != Verify::Every {
             return Ok(vec![self.rig.time(self.turn - count..self.turn)?]);
         }
         let (seconds, found) = self.rig.checked(self.turn - 1)?;
-        self.mismatch = self.mismatch.take().or(found);
+        context.report_wrong(found);
         Ok(vec![seconds])
     }
 
-    fn check(&mut self) -> Result<Option<Mismatch>> {
+    fn reading(&self, samples: &Samples) -> Reading {
+        self.rig.reading(samples, self.nodes)
+    }
+
+    fn check(&mut self, _: &mut Context) -> Result<Option<Mismatch>> {
         match self.rig.settings.verify {
-            Verify::Every => Ok(self.mismatch.take()),
+            Verify::Every => Ok(None),
             Verify::Once => Ok(self.rig.checked(self.turn)?.1),
         }
     }
@@ -306,15 +311,15 @@ impl<'a> Rig<'a> {
             .filter(|_| self.settings.registered)
             .map(|window| self.communicator.register(window.region()));
         let registrations = std::mem::ManuallyDrop::new(register.collect::<Result<Vec<_>>>()?);
-        let mut turns = Turns { rig: self, turn: 0, mismatch: None };
-        let (samples, mismatch) = context.sample_and_check(self.pace(), &mut turns)?;
+        let mut turns = Turns { rig: self, nodes: &context.task.nodes, turn: 0 };
+        let reading = context.sample(self.pace(), &mut turns)?;
         // No rank frees a buffer that another may still be reading. After an error, none is freed.
         context.gather(())?;
         drop(std::mem::ManuallyDrop::into_inner(registrations));
-        Ok(self.reading(&samples, &context.task.nodes, mismatch))
+        Ok(reading)
     }
 
-    fn reading(&self, samples: &Samples, nodes: &[u32], mismatch: Option<Mismatch>) -> Reading {
+    fn reading(&self, samples: &Samples, nodes: &[u32]) -> Reading {
         let ranks = nodes.len();
         let groups = self.settings.groups.split(nodes);
         // A mean over all groups would hide a slow one.
@@ -342,7 +347,7 @@ impl<'a> Rig<'a> {
             value: samples.metric(Dimension::Time, |batch| batch[rank]).value,
             unit: Dimension::Time,
         };
-        let reading = samples.reading(metrics, mismatch);
+        let reading = samples.reading(metrics);
         // A size that rounds down to nothing moves no data to check.
         Reading {
             parts: (0..ranks).map(part).collect(),

@@ -54,6 +54,17 @@ impl Buffer {
         self.registration.span
     }
 
+    /// Zeroes all but the last `spared` bytes. It must follow a `check`.
+    pub fn spoil(&mut self, spared: usize) -> Result<()> {
+        let bytes = self.pages.as_bytes_mut();
+        let length = bytes.len() - spared;
+        bytes[..length].fill(0);
+        if let Some((memory, stream)) = &self.gpu {
+            stream.write(memory.region().part(0, bytes.len() as u64), bytes)?;
+        }
+        Ok(())
+    }
+
     pub fn check(&mut self, seed: u32) -> Result<Option<Wrong>> {
         if let Some((memory, stream)) = &self.gpu {
             stream.read(self.pages.as_bytes_mut(), memory.region())?;

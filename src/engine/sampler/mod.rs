@@ -11,6 +11,7 @@ use std::time::Instant;
 pub use rule::Pace;
 use rule::Rule;
 use windows::Windows;
+pub use windows::join_windows;
 
 use super::{Context, Result, stats};
 use crate::model::{Dimension, Metric, Mismatch, Phase, Reading};
@@ -19,28 +20,22 @@ const MAX_VALUES_KEPT: usize = 1_000_000;
 
 /// Work that is timed in batches, and whose data can be checked between them.
 pub trait Load {
-    /// Runs `count` iterations. Gives the seconds that one took, then any other figures.
-    fn batch(&mut self, count: u64) -> Result<Vec<f64>>;
+    /// Runs `count` iterations. Gives the seconds that one took, then any other figures. Wrong
+    /// data that they meet is reported to `context` at once.
+    fn batch(&mut self, context: &mut Context, count: u64) -> Result<Vec<f64>>;
 
-    /// Checks what the batches since the last check left. At least one has run.
-    fn check(&mut self) -> Result<Option<Mismatch>>;
+    /// The metrics of these samples, which are the whole job's or one window of a soak.
+    fn reading(&self, samples: &Samples) -> Reading;
+
+    /// Checks what the batches since the last check left. At least one has run, and all ranks
+    /// call this together.
+    fn check(&mut self, _context: &mut Context) -> Result<Option<Mismatch>> {
+        Ok(None)
+    }
 
     /// Spoils what was checked, so that the next check passes only if it is written again.
     fn spoil(&mut self) -> Result<()> {
         Ok(())
-    }
-}
-
-/// Batches whose engine checks the data in its own way.
-struct Batches<F>(F);
-
-impl<F: FnMut(u64) -> Result<Vec<f64>>> Load for Batches<F> {
-    fn batch(&mut self, count: u64) -> Result<Vec<f64>> {
-        self.0(count)
-    }
-
-    fn check(&mut self) -> Result<Option<Mismatch>> {
-        Ok(None)
     }
 }
 
@@ -57,23 +52,10 @@ pub struct Samples {
 }
 
 impl Context<'_> {
-    /// Calls `batch`, which is as `Load::batch`, until the rule is met.
-    pub(super) fn sample(
-        &mut self,
-        pace: Pace,
-        batch: impl FnMut(u64) -> Result<Vec<f64>>,
-    ) -> Result<Samples> {
-        Ok(self.sample_and_check(pace, &mut Batches(batch))?.0)
-    }
-
     /// Runs batches until the rule is met, and checks the data at the end and after each window
     /// of a soak, which wrong data ends. Every rank calls this, and rank 0 decides each step, or
     /// the ranks would deadlock.
-    pub(super) fn sample_and_check(
-        &mut self,
-        pace: Pace,
-        load: &mut impl Load,
-    ) -> Result<(Samples, Option<Mismatch>)> {
+    pub(super) fn sample(&mut self, pace: Pace, load: &mut impl Load) -> Result<Reading> {
         let mut rule = Rule::new(self.sampling.clone(), pace);
         let is_soak = self.sampling.window().is_some();
         let keep_values = is_soak || self.sampling.keep_samples == Some(true);
@@ -87,9 +69,12 @@ impl Context<'_> {
             let Some((count, timed, ends_window)) = self.gather(decision)?[0] else { break };
             if ends_window {
                 samples.batches.extend(samples.windows.close());
-                let mismatch = load.check()?;
-                if self.gather(mismatch.is_some())?.contains(&true) {
-                    return Ok((samples, mismatch));
+                self.check(load)?;
+                if self.task.rank == 0 {
+                    self.team.window_ended(load.reading(&samples.last_window()));
+                }
+                if self.gather(self.mismatch.is_some())?.contains(&true) {
+                    return Ok(load.reading(&samples));
                 }
                 load.spoil()?;
                 // No rank writes to one that is still spoiling its buffers.
@@ -101,12 +86,7 @@ impl Context<'_> {
                     samples.windows.begin();
                 }
             }
-            let own = load.batch(count)?;
-            if !(own[0] > 0.0 && own[0].is_finite()) {
-                return Err(
-                    format!("the clock gave {} s for an iteration; raise `size`", own[0]).into()
-                );
-            }
+            let own = self.batch(load, count)?;
             samples.width = own.len();
             let figures = self.gather(own)?.concat();
             rule.note(count, samples.mean_time(&figures));
@@ -118,11 +98,34 @@ impl Context<'_> {
         samples.batches.extend(samples.windows.close());
         samples.unsettled = rule.is_unsettled();
         self.team.enter(Phase::Verify);
-        Ok((samples, load.check()?))
+        self.check(load)?;
+        Ok(load.reading(&samples))
+    }
+
+    fn batch(&mut self, load: &mut impl Load, count: u64) -> Result<Vec<f64>> {
+        let figures = load.batch(self, count)?;
+        match figures[0] {
+            seconds if seconds > 0.0 && seconds.is_finite() => Ok(figures),
+            seconds => {
+                Err(format!("the clock gave {seconds} s for an iteration; raise `size`").into())
+            }
+        }
+    }
+
+    fn check(&mut self, load: &mut impl Load) -> Result<()> {
+        let found = load.check(self)?;
+        self.report_wrong(found);
+        Ok(())
     }
 }
 
 impl Samples {
+    /// The window of a soak that closed last, by itself.
+    fn last_window(&self) -> Self {
+        let batches = Vec::from_iter(self.batches.last().cloned());
+        Self { batches, windows: self.windows.last(), iterations: 0, ..*self }
+    }
+
     /// Each rank's seconds an iteration, in one batch.
     pub fn times<'a>(&self, figures: &'a [f64]) -> impl Iterator<Item = f64> + use<'a> {
         figures.iter().step_by(self.width).copied()
@@ -163,16 +166,11 @@ impl Samples {
         Metric { value, ..self.metric(Dimension::Rate, |batch| bytes / seconds(batch)) }
     }
 
-    /// The reading of a job whose data was checked, with what the check found.
-    pub fn reading(
-        &self,
-        metrics: impl IntoIterator<Item = (&'static str, Metric)>,
-        mismatch: Option<Mismatch>,
-    ) -> Reading {
+    /// The reading of a job that checks its data. It is verified unless a rank reports wrong data.
+    pub fn reading(&self, metrics: impl IntoIterator<Item = (&'static str, Metric)>) -> Reading {
         Reading {
             metrics: metrics.into_iter().map(|(name, metric)| (name.to_owned(), metric)).collect(),
-            verified: mismatch.is_none(),
-            mismatch,
+            verified: true,
             unsettled: self.unsettled,
             iterations: self.iterations,
             windows: self.windows.edges.clone(),
@@ -196,12 +194,17 @@ mod tests {
     }
 
     impl Load for Flawed {
-        fn batch(&mut self, _: u64) -> Result<Vec<f64>> {
+        fn batch(&mut self, _: &mut Context, _: u64) -> Result<Vec<f64>> {
             (self.is_written, self.batches) = (true, self.batches + 1.0);
             Ok(vec![1.0])
         }
 
-        fn check(&mut self) -> Result<Option<Mismatch>> {
+        fn reading(&self, samples: &Samples) -> Reading {
+            let batches = Metric::single(samples.total(|batch| batch[0]), Dimension::Number);
+            samples.reading([("latency", samples.latency()), ("batches", batches)])
+        }
+
+        fn check(&mut self, _: &mut Context) -> Result<Option<Mismatch>> {
             assert!(self.is_written, "a check came before a batch");
             self.checks += 1;
             Ok(crate::engine::sum_mismatch(0, u32::from(self.checks == self.wrong_at), "it"))
@@ -213,27 +216,26 @@ mod tests {
         }
     }
 
-    fn soak(duration: &str, load: &mut Flawed) -> (Samples, Option<Mismatch>) {
+    fn soak(duration: &str, load: &mut Flawed) -> (Reading, Option<Mismatch>) {
         with_context("stream", &[duration, "soak_window=10ms", "warmup=0"], false, |context| {
-            context.sample_and_check(Pace::batches_up_to(1), load).unwrap()
+            (context.sample(Pace::batches_up_to(1), load).unwrap(), context.mismatch.clone())
         })
     }
 
     #[test]
     fn a_soak_keeps_one_sample_and_makes_one_check_for_each_window() {
         let mut load = Flawed::default();
-        let (samples, mismatch) = soak("duration=200ms", &mut load);
-        let reading = samples.reading([("latency", samples.latency())], mismatch);
-        assert!(reading.verified && load.checks <= 20);
+        let (reading, mismatch) = soak("duration=200ms", &mut load);
+        assert!(mismatch.is_none() && load.checks <= 20);
         assert_eq!(reading.metrics["latency"].values, vec![1.0; load.checks]);
         assert_eq!(reading.windows.len(), load.checks + 1);
-        assert_eq!(samples.total(|batch| batch[0]), load.batches);
+        assert_eq!(reading.metrics["batches"].value, load.batches);
     }
 
     #[test]
     fn data_that_is_wrong_for_one_window_ends_the_soak_there() {
-        let (samples, mismatch) =
+        let (reading, mismatch) =
             soak("duration=1m", &mut Flawed { wrong_at: 3, ..Flawed::default() });
-        assert_eq!((samples.batches.len(), mismatch.is_some()), (3, true));
+        assert_eq!((reading.metrics["latency"].values.len(), mismatch.is_some()), (3, true));
     }
 }

@@ -2,6 +2,9 @@
 
 use std::time::Instant;
 
+use crate::engine::stats;
+use crate::model::{Metric, Reading};
+
 /// The windows that have closed, and the sums of the one that is open.
 #[derive(Default)]
 pub struct Windows {
@@ -41,6 +44,36 @@ impl Windows {
         self.mark();
         self.batches.push(count);
         Some(self.sums.drain(..).map(|sum| sum / count as f64).collect())
+    }
+
+    /// The window that closed last, by itself.
+    pub fn last(&self) -> Self {
+        Self {
+            edges: self.edges[self.edges.len().saturating_sub(2)..].to_vec(),
+            batches: Vec::from_iter(self.batches.last().copied()),
+            ..Self::default()
+        }
+    }
+}
+
+/// The reading of a soak that was cut short, from the readings of the windows that it finished.
+pub fn join_windows(windows: &[Reading]) -> Reading {
+    let Some(first) = windows.first() else { return Reading::default() };
+    let join = |(name, metric): (&String, &Metric)| {
+        let each = windows.iter().map(|window| window.metrics.get(name));
+        let each: Vec<&Metric> = each.collect::<Option<_>>()?;
+        let values: Vec<f64> = each.iter().map(|own| own.value).collect();
+        let ranges = each.iter().filter_map(|own| own.extremes);
+        let extremes = ranges.reduce(stats::widen);
+        let summary = stats::summarise(&values, metric.unit);
+        Some((name.clone(), Metric { values, extremes, ..summary }))
+    };
+    let ends = windows.iter().filter_map(|window| window.windows.last());
+    Reading {
+        metrics: first.metrics.iter().filter_map(join).collect(),
+        verified: windows.iter().all(|window| window.verified),
+        windows: first.windows.first().into_iter().chain(ends).copied().collect(),
+        ..Reading::default()
     }
 }
 

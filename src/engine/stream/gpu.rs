@@ -2,7 +2,7 @@
 
 use super::{SEEDS, array_bytes, result_of};
 use crate::catalog::stream::{Op, Stream};
-use crate::engine::sampler::{Load, Pace};
+use crate::engine::sampler::{Load, Pace, Samples};
 use crate::engine::{Context, Result, mismatch, must_fit, sum_mismatch};
 use crate::hardware::sys::cuda::check::{Checker, Gate};
 use crate::hardware::sys::cuda::stream::{HALO, StreamKernel, threads_per_multiprocessor};
@@ -93,10 +93,12 @@ struct Launches<'a> {
     gate: Gate,
     start: Event,
     end: Event,
+    /// What one launch reads and writes.
+    bytes_moved: u64,
 }
 
 impl Load for Launches<'_> {
-    fn batch(&mut self, count: u64) -> Result<Vec<f64>> {
+    fn batch(&mut self, _: &mut Context, count: u64) -> Result<Vec<f64>> {
         let queue = &self.arrays.checker.stream;
         let closed = self.gate.close(queue)?;
         self.flush.iter().try_for_each(|flush| flush.queue(queue))?;
@@ -108,7 +110,11 @@ impl Load for Launches<'_> {
         Ok(vec![self.end.seconds_since(&self.start)? / count as f64])
     }
 
-    fn check(&mut self) -> Result<Option<Mismatch>> {
+    fn reading(&self, samples: &Samples) -> Reading {
+        samples.reading([("bandwidth", samples.rate(self.bytes_moved as f64))])
+    }
+
+    fn check(&mut self, _: &mut Context) -> Result<Option<Mismatch>> {
         self.arrays.check(&self.kernel)
     }
 
@@ -148,15 +154,15 @@ pub(super) fn measure(context: &mut Context, stream: &Stream, index: u32) -> Res
 
     let pace = Pace::batches_up_to(if flush.is_some() { 1 } else { MAX_LAUNCHES });
     let (gate, start, end) = (Gate::new(device)?, Event::new(device)?, Event::new(device)?);
-    let mut launches = Launches { arrays: &arrays, kernel, flush, gate, start, end };
-    let (samples, mismatch) = context.sample_and_check(pace, &mut launches)?;
+    let bytes_moved = arrays.bytes * stream.op.arrays();
+    let mut launches = Launches { arrays: &arrays, kernel, flush, gate, start, end, bytes_moved };
+    let reading = context.sample(pace, &mut launches)?;
 
     let mut details = Params::default();
     details.set("block_size", threads);
     details.set("blocks_per_sm", blocks);
     details.set("occupancy", Value::Float(f64::from(blocks * threads) / f64::from(full)));
-    let bandwidth = samples.rate((arrays.bytes * stream.op.arrays()) as f64);
-    Ok(Reading { details, ..samples.reading([("bandwidth", bandwidth)], mismatch) })
+    Ok(Reading { details, ..reading })
 }
 
 #[cfg(test)]

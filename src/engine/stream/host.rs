@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::{SEEDS, array_bytes, result_of};
 use crate::catalog::stream::{Op, Stores, Stream};
 use crate::engine::pinned_threads::{self, Barrier};
-use crate::engine::sampler::{Load, Pace};
+use crate::engine::sampler::{Load, Pace, Samples};
 use crate::engine::{Context, Result, mismatch, must_fit_host, sum_mismatch};
 use crate::hardware::sys::pages::Pages;
 use crate::hardware::sys::pattern::{self, Checked, Real, Recipe};
@@ -142,14 +142,20 @@ impl<T: Real, const N: usize> Arrays<T, N> {
 struct Passes<T, const N: usize> {
     arrays: Arrays<T, N>,
     streaming: bool,
+    /// What one pass reads and writes.
+    bytes_moved: u64,
 }
 
 impl<T: Real, const N: usize> Load for Passes<T, N> {
-    fn batch(&mut self, count: u64) -> Result<Vec<f64>> {
+    fn batch(&mut self, _: &mut Context, count: u64) -> Result<Vec<f64>> {
         Ok(vec![self.arrays.time(count, self.streaming)?])
     }
 
-    fn check(&mut self) -> Result<Option<Mismatch>> {
+    fn reading(&self, samples: &Samples) -> Reading {
+        samples.reading([("bandwidth", samples.rate(self.bytes_moved as f64))])
+    }
+
+    fn check(&mut self, _: &mut Context) -> Result<Option<Mismatch>> {
         self.arrays.check()
     }
 
@@ -244,8 +250,8 @@ pub(super) fn measure<T: Real, const N: usize>(
         stores => stores == Stores::Streaming,
     };
     context.holds(arrays.inputs.first().unwrap_or(&arrays.out).elements::<T>());
-    let (samples, mismatch) = context
-        .sample_and_check(Pace::batches_up_to(u64::MAX), &mut Passes { arrays, streaming })?;
+    let mut passes = Passes { arrays, streaming, bytes_moved: bytes * stream.op.arrays() };
+    let reading = context.sample(Pace::batches_up_to(u64::MAX), &mut passes)?;
 
     let mut details = Params::default();
     details.set("threads", threads);
@@ -254,8 +260,7 @@ pub(super) fn measure<T: Real, const N: usize>(
         details
             .set("stores", if streaming { Stores::Streaming } else { Stores::Cached }.to_string());
     }
-    let bandwidth = samples.rate((bytes * stream.op.arrays()) as f64);
-    Ok(Reading { details, ..samples.reading([("bandwidth", bandwidth)], mismatch) })
+    Ok(Reading { details, ..reading })
 }
 
 #[cfg(test)]

@@ -1,18 +1,20 @@
 //! `tcp`: a thread for each end of each stream, timed where the bytes arrive.
 
 mod connect;
+mod message;
 
-use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::sync::Barrier;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
-use super::pair::{self, Flow, TIMEOUT};
-use super::{Context, Result, host_pages, list, mismatch, must_fit_host};
+use message::{Message, Traffic};
+
+use super::pair::{self, FLOW_PACE, Flow, TIMEOUT, TRIP_PACE};
+use super::sampler::{Load, Samples};
+use super::{Context, Result, list, must_fit_host};
 use crate::catalog::Measure;
 use crate::catalog::tcp::Tcp;
-use crate::hardware::sys::pages::Pages;
-use crate::hardware::sys::pattern::{self, Wrong};
 use crate::model::{EngineError, Mismatch, Reading, Value};
 
 pub(super) fn measure(context: &mut Context) -> Result<Reading> {
@@ -20,16 +22,13 @@ pub(super) fn measure(context: &mut Context) -> Result<Reading> {
     let (size, streams) = (tcp.size.bytes()? as usize, tcp.streams.0 as usize);
     let count = if tcp.bidirectional { 2 * streams } else { streams };
     let buffers = if tcp.measure == Measure::Latency { 2 } else { count };
-    must_fit_host((buffers * size) as u64)?;
-    // The first half goes forward. Each buffer has a pattern of its own, so crossed streams show.
+    let checks_in_passing =
+        tcp.measure == Measure::Bandwidth && context.sampling.window().is_some();
+    let copies = if checks_in_passing { 2 } else { 1 };
+    must_fit_host((copies * buffers * size) as u64)?;
+    // The first half of the streams goes forward.
     let sends = |number: usize| (number < streams) == (context.task.rank == 0);
-    let message = |number: usize| {
-        let mut pages = host_pages(size)?;
-        if sends(number) {
-            pattern::fill_bytes(pages.as_bytes_mut(), number as u32);
-        }
-        Ok(Message { pages, number, is_sent: sends(number) })
-    };
+    let message = |number: usize| Message::new(size, number, sends(number), checks_in_passing);
     let mut messages = (0..buffers).map(message).collect::<Result<Vec<_>>>()?;
     messages.iter().for_each(|message| context.holds(message.pages.as_bytes()));
 
@@ -42,79 +41,6 @@ pub(super) fn measure(context: &mut Context) -> Result<Reading> {
     reading.details.set("addresses", list(ends.iter().map(|end| end.address.to_string())));
     reading.details.set("loopback", Value::Bool(ends[0].address == ends[1].address));
     Ok(reading)
-}
-
-/// What one stream repeats, or the room for it.
-struct Message {
-    pages: Pages,
-    number: usize,
-    is_sent: bool,
-}
-
-/// What one end of a stream did.
-#[derive(Default)]
-struct Tally {
-    bytes: u64,
-    wrong: Option<Wrong>,
-}
-
-impl Message {
-    fn check(&self) -> Option<Wrong> {
-        pattern::check_bytes(self.pages.as_bytes(), self.number as u32)
-    }
-
-    fn mismatch(&self, wrong: Wrong) -> Mismatch {
-        mismatch(wrong, format!("a message received on TCP stream {}", self.number))
-    }
-
-    /// Sends until the flow stops, and then once more, so that some message is checked.
-    fn send(&self, mut socket: &TcpStream, flow: &Flow) -> io::Result<Tally> {
-        // A full buffer can take long to empty, so it is the receiver that tells a stall.
-        socket.set_write_timeout(None)?;
-        let (message, mut tally) = (self.pages.as_bytes(), Tally::default());
-        loop {
-            let is_last = flow.is_stopped();
-            socket.write_all(message)?;
-            tally.bytes += message.len() as u64;
-            if is_last {
-                return socket.shutdown(Shutdown::Write).map(|()| tally);
-            }
-        }
-    }
-
-    /// Receives to the end of the stream. Once the timing `is_over`, it checks every message.
-    fn receive(
-        &mut self,
-        socket: &TcpStream,
-        flow: &Flow,
-        meter: usize,
-        is_over: &AtomicBool,
-    ) -> io::Result<Tally> {
-        let (size, mut filled, mut tally) = (self.pages.as_bytes().len(), 0, Tally::default());
-        // What is still in the socket then could be millions of short messages.
-        let mut untimed = BufReader::new(socket);
-        let mut checks = false;
-        loop {
-            let room = &mut self.pages.as_bytes_mut()[filled..];
-            let read = if checks { untimed.read(room) } else { untimed.get_mut().read(room) };
-            checks |= is_over.load(Ordering::Relaxed);
-            let length = match read {
-                Ok(0) if checks => return Ok(tally),
-                Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-                // Other streams can crowd this one out for long.
-                Err(error) if error.kind() == ErrorKind::WouldBlock && !flow.is_stalled() => {
-                    continue;
-                }
-                other => other?,
-            };
-            (tally.bytes, filled) = (tally.bytes + length as u64, (filled + length) % size);
-            flow.note(meter, tally.bytes);
-            if checks && filled == 0 && tally.wrong.is_none() {
-                tally.wrong = self.check();
-            }
-        }
-    }
 }
 
 fn broken(socket: &TcpStream, error: io::Error) -> EngineError {
@@ -132,6 +58,25 @@ fn hang_up(sockets: &[TcpStream]) {
     sockets.iter().for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
 }
 
+/// Streams that flow without a pause, while their own threads check what arrives.
+struct Streams<'a> {
+    traffic: &'a Traffic,
+    iteration_bytes: u64,
+    both_ways: bool,
+}
+
+impl Load for Streams<'_> {
+    fn batch(&mut self, context: &mut Context, count: u64) -> Result<Vec<f64>> {
+        let figures = self.traffic.flow.batch(count, self.iteration_bytes);
+        context.report_wrong(self.traffic.wrong.get().cloned());
+        figures
+    }
+
+    fn reading(&self, samples: &Samples) -> Reading {
+        pair::bandwidth(samples, self.iteration_bytes, 1, self.both_ways)
+    }
+}
+
 fn stream(
     context: &mut Context,
     tcp: &Tcp,
@@ -140,20 +85,20 @@ fn stream(
 ) -> Result<Reading> {
     let streams = tcp.streams.0 as usize;
     let iteration_bytes = tcp.size.bytes()? * streams as u64;
-    let flow = Flow::new(messages.iter().filter(|message| !message.is_sent).count());
-    let (is_over, start) = (AtomicBool::new(false), Barrier::new(sockets.len() + 1));
-    let (samples, tallies) = std::thread::scope(|scope| {
-        let (flow, is_over, start) = (&flow, &is_over, &start);
+    let receivers = messages.iter().filter(|message| !message.is_sent).count();
+    let traffic = &Traffic::new(Flow::new(receivers));
+    let mut load = Streams { traffic, iteration_bytes, both_ways: tcp.bidirectional };
+    let start = &Barrier::new(sockets.len() + 1);
+    let (reading, counts) = std::thread::scope(|scope| {
         let mut threads = Vec::new();
         for (socket, message) in sockets.iter().zip(&mut *messages) {
             threads.push(scope.spawn(move || {
                 start.wait();
-                let meter = message.number % streams;
                 let moved = match message.is_sent {
-                    true => message.send(socket, flow),
-                    false => message.receive(socket, flow, meter, is_over),
+                    true => message.send(socket, &traffic.flow),
+                    false => message.receive(socket, traffic, message.number % streams),
                 };
-                let moved = flow.watch(moved.map_err(|error| broken(socket, error)));
+                let moved = traffic.flow.watch(moved.map_err(|error| broken(socket, error)));
                 if moved.is_none() {
                     hang_up(sockets);
                 }
@@ -163,50 +108,70 @@ fn stream(
         // No stream sends before every thread of both ranks is there to take part.
         let is_ready = context.gather(());
         start.wait();
-        let samples = is_ready.and_then(|_| {
-            let samples = flow.sample(context, iteration_bytes)?;
-            is_over.store(true, Ordering::Relaxed);
-            context.gather(()).map(|_| samples)
+        let reading = is_ready.and_then(|_| {
+            let reading = context.sample(FLOW_PACE, &mut load)?;
+            traffic.timing_is_over.store(true, Ordering::Relaxed);
+            context.gather(()).map(|_| reading)
         });
-        flow.stop();
-        if samples.is_err() {
+        traffic.flow.stop();
+        if reading.is_err() {
             hang_up(sockets);
         }
-        let tallies: Vec<_> = threads.into_iter().map(|thread| thread.join().ok()?).collect();
-        (samples, tallies.into_iter().collect::<Option<Vec<Tally>>>())
+        let mut counts = Vec::new();
+        for thread in threads {
+            counts.push(thread.join().ok().flatten());
+            context.report_wrong(traffic.wrong.get().cloned());
+        }
+        (reading, counts.into_iter().collect::<Option<Vec<u64>>>())
     });
-    let samples = samples?;
-    flow.health()?;
-    let tallies = tallies.ok_or("a thread panicked")?;
+    let mut reading = reading?;
+    traffic.flow.health()?;
 
-    let counts = context.gather(tallies.iter().map(|tally| tally.bytes).collect::<Vec<_>>())?;
-    let theirs = &counts[1 - context.task.rank];
-    let mut received = messages.iter().zip(tallies).filter(|(message, _)| !message.is_sent);
-    let mismatch = received.find_map(|(message, tally)| {
-        let place = format!("received on TCP stream {}", message.number);
-        (tally.wrong.map(|wrong| message.mismatch(wrong)))
-            .or_else(|| pair::count_mismatch(theirs[message.number], tally.bytes, &place))
-    });
-    let mut reading = pair::bandwidth(&samples, iteration_bytes, 1, tcp.bidirectional, mismatch);
-    reading.details.set("bytes_moved", counts[0].iter().sum::<u64>());
+    let counts = context.gather(counts.ok_or("a thread panicked")?)?;
+    let (own, theirs) = (&counts[context.task.rank], &counts[1 - context.task.rank]);
+    for Message { number, .. } in messages.iter().filter(|message| !message.is_sent) {
+        let place = format!("received on TCP stream {number}");
+        context.report_wrong(pair::count_mismatch(theirs[*number], own[*number], &place));
+    }
+    reading.details.set("bytes_moved", own.iter().sum::<u64>());
     Ok(reading)
 }
 
-/// The first of `messages` goes out, and the second comes back.
+/// Round trips, in which the first of `messages` goes out and the second comes back.
+struct RoundTrips<'a> {
+    socket: &'a TcpStream,
+    messages: &'a mut [Message],
+    is_timer: bool,
+}
+
+impl Load for RoundTrips<'_> {
+    fn batch(&mut self, _: &mut Context, count: u64) -> Result<Vec<f64>> {
+        let mut socket = self.socket;
+        pair::time_trips(count, self.is_timer, || {
+            let moved = self.messages.iter_mut().try_for_each(|message| match message.is_sent {
+                true => socket.write_all(message.pages.as_bytes()),
+                false => socket.read_exact(message.pages.as_bytes_mut()),
+            });
+            moved.map_err(|error| broken(socket, error))
+        })
+    }
+
+    fn reading(&self, samples: &Samples) -> Reading {
+        pair::latency(samples, 0, 0.5)
+    }
+
+    /// Each read fills the whole buffer, so nothing needs spoiling.
+    fn check(&mut self, _: &mut Context) -> Result<Option<Mismatch>> {
+        Ok(self.messages.iter().filter(|message| !message.is_sent).find_map(Message::check))
+    }
+}
+
 fn ping_pong(
     context: &mut Context,
-    mut socket: &TcpStream,
+    socket: &TcpStream,
     messages: &mut [Message],
 ) -> Result<Reading> {
     socket.set_nodelay(true).map_err(|error| broken(socket, error))?;
-    let (samples, latency) = pair::latency(context, 0, 0.5, || {
-        let moved = messages.iter_mut().try_for_each(|message| match message.is_sent {
-            true => socket.write_all(message.pages.as_bytes()),
-            false => socket.read_exact(message.pages.as_bytes_mut()),
-        });
-        moved.map_err(|error| broken(socket, error))
-    })?;
-    let mut received = messages.iter().filter(|message| !message.is_sent);
-    let mismatch = received.find_map(|message| Some(message.mismatch(message.check()?)));
-    Ok(samples.reading([("latency", latency)], mismatch))
+    let is_timer = context.task.rank == 0;
+    context.sample(TRIP_PACE, &mut RoundTrips { socket, messages, is_timer })
 }

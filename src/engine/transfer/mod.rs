@@ -41,33 +41,44 @@ pub(super) fn measure(context: &mut Context) -> Result<Reading> {
         fewest_in_batch: if adds_rates { MIN_ITERATIONS_TO_ADD_RATES } else { 1 },
         ..Pace::batches_up_to(most)
     };
-    let mut load = Checked { lanes: &mut lanes, inspector: &inspector, every, mismatch: None };
-    let (samples, mismatch) = context.sample_and_check(pace, &mut load)?;
+    let mut load = Checked {
+        lanes: &mut lanes,
+        inspector: &inspector,
+        transfers: &transfers,
+        adds_rates,
+        every,
+    };
+    let reading = context.sample(pace, &mut load)?;
 
     lanes.release(context);
-    Ok(reading(&samples, &transfers, adds_rates, mismatch))
+    Ok(reading)
 }
 
 struct Checked<'a> {
     lanes: &'a mut Lanes,
     inspector: &'a Inspector,
-    /// Each iteration is checked, and `mismatch` is the first that was found.
+    transfers: &'a [Transfer],
+    adds_rates: bool,
+    /// Each iteration is checked.
     every: bool,
-    mismatch: Option<Mismatch>,
 }
 
 impl Load for Checked<'_> {
-    fn batch(&mut self, count: u64) -> Result<Vec<f64>> {
+    fn batch(&mut self, context: &mut Context, count: u64) -> Result<Vec<f64>> {
         let figures = self.lanes.time(count)?;
-        if self.every && self.mismatch.is_none() {
-            self.mismatch = check(self.lanes, self.inspector)?;
+        if self.every && context.mismatch.is_none() {
+            context.report_wrong(check(self.lanes, self.inspector)?);
             self.spoil()?;
         }
         Ok(figures)
     }
 
-    fn check(&mut self) -> Result<Option<Mismatch>> {
-        if self.every { Ok(self.mismatch.take()) } else { check(self.lanes, self.inspector) }
+    fn reading(&self, samples: &Samples) -> Reading {
+        reading(samples, self.transfers, self.adds_rates)
+    }
+
+    fn check(&mut self, _: &mut Context) -> Result<Option<Mismatch>> {
+        if self.every { Ok(None) } else { check(self.lanes, self.inspector) }
     }
 
     fn spoil(&mut self) -> Result<()> {
@@ -93,12 +104,7 @@ fn check(lanes: &mut Lanes, inspector: &Inspector) -> Result<Option<Mismatch>> {
     lanes.payloads().find_map(|payload| payload.check(inspector).transpose()).transpose()
 }
 
-fn reading(
-    samples: &Samples,
-    transfers: &[Transfer],
-    adds_rates: bool,
-    mismatch: Option<Mismatch>,
-) -> Reading {
+fn reading(samples: &Samples, transfers: &[Transfer], adds_rates: bool) -> Reading {
     // Only the rank that executes a transfer times it, and the job ends with its slowest rank.
     let longest = |batch: &[f64], figure: usize| {
         batch.iter().skip(figure).step_by(transfers.len() + 1).copied().fold(0.0, f64::max)
@@ -136,7 +142,7 @@ fn reading(
         value: samples.metric(Dimension::Rate, |batch| rate(batch, at)).value,
         unit: Dimension::Rate,
     };
-    Reading { parts: all.clone().map(part).collect(), ..samples.reading(metrics, mismatch) }
+    Reading { parts: all.clone().map(part).collect(), ..samples.reading(metrics) }
 }
 
 #[cfg(test)]

@@ -4,10 +4,14 @@ use std::collections::BTreeMap;
 
 use super::{Evidence, finding, next_step};
 use crate::model::names::counted;
-use crate::model::{Code, EngineError, EngineErrorKind, Finding, Measurement};
+use crate::model::{Code, EngineError, EngineErrorKind, Finding, Measurement, Mismatch};
 
 pub fn data_mismatch(evidence: &Evidence) -> Option<Finding> {
     let wrong = evidence.attempts.iter().find_map(|attempt| attempt.reading.mismatch.as_ref())?;
+    finding(Code::DataMismatch, describe_mismatch(wrong), next_step(Code::DataMismatch))
+}
+
+pub fn describe_mismatch(wrong: &Mismatch) -> String {
     let what = match wrong.index {
         Some(index) => format!(
             "{} in {}, the first at index {index}",
@@ -16,11 +20,7 @@ pub fn data_mismatch(evidence: &Evidence) -> Option<Finding> {
         ),
         None => format!("wrong data by {}", wrong.place),
     };
-    finding(
-        Code::DataMismatch,
-        format!("{what}: expected {}, found {}", wrong.expected, wrong.found),
-        next_step(Code::DataMismatch),
-    )
+    format!("{what}: expected {}, found {}", wrong.expected, wrong.found)
 }
 
 /// What happened, with the libraries in the process and the last that the rank at fault printed.

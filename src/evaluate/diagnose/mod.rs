@@ -9,6 +9,7 @@ mod ending;
 mod figures;
 pub mod log;
 pub mod node;
+mod other_run;
 mod placement;
 mod printed;
 pub mod soak;
@@ -17,7 +18,7 @@ mod tests;
 
 pub use devices::{is_damaged, is_grave};
 pub use dips::mark_dips;
-pub use ending::describe;
+pub use ending::{describe, describe_mismatch};
 pub use figures::{below_expected, explain_limit};
 
 use crate::model::{
@@ -48,6 +49,7 @@ const RULES: &[fn(&Evidence) -> Option<Finding>] = &[
     printed::socket_fallback,
     figures::shared_gpu,
     devices::gpu_busy,
+    other_run::other_run,
     devices::throttled,
     devices::pcie_degraded,
     devices::nvlink_errors,

@@ -8,14 +8,17 @@ use serde_json::Value;
 use super::log::last_lines;
 pub use super::protocol::AttemptOptions;
 use super::protocol::{Ending, Progress, RankOutput, Ticket, ToAgent};
-use crate::engine::Task;
+use crate::engine::{Task, join_windows};
 use crate::model::{
-    EngineError, EngineErrorKind, Inventory, Job, Library, Observed, Phase, RankState, Reading,
-    Seconds,
+    EngineError, EngineErrorKind, Inventory, Job, Library, Mismatch, Observed, Phase, RankState,
+    Reading, Seconds,
 };
 
 /// How long an agent may take to end an attempt's ranks: longer than it waits for them itself.
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long an interrupted run waits for its agents to report their ranks.
+const INTERRUPT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A finished attempt at a job.
 #[derive(Debug, Default)]
@@ -60,6 +63,10 @@ struct Running {
     abandoned: Option<EngineError>,
     /// Set once its ranks are told to stop: the rank whose end caused that, or `None` for a hang.
     stopping: Option<Option<usize>>,
+    /// The first that any rank reported.
+    mismatch: Option<Mismatch>,
+    /// The windows of a soak so far.
+    windows: Vec<Reading>,
 }
 
 #[derive(Default)]
@@ -72,6 +79,9 @@ pub struct Coordinator {
     pub orders: Vec<(u32, ToAgent)>,
     /// For the caller to take.
     pub finished: Vec<Attempt>,
+    /// For the caller to take: the first wrong data of each running job, by the job's number.
+    pub wrong_data: Vec<(usize, Mismatch)>,
+    is_interrupted: bool,
 }
 
 impl Coordinator {
@@ -117,6 +127,8 @@ impl Coordinator {
                 libraries: Vec::new(),
                 abandoned: None,
                 stopping: None,
+                mismatch: None,
+                windows: Vec::new(),
             },
         );
         for (rank, own) in job.ranks.iter().enumerate() {
@@ -145,6 +157,12 @@ impl Coordinator {
         match progress {
             Progress::Entered(phase) => rank.phase = phase,
             Progress::Held(_) => {}
+            Progress::WrongData(_) if running.mismatch.is_some() => {}
+            Progress::WrongData(mismatch) => {
+                self.wrong_data.push((running.job, mismatch.clone()));
+                running.mismatch = Some(mismatch);
+            }
+            Progress::Window(window) => running.windows.push(*window),
             Progress::Loaded(library) => {
                 let loaded = (rank.node, library);
                 if !running.libraries.contains(&loaded) {
@@ -166,6 +184,11 @@ impl Coordinator {
     pub fn ended(&mut self, ticket: Ticket, ending: Ending, output: RankOutput, now: Duration) {
         let Some(running) = self.running.get_mut(&ticket.attempt) else { return };
         let Some(rank) = running.ranks.get_mut(ticket.rank) else { return };
+        if matches!(ending, Ending::Interrupted) && !self.is_interrupted {
+            // Only its agent was told to end, and the loss of that agent will end the rank.
+            rank.output = output;
+            return;
+        }
         let went_well = matches!(&ending, Ending::Done(result) if result.is_ok());
         rank.phase = if went_well { Phase::Done } else { rank.phase };
         (rank.ending, rank.output) = (Some(ending), output);
@@ -191,12 +214,9 @@ impl Coordinator {
             tickets.extend(there.map(|(rank, _)| Ticket { attempt: *attempt, rank }));
         }
         for ticket in tickets {
-            self.ended(
-                ticket,
-                Ending::Died(format!("lost its agent, which {how}")),
-                RankOutput::default(),
-                now,
-            );
+            let Some(running) = self.running.get_mut(&ticket.attempt) else { continue };
+            let output = std::mem::take(&mut running.ranks[ticket.rank].output);
+            self.ended(ticket, Ending::Died(format!("lost its agent, which {how}")), output, now);
         }
     }
 
@@ -209,6 +229,22 @@ impl Coordinator {
             running.abandoned = Some(why);
             self.orders.extend(running.stop(*attempt, None, now));
         }
+    }
+
+    /// Has every attempt finish with what it has shown so far.
+    pub fn interrupt(&mut self, now: Duration) {
+        self.is_interrupted = true;
+        for running in self.running.values_mut() {
+            running.abandoned.get_or_insert_with(|| "the run was interrupted".into());
+            running.stopping.get_or_insert(None);
+            running.deadline = now + INTERRUPT_TIMEOUT;
+            self.orders
+                .extend(running.busy_nodes().into_iter().map(|node| (node, ToAgent::Interrupt)));
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty()
     }
 
     pub fn tick(&mut self, now: Duration) {
@@ -238,10 +274,16 @@ impl Coordinator {
             }
         }
         // Rank 0 has the figures of all, but each rank checked its own data.
-        let mismatch = readings.iter().find_map(|reading| reading.mismatch.clone());
-        let verified = error.is_none() && readings.iter().all(|reading| reading.verified);
-        let figures = readings.into_iter().next().filter(|_| error.is_none()).unwrap_or_default();
-        let reading = Reading { mismatch, verified, ..figures };
+        let all_verified = error.is_none() && readings.iter().all(|reading| reading.verified);
+        let whole = readings.into_iter().next();
+        let reading = match whole.filter(|whole| error.is_none() && !whole.metrics.is_empty()) {
+            Some(whole) => Reading { verified: all_verified, ..whole },
+            None => join_windows(&running.windows),
+        };
+        let verified = reading.verified
+            && running.mismatch.is_none()
+            && (error.is_none() || self.is_interrupted);
+        let reading = Reading { mismatch: running.mismatch, verified, ..reading };
         self.finished.push(Attempt {
             job: running.job,
             took: now - running.began,

@@ -35,8 +35,7 @@ fn an_exchange_waits_for_every_rank() {
 }
 
 #[test]
-fn wrong_data_on_any_rank_reaches_the_attempt() {
-    let mut coordinator = started(2);
+fn wrong_data_on_any_rank_reaches_the_attempt_however_that_ends() {
     let mismatch = Mismatch {
         place: "rank 1".into(),
         count: 1,
@@ -44,23 +43,26 @@ fn wrong_data_on_any_rank_reaches_the_attempt() {
         expected: "1".into(),
         found: "2".into(),
     };
-    coordinator.ended(
-        rank(0),
-        done(Ok(Reading { verified: true, ..Reading::default() })),
-        RankOutput::default(),
-        START,
-    );
-    coordinator.ended(
-        rank(1),
-        done(Ok(Reading { mismatch: Some(mismatch.clone()), ..Reading::default() })),
-        RankOutput::default(),
-        START,
-    );
-    let attempt = &coordinator.finished[0];
-    assert_eq!(
-        (attempt.job, attempt.reading.verified, attempt.reading.mismatch.clone()),
-        (7, false, Some(mismatch))
-    );
+    let fine = || done(Ok(Reading { verified: true, ..Reading::default() }));
+    let ends: [&dyn Fn(&mut Coordinator); 7] = [
+        &|own| own.ended(rank(1), fine(), RankOutput::default(), START),
+        &|own| own.ended(rank(1), done(Err("failed".into())), RankOutput::default(), START),
+        &|own| own.ended(rank(1), Ending::Died("crashed".into()), RankOutput::default(), START),
+        &|own| own.tick(Duration::from_secs(60)),
+        &|own| own.abandon(7, "mpirun ended".into(), START),
+        &|own| own.lose(0, "hung up", START),
+        &|own| own.interrupt(START),
+    ];
+    for end in ends {
+        let mut coordinator = started(2);
+        coordinator.progress(rank(1), Progress::WrongData(mismatch.clone()));
+        assert_eq!(coordinator.wrong_data, [(7, mismatch.clone())]);
+        coordinator.ended(rank(0), fine(), RankOutput::default(), START);
+        end(&mut coordinator);
+        coordinator.tick(Duration::from_secs(600));
+        let reading = &coordinator.finished[0].reading;
+        assert_eq!((reading.verified, reading.mismatch.as_ref()), (false, Some(&mismatch)));
+    }
 }
 
 #[test]

@@ -69,7 +69,12 @@ pub fn leave_launcher(command: &mut Command) {
 
 /// The nodes of the Slurm allocation that this process is in, as a host list.
 pub fn allocation() -> Option<String> {
-    variable("SLURM_JOB_ID").and(variable("SLURM_JOB_NODELIST"))
+    variable("SLURM_JOB_ID").and(variable("SLURM_JOB_NODELIST").or(variable("SLURM_NODELIST")))
+}
+
+/// Whether the allocation has several components, each with nodes of its own.
+pub fn is_heterogeneous() -> bool {
+    variable("SLURM_HET_SIZE").is_some_and(|size| size != "1")
 }
 
 /// Slurm's name for this node. Hydra copies the first node's to every rank.

@@ -75,7 +75,7 @@ impl Monitor {
         }
         self.transports.retain(|worker, _| own.contains(worker));
         self.workers.end(pid, own);
-        Observed { gpus, nics, lines }
+        Observed { gpus, nics, lines, ..Observed::default() }
     }
 }
 

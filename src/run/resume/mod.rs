@@ -5,10 +5,10 @@ mod verdicts;
 
 use std::collections::{HashMap, HashSet};
 
-use crate::catalog::sampling::{Sampling, company};
+use crate::catalog::sampling::{company, is_soak};
 use crate::evaluate::{self, diagnose};
 use crate::model::names::counted;
-use crate::model::{Job, Measurement, Node, Run, RunRecord, SetAside, Text, Verdict};
+use crate::model::{Job, JudgedJob, Measurement, Node, Run, RunRecord, SetAside, Text, Verdict};
 
 /// `old` with the inventory of `new`, which is the same plan expanded again. Results that no longer
 /// stand are set aside, and stay on record. With `failed`, so are those of jobs that did not pass.
@@ -39,11 +39,17 @@ pub fn merge(old: Run, mut new: RunRecord, failed: bool) -> Result<Run, String> 
     let has_faults =
         old.inventory.nodes.iter().chain(&new.inventory.nodes).any(|node| node.fault.is_some());
     let mut notes = vec![format!("resumed at {}", new.started)];
-    let is_begun_again = |(job, tried): (&Job, &Vec<Measurement>)| {
-        !job.is_finished(tried)
-            && Sampling::read(&job.params).is_ok_and(|own| own.window().is_some())
-    };
-    if old.plan.jobs.iter().zip(&attempts).any(is_begun_again) {
+    let (mut has_kept_windows, mut has_lost_windows) = (false, false);
+    for (job, tried) in old.plan.jobs.iter().zip(&attempts) {
+        if !job.is_finished(tried) && is_soak(&job.params) {
+            let was_interrupted = tried.last().is_some_and(|last| last.interrupted);
+            has_kept_windows |= was_interrupted;
+            has_lost_windows |= !was_interrupted;
+        }
+    }
+    if has_kept_windows {
+        notes[0] += "; a soak that was interrupted starts again, and its windows and Xids until then still count";
+    } else if has_lost_windows {
         notes[0] += "; a soak that was cut short starts again, and its windows and Xids until then are not on record";
     }
     let (before, after) = (&old.inventory.nodes, &mut new.inventory.nodes);
@@ -96,6 +102,12 @@ pub fn merge(old: Run, mut new: RunRecord, failed: bool) -> Result<Run, String> 
         let seen = || tried.iter().flat_map(|attempt| &attempt.observed);
         let may_retry =
             || !had_wrong_data && !seen().flat_map(|seen| &seen.gpus).any(diagnose::is_damaged);
+        // What failed before a node was lost, a soak's window included, is retried only on request.
+        let had_failed = || {
+            let JudgedJob { verdict, limits, soak, .. } = judged();
+            verdict == Verdict::Fail
+                || soak.is_some() && limits.iter().any(|limit| limit.held == Some(false))
+        };
         let lost_a_node =
             tried.iter().any(|attempt| attempt.error.as_ref().is_some_and(|error| error.node_lost));
         if swapped.is_some() && !may_retry() && parts::are_all_in(job, &old, &new) {
@@ -125,7 +137,9 @@ pub fn merge(old: Run, mut new: RunRecord, failed: bool) -> Result<Run, String> 
         let why = match &swapped {
             _ if tried.is_empty() => None,
             Some(swapped) => Some(swapped.clone()),
-            None if lost_a_node && may_retry() => Some("a node was lost under it".into()),
+            None if lost_a_node && may_retry() && !had_failed() => {
+                Some("a node was lost under it".into())
+            }
             None if failed
                 && may_retry()
                 && judged().finished

@@ -1,0 +1,116 @@
+//! Bandwidth: a thread keeps the queues full, and pauses only while the data is checked.
+
+use std::thread::{Scope, ScopedJoinHandle};
+
+use super::end::{End, Inbound};
+use super::pump::Pump;
+use crate::catalog::rdma::{Op, Rdma};
+use crate::engine::pair::{self, FLOW_PACE, Flow};
+use crate::engine::sampler::{Load, Samples};
+use crate::engine::{Context, Result};
+use crate::model::{Mismatch, Reading};
+
+struct Pumping<'scope, 'env> {
+    scope: &'scope Scope<'scope, 'env>,
+    flow: &'scope Flow,
+    /// The pump is either here, or with the thread that runs it.
+    resting: Option<&'scope mut Pump>,
+    running: Option<ScopedJoinHandle<'scope, &'scope mut Pump>>,
+    inbound: &'scope mut Inbound,
+    rdma: &'scope Rdma,
+    size: u64,
+    asks: bool,
+    takes: bool,
+    /// As of the last pause.
+    bytes_moved: u64,
+}
+
+pub fn measure(context: &mut Context, end: &mut End, rdma: &Rdma) -> Result<Reading> {
+    let (flow, size) = (&Flow::new(end.asks.into()), rdma.size.bytes()?);
+    std::thread::scope(|scope| {
+        let mut load = Pumping {
+            scope,
+            flow,
+            resting: Some(&mut end.pump),
+            running: None,
+            inbound: &mut end.inbound,
+            rdma,
+            size,
+            asks: end.asks,
+            takes: end.takes,
+            bytes_moved: 0,
+        };
+        let reading = context.sample(FLOW_PACE, &mut load);
+        flow.stop();
+        let mut reading = reading?;
+        reading.details.set("bytes_moved", load.bytes_moved);
+        Ok(reading)
+    })
+}
+
+impl Pumping<'_, '_> {
+    /// One message on each queue pair.
+    fn iteration_bytes(&self) -> u64 {
+        self.size * u64::from(self.rdma.queue_pairs.0)
+    }
+
+    /// Starts the traffic, unless it flows already or this rank has no part in it.
+    fn start(&mut self) {
+        let has_work = self.asks || self.takes;
+        let Some(pump) = self.resting.take_if(|_| has_work) else { return };
+        let (flow, size, mut noted) = (self.flow, self.size, pump.completed);
+        if self.asks {
+            // The pause is no part of the next window.
+            flow.note(0, noted * size);
+        }
+        flow.restart();
+        let is_done = move |pump: &Pump| {
+            if pump.completed > noted {
+                noted = pump.completed;
+                flow.note(0, noted * size);
+            }
+            flow.is_stopped()
+        };
+        self.running = Some(self.scope.spawn(move || {
+            flow.watch(pump.run(u64::MAX, is_done));
+            pump
+        }));
+    }
+}
+
+impl Load for Pumping<'_, '_> {
+    fn batch(&mut self, _: &mut Context, count: u64) -> Result<Vec<f64>> {
+        self.start();
+        self.flow.batch(count, self.iteration_bytes())
+    }
+
+    fn reading(&self, samples: &Samples) -> Reading {
+        let forward = usize::from(self.rdma.op == Op::Read);
+        pair::bandwidth(samples, self.iteration_bytes(), forward, self.rdma.bidirectional)
+    }
+
+    fn check(&mut self, context: &mut Context) -> Result<Option<Mismatch>> {
+        let (iteration_bytes, rank) = (self.iteration_bytes(), context.task.rank);
+        self.flow.stop();
+        if let Some(thread) = self.running.take() {
+            self.resting = thread.join().ok();
+        }
+        self.flow.health()?;
+        let pump = self.resting.as_mut().ok_or("a thread panicked")?;
+
+        // One more pass, whose last request is signalled, brings every queue pair level.
+        let passes = context.gather(if self.asks { pump.passes() + 1 } else { 0 })?;
+        let (own, theirs) = (passes[rank], passes[1 - rank]);
+        let receives = if self.takes { theirs * u64::from(self.rdma.queue_pairs.0) } else { 0 };
+        pump.finish(own, receives)?;
+        let place = format!("that {} received", self.inbound.port.name);
+        let miscount = pair::count_mismatch(receives * self.size, pump.received_bytes, &place);
+        self.bytes_moved = (own + theirs) * iteration_bytes;
+        context.gather(())?;
+        Ok(self.inbound.check()?.or(miscount))
+    }
+
+    fn spoil(&mut self) -> Result<()> {
+        self.inbound.spoil(0)
+    }
+}

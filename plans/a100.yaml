@@ -7,5 +7,5 @@ include:
   - common/nvlink.yaml
   - common/nccl-check.yaml
 expect:
-  gpu: { model: A100 80GB }
+  gpu: { model: A100 80GB, intact: true }
 baselines: [baselines/a100.yaml]

@@ -8,5 +8,7 @@ include:
   - common/nvlink.yaml
   - common/nccl-check.yaml
   - network/quick.yaml
+expect:
+  gpu: { intact: true }
 baselines: [baselines/any-gpu.yaml]
 skip_missing_libraries: true

@@ -7,5 +7,5 @@ include:
   - common/nvlink.yaml
   - common/nccl-check.yaml
 expect:
-  gpu: { model: B200 }
+  gpu: { model: B200, intact: true }
 baselines: [baselines/b200.yaml]

@@ -20,6 +20,8 @@ vars:
   tools: true
   dcgm_level: 3
 nics: { include: "{{ nic_names }}" }
+expect:
+  gpu: { intact: true }
 fail_on: [gpu-busy, throttled, ecc-errors, xid, pcie-degraded, nvlink-down, nic-down, nic-degraded]
 suites:
   - name: dcgm

@@ -7,5 +7,5 @@ include:
   - common/nvlink.yaml
   - common/nccl-check.yaml
 expect:
-  gpu: { model: H100 }
+  gpu: { model: H100, intact: true }
 baselines: [baselines/h100.yaml]

@@ -7,5 +7,5 @@ include:
   - common/nvlink.yaml
   - common/nccl-check.yaml
 expect:
-  gpu: { model: H200 }
+  gpu: { model: H200, intact: true }
 baselines: [baselines/h200.yaml]

@@ -6,6 +6,6 @@ include:
   - common/pcie.yaml
   - common/nvlink.yaml
 expect:
-  gpu: { model: A100 80GB, count: 8, nvlinks: 12, pcie_width: 16 }
-baselines: [baselines/a100.yaml]
+  gpu: { model: A100 80GB, count: 8, intact: true, nvlinks: 12, pcie_width: 16 }
+baselines: [baselines/a100.yaml, baselines/hgx.yaml]
 defaults: { required: true }

@@ -6,6 +6,6 @@ include:
   - common/pcie.yaml
   - common/nvlink.yaml
 expect:
-  gpu: { model: H100, count: 8, nvlinks: 18, pcie_width: 16 }
-baselines: [baselines/h100.yaml]
+  gpu: { model: H100, count: 8, intact: true, nvlinks: 18, pcie_width: 16 }
+baselines: [baselines/h100.yaml, baselines/hgx.yaml]
 defaults: { required: true }

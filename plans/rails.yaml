@@ -5,6 +5,8 @@ vars:
   memory: host
   # How many other nodes each node meets: a number, or all.
   partners: "{{ 'all' if nodes <= 128 else 8 }}"
+  # Whether one node of each pair sends, or both in turn. A fault can be in one direction only.
+  directions: both
   # The most jobs that run at once. Lower it where pairs share uplinks.
   concurrency: all
   # The path of Slurm's topology.conf, which lets a switch be blamed.
@@ -20,7 +22,7 @@ suites:
   - name: rail-bandwidth
     engine: rdma
     required: true
-    with: { placement: rails, size: 1MiB, memory: "{{ memory }}" }
+    with: { placement: rails, size: 1MiB, memory: "{{ memory }}", directions: "{{ directions }}" }
 
   - name: rail-latency
     engine: rdma

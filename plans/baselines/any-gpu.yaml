@@ -16,3 +16,28 @@ limits:
     when: size >= 64 * MiB and gpu_pcie_peak > 0
     bandwidth: { min: 52% of peak }
     source: more than a link at half its width or one generation down can carry
+
+  # The peak of two GPUs is that of the links between them: a third of all 18 on a 4-GPU mesh.
+  - match: { engine: transfer, direction: peer, executor: copy_engine, initiator: destination, gpu_link: [switch, mesh, bridge] }
+    when: size >= 512 * MiB
+    bandwidth: { min: 60% of peak }
+    source: under the 74% or more of their NVLinks that Azure/azurehpc-health-checks asks of two GPUs
+  - match: { engine: transfer, direction: peer, executor: copy_engine, initiator: destination, gpu_link: pcie }
+    when: size >= 512 * MiB and gpu_pcie_peak > 0
+    bandwidth: { min: 10% of peak }
+    source: a loose floor, since CPUs and the link between sockets slow copies between cards by design
+
+  - match: { engine: nccl, op: all_reduce, nodes: 1, algo: auto, proto: auto, groups: 1, gpu_link: [switch, mesh, bridge] }
+    when: size >= 1 * GiB
+    busbw: { min: 50% of peak }
+    source: the most that half of the NVLinks between these GPUs can carry
+  - match: { engine: nccl, op: all_reduce, nodes: 1, algo: auto, proto: auto, groups: 1, gpu_link: pcie }
+    when: size >= 1 * GiB and gpu_pcie_peak > 0
+    busbw: { min: 5% of peak }
+    source: a loose floor, since an all-reduce over PCIe is only as fast as the host
+
+  # Between cards, PCIe holds a ring back before the NICs do.
+  - match: { engine: nccl, op: all_reduce, algo: ring, proto: auto, groups: 1, gpu_link: [switch, mesh] }
+    when: ranks > gpus and size >= ranks * 8 * MiB and nic_rate > 0
+    busbw: { min: "{{ 0.5 * nic_rate }} B/s" }
+    source: the most that half of the NICs next to the GPUs can carry

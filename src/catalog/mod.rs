@@ -25,7 +25,8 @@ use placement::{Placing, Reach};
 use sampling::Sampling;
 
 use crate::model::{
-    Binding, Blocked, Bound, Bytes, Dimension, Inventory, Node, Params, Rank, Route, Sharing, names,
+    Binding, Blocked, Bound, Bytes, Dimension, Env, Interconnect, Inventory, Leg, Medium, Node,
+    Params, Rank, Route, Sharing, names,
 };
 
 pub const ENGINES: [&Engine; 8] = [
@@ -175,12 +176,44 @@ pub struct Site<'a> {
     pub skip_missing_libraries: bool,
     /// The plan says that NVLink joins the GPUs.
     pub expects_nvlink: bool,
+    /// What the plan adds to the job's environment.
+    pub env: &'a Env,
 }
 
-impl Site<'_> {
+impl<'a> Site<'a> {
+    /// A site of which the plan says nothing more.
+    pub fn new(inventory: &'a Inventory, bindings: &'a [Binding], nics: &'a [Vec<u32>]) -> Self {
+        static NO_ENV: Env = Env::new();
+        let env = &NO_ENV;
+        Self {
+            inventory,
+            bindings,
+            nics,
+            skip_missing_libraries: false,
+            expects_nvlink: false,
+            env,
+        }
+    }
+
+    /// The value that a variable has for the job on `node`: the plan's, or else the node's own.
+    pub fn setting(&self, node: &'a Node, name: &str) -> Option<&'a str> {
+        self.env.get(name).or(node.health.env.get(name)).map(String::as_str)
+    }
+
     /// The node of the first binding.
     pub fn node(&self) -> &Node {
         &self.inventory.nodes[self.bindings[0].node as usize]
+    }
+
+    /// What the first of `gpus` has to the others: its share of its NVLinks, or else its PCIe link.
+    fn leg_between(&self, node: &Node, gpus: &[u32]) -> Leg {
+        let (medium, share) = match node.interconnect(gpus) {
+            // The plan has stated the path's peak.
+            _ if self.expects_nvlink => (Medium::Nvlink, 1.0),
+            Interconnect::Pcie => (Medium::Pcie, 1.0),
+            _ => (Medium::Nvlink, node.nvlink_share(gpus[0], gpus)),
+        };
+        Leg { medium, gpu: Some(gpus[0]), nic: None, share }
     }
 }
 
@@ -277,13 +310,7 @@ pub mod testing {
         let bindings = bindings(inventory, gpus);
         let nics: Vec<Vec<u32>> =
             inventory.nodes.iter().map(|node| (0..node.nics.len() as u32).collect()).collect();
-        let site = Site {
-            inventory,
-            bindings: &bindings,
-            nics: &nics,
-            skip_missing_libraries: false,
-            expects_nvlink: false,
-        };
+        let site = Site::new(inventory, &bindings, &nics);
         (engine.fit)(&mut params, &site).map(|layout| (params, layout))
     }
 

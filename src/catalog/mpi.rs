@@ -192,16 +192,7 @@ mod tests {
             .map(|node| Binding { node, cpus: (0..8).collect(), ..Binding::default() })
             .collect();
         let nics = vec![vec![6, 1]; nodes as usize];
-        fit(
-            &mut params(&ENGINE, pairs),
-            &Site {
-                inventory: &inventory,
-                bindings: &bindings,
-                nics: &nics,
-                skip_missing_libraries: false,
-                expects_nvlink: false,
-            },
-        )
+        fit(&mut params(&ENGINE, pairs), &Site::new(&inventory, &bindings, &nics))
     }
 
     #[test]

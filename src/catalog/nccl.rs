@@ -6,10 +6,12 @@ use super::placement::Reach;
 use super::{Count, Engine, Kind, Layout, MetricInfo, Misfit, Param, Site, Size, Typed, Verify};
 use super::{misfit, must_fit};
 use crate::model::quantity::MIB;
-use crate::model::{Blocked, Bytes, Leg, Medium, Params, Rank, Route, Sharing, Text, Value};
+use crate::model::{Blocked, Bytes, Params, Rank, Route, Sharing, Text, Value};
 
 /// Names the NCCL library to load, in the caller's environment or through `library`.
 pub const LIBRARY_VARIABLE: &str = "BENCHPLAN_NCCL_LIBRARY";
+
+const NICS_VARIABLE: &str = "NCCL_IB_HCA";
 
 pub static ENGINE: Engine = Engine {
     name: "nccl",
@@ -386,11 +388,46 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     params.set("count", count);
     params.set("bytes", bytes);
 
-    let over_nvlink = copies == 1 && group > 1 && on_one_node;
-    let leg = Leg { medium: Medium::Nvlink, gpu: site.bindings[0].gpu, nic: None, share: 1.0 };
-    let legs = if over_nvlink { vec![leg] } else { Vec::new() };
+    let mut legs = Vec::new();
+    if copies == 1 && group > 1 && on_one_node {
+        let gpus: Vec<u32> = groups[0].iter().filter_map(|rank| ranks[*rank].binding.gpu).collect();
+        legs.push(site.leg_between(site.node(), &gpus));
+    }
+    for members in &groups {
+        choose_nics(&mut ranks, members, site);
+    }
     let route = Route { legs, working_set: Bytes(bytes), cache: None };
     Ok(Layout { ranks, sharing: Sharing::OwnNodes, route })
+}
+
+/// Keeps a communicator that crosses nodes to the plan's NICs, unless the user has chosen NCCL's.
+///
+/// Left alone, NCCL takes every active port, and a job on one rail may borrow another's NIC.
+fn choose_nics(ranks: &mut [Rank], members: &[usize], site: &Site) {
+    let mut ranks_on_node: BTreeMap<u32, usize> = BTreeMap::new();
+    for rank in members {
+        *ranks_on_node.entry(ranks[*rank].binding.node).or_default() += 1;
+    }
+    if ranks_on_node.len() < 2 {
+        return;
+    }
+    for rank in members {
+        let Rank { binding, env, .. } = &mut ranks[*rank];
+        let node = &site.inventory.nodes[binding.node as usize];
+        let is_on_a_rail = ranks_on_node[&binding.node] == 1 && node.gpus.len() > 1;
+        let chosen = match &binding.nic {
+            Some(own) if is_on_a_rail => std::slice::from_ref(own),
+            _ => site.nics.get(binding.node as usize).map_or(&[][..], Vec::as_slice),
+        };
+        let leaves_some_out = (1..node.nics.len()).contains(&chosen.len());
+        if leaves_some_out && site.setting(node, NICS_VARIABLE).is_none() {
+            let ports = chosen.iter().map(|nic| &node.nics[*nic as usize]);
+            let ports: Vec<String> =
+                ports.map(|nic| format!("{}:{}", nic.name, nic.port)).collect();
+            // Without the `=`, mlx5_1 would also match mlx5_10.
+            env.insert(NICS_VARIABLE.into(), format!("={}", ports.join(",")));
+        }
+    }
 }
 
 #[cfg(test)]

@@ -17,6 +17,8 @@ parameters! {
         partners: Option<Most>,
         /// For node-pairs and its like, which nodes meet, by the plan's `host_groups`. Default: any.
         pairs: Option<Pairs>,
+        /// For node-pairs and its like, whether one node of each pair sends, or each in turn. Default: one.
+        directions: Option<Directions>,
     }
 }
 
@@ -46,6 +48,13 @@ choices! {
         Any = ["any"],
         WithinGroups = ["within-groups", "within"],
         AcrossGroups = ["across-groups", "across"],
+    }
+}
+
+choices! {
+    pub enum Directions {
+        One = ["one"],
+        Both = ["both"],
     }
 }
 

@@ -266,13 +266,7 @@ mod testing {
         let placed = on_gpu && params.get("spec").is_none();
         (entry.check)(&mut params, if placed { Reach::OneGpu } else { Reach::NoGpu }).unwrap();
         let bindings = catalog::testing::bindings(&inventory, if placed { &[0] } else { &[] });
-        let site = catalog::Site {
-            inventory: &inventory,
-            bindings: &bindings,
-            nics: &[],
-            skip_missing_libraries: false,
-            expects_nvlink: false,
-        };
+        let site = catalog::Site::new(&inventory, &bindings, &[]);
         let own = (entry.fit)(&mut params, &site).unwrap().ranks.remove(0);
         let task = Task { engine: engine.into(), params, rank: 0, nodes: vec![0], own };
         let (team, warm) = (&mut Alone, &mut Warm::default());

@@ -1,5 +1,6 @@
 //! Whether the hardware is what the plan expects.
 
+use super::diagnose::node::board;
 use crate::model::names::{counted, is_model};
 use crate::model::{Check, Gpu, Inventory, Nic, Node, Rate, ResolvedPlan, Verdict, VersionRule};
 
@@ -18,11 +19,11 @@ pub fn checks(plan: &ResolvedPlan, inventory: &Inventory) -> Vec<Check> {
             .into_iter()
             .flatten()
             .filter_map(|nic| node.nics.get(*nic as usize));
-        let found = gpus(plan, node).into_iter().chain(gpu_set_up(plan, node)).chain(nics(
-            plan,
-            node,
-            selected.collect(),
-        ));
+        let found = gpus(plan, node)
+            .into_iter()
+            .chain(intact(plan, node))
+            .chain(gpu_set_up(plan, node))
+            .chain(nics(plan, node, selected.collect()));
         checks.extend(
             found.map(|(what, met, reason)| check(format!("expect/{what}@n{index}"), met, reason)),
         );
@@ -80,6 +81,23 @@ fn gpus(plan: &ResolvedPlan, node: &Node) -> Vec<Outcome> {
         outcome("gpu.count", counted(count as usize, "GPU"), node.gpus.len() == count as usize)
     });
     model.into_iter().chain(count).collect()
+}
+
+/// Whether no GPU is lost or unusable, and no NVLink dead. A node without GPUs has no such check.
+fn intact(plan: &ResolvedPlan, node: &Node) -> Option<Outcome> {
+    if !plan.expect.gpu.intact {
+        return None;
+    }
+    let dead_nvlinks = board::dead_nvlinks(node).map(|(_, finding)| finding);
+    let faults = board::missing_gpus(node).into_iter().chain(dead_nvlinks);
+    let faults: Vec<String> = faults.map(|finding| finding.message).collect();
+    let (met, found) = match board::mig(node) {
+        _ if !faults.is_empty() => (Some(false), faults.join("; ")),
+        Some(mig) => (None, mig.message),
+        None if node.gpus.is_empty() => return None,
+        None => (Some(true), "no GPU is known to be lost, and no NVLink to be dead".into()),
+    };
+    Some(("gpu.intact", met, format!("{}: {found}", node.host)))
 }
 
 /// The driver and the links. Each of these also asks for at least one GPU.
@@ -150,8 +168,12 @@ fn nics(plan: &ResolvedPlan, node: &Node, selected: Vec<&Nic>) -> Vec<Outcome> {
         (what, met, format!("expected NICs of {wanted}, and {found}"))
     };
     let count = expect.count.map(|count| {
+        let advice = match active.len() > count as usize {
+            true => "; leave storage and front-end ports out with `nics`, or a built-in plan's `--set nic_names=`",
+            false => "",
+        };
         let reason = format!(
-            "expected {}, and {host} has {}",
+            "expected {}, and {host} has {}{advice}",
             counted(count as usize, "active RDMA port"),
             active.len()
         );

@@ -14,7 +14,7 @@ pub fn peak(record: &RunRecord, job: &Job) -> Option<Rate> {
         let rate = match leg.medium {
             Medium::HostMemory => expect.host.memory_bandwidth,
             Medium::GpuMemory => expect.gpu.memory_bandwidth.or_else(|| gpu()?.memory_bandwidth),
-            Medium::Pcie => expect.gpu.pcie_bandwidth.or_else(|| gpu()?.pcie_bandwidth),
+            Medium::Pcie => expect.gpu.pcie_bandwidth.or_else(|| node.pcie_peak(gpu()?)),
             Medium::Nvlink => expect.gpu.nvlink_bandwidth.or_else(|| gpu()?.nvlink_bandwidth),
             Medium::Nic => {
                 expect.nic.rate.or_else(|| capability(node.nics.get(leg.nic? as usize)?))

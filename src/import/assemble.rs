@@ -269,13 +269,7 @@ impl<'a> Jobs<'a> {
         for (name, plain) in [("in_place", Value::Bool(false)), ("groups", Value::Int(1))] {
             engine.param(name).iter().for_each(|_| fitted.set(name, plain.clone()));
         }
-        let site = Site {
-            inventory: &self.assumed,
-            bindings,
-            nics: &self.nics,
-            skip_missing_libraries: false,
-            expects_nvlink: false,
-        };
+        let site = Site::new(&self.assumed, bindings, &self.nics);
         let reach = if bindings[0].gpu.is_none() { Reach::NoGpu } else { placement.reach() };
         let layout = (engine.check)(&mut fitted, reach)
             .ok()

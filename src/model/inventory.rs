@@ -1,5 +1,6 @@
 //! What the machines of a run hold. `None` means that the figure could not be read.
 
+mod board;
 mod paths;
 
 use std::net::IpAddr;
@@ -7,6 +8,7 @@ use std::net::IpAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use board::{FormFactor, Interconnect};
 pub use paths::{Distance, Endpoint, PciDevice, PcieLink};
 
 use super::{Bytes, CpuList, Health, Rate};
@@ -43,6 +45,9 @@ pub struct Node {
     pub numa_nodes: Vec<NumaNode>,
     /// The visible GPUs in PCI order: `gpu0`, `gpu1` and so on, in job ids.
     pub gpus: Vec<Gpu>,
+    /// The GPUs on the PCI bus that CUDA does not list. Absent if the bus could not be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other_gpus: Option<Vec<OtherGpu>>,
     /// Set when the node seems to have GPUs that cannot be used.
     pub gpu_fault: Option<GpuFault>,
     pub driver: Option<String>,
@@ -75,6 +80,24 @@ pub struct GpuFault {
     /// The driver's library is absent, as against present and failing.
     pub missing_library: bool,
     pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct OtherGpu {
+    pub bus_id: String,
+    pub state: OtherGpuState,
+    /// What hides it, or why it cannot be used.
+    pub why: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum OtherGpuState {
+    /// On purpose: by `CUDA_VISIBLE_DEVICES`, a container, a scheduler or a virtual machine.
+    Hidden,
+    Unusable,
+    /// It is in MIG mode.
+    Mig,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -141,6 +164,7 @@ impl Gpu {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Nvlinks {
+    /// Those that are active, or asleep to save power.
     pub up: u32,
     /// Up or not. A saved topology lists only those that are up.
     pub total: Option<u32>,
@@ -157,6 +181,9 @@ pub struct Nic {
     pub name: String,
     pub port: u32,
     pub active: bool,
+    /// It manages the board's NVSwitches and leads to no network, so no plan selects it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub management: bool,
     /// `ACTIVE`, `INIT`, `DOWN` and so on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
@@ -259,6 +286,11 @@ impl Node {
         let reached =
             self.caches.iter().filter(|cache| cache.cpus.iter().any(|c| cpus.contains(c)));
         reached.map(|cache| cache.size.0).reduce(|a, b| a + b).map(Bytes)
+    }
+
+    /// The positions in `nics` of the ports that can lead to other nodes.
+    pub fn network_ports(&self) -> impl Iterator<Item = u32> {
+        (0..).zip(&self.nics).filter(|(_, nic)| !nic.management).map(|(index, _)| index)
     }
 
     pub fn numa(&self, id: u32) -> Option<&NumaNode> {

@@ -216,7 +216,7 @@ impl Expander<'_> {
                 false => Blocked::error(format!("`{name}` needs `{fact}`, which is unknown here")),
             });
         }
-        let layout = (suite.engine.fit)(&mut job.params, &self.hardware.site(bindings))?;
+        let layout = (suite.engine.fit)(&mut job.params, &self.hardware.site(bindings, &job.env))?;
         (job.ranks, job.sharing, job.route) =
             (intern(&mut shared.ranks, layout.ranks.into()), layout.sharing, layout.route);
         Ok(())

@@ -89,7 +89,9 @@ pub const FACTS: [Fact; 13] = [
     Fact {
         name: "gpu_pcie_peak",
         help: "Bytes a second of a GPU's best PCIe link, or 0 if that is unknown.",
-        read: |known| Some(Value::number(known.gpu()?.pcie_bandwidth.map_or(0.0, |rate| rate.0))),
+        read: |known| {
+            Some(Value::number(known.node.pcie_peak(known.gpu()?).map_or(0.0, |rate| rate.0)))
+        },
     },
 ];
 

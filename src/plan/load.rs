@@ -42,10 +42,11 @@ pub struct NicFilter {
 }
 
 impl NicFilter {
+    /// A port that manages NVSwitches is never selected, whatever its name.
     pub fn selects(&self, nic: &Nic) -> bool {
         let any =
             |patterns: &[GlobMatcher]| patterns.iter().any(|pattern| pattern.is_match(&nic.name));
-        (self.include.is_empty() || any(&self.include)) && !any(&self.exclude)
+        !nic.management && (self.include.is_empty() || any(&self.include)) && !any(&self.exclude)
     }
 }
 

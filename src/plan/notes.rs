@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use crate::catalog::{self, placement::Placement};
-use crate::model::names::clip;
-use crate::model::{Inventory, Job, Rank, ResolvedPlan, hostlist};
+use crate::model::names::{clip, counted};
+use crate::model::{FormFactor, Inventory, Job, Node, OtherGpuState, Rank, ResolvedPlan, hostlist};
 use crate::plan::schedule::sampled_partners;
 
 pub fn on_places(plan: &ResolvedPlan, inventory: &Inventory, has_groups: bool) -> Vec<String> {
-    let mut notes = out_of_reach(plan, inventory);
+    let mut notes = untested_parts(plan, inventory);
+    notes.extend(out_of_reach(plan, inventory));
     notes.extend(sampled(plan, inventory));
     let grouped: HashSet<u32> = plan.host_groups.values().flatten().copied().collect();
     let loose = (0..inventory.nodes.len() as u32).filter(|node| !grouped.contains(node));
@@ -39,6 +40,55 @@ pub fn leave_out_unplugged(selected: &mut [Vec<u32>], inventory: &Inventory) -> 
 fn hosts(nodes: impl IntoIterator<Item = u32>, inventory: &Inventory) -> String {
     let name = |node: u32| inventory.nodes[node as usize].host.clone();
     clip(&hostlist::compress(&nodes.into_iter().map(name).collect::<Vec<_>>()), 400)
+}
+
+/// The GPUs, NVLinks and ports that a reader might take to be tested. Nodes that are alike share a note.
+fn untested_parts(plan: &ResolvedPlan, inventory: &Inventory) -> Vec<String> {
+    let mut nodes_by_note: BTreeMap<String, Vec<u32>> = BTreeMap::new();
+    for (index, node) in (0..).zip(&inventory.nodes) {
+        let notes = [untested_gpus(plan, node), unread_nvlinks(plan, node), management_ports(node)];
+        for note in notes.into_iter().flatten() {
+            nodes_by_note.entry(note).or_default().push(index);
+        }
+    }
+    let with_hosts = |(note, nodes)| format!("{}: {note}", hosts(nodes, inventory));
+    nodes_by_note.into_iter().map(with_hosts).collect()
+}
+
+fn untested_gpus(plan: &ResolvedPlan, node: &Node) -> Option<String> {
+    /// The smallest board of SXM modules has this many.
+    const GPUS_OF_A_BOARD: usize = 4;
+    let (first, tested) = (node.gpus.first()?, node.gpus.len());
+    let hidden: Vec<&str> =
+        node.other_gpus_that_are(OtherGpuState::Hidden).map(|gpu| gpu.why.as_str()).collect();
+    if !hidden.is_empty() {
+        let causes: Vec<&str> = BTreeSet::from_iter(hidden.iter().copied()).into_iter().collect();
+        return Some(format!(
+            "{tested} of {} GPUs tested; {} hidden by {}",
+            node.gpus_on_the_bus()?,
+            hidden.len(),
+            causes.join(" and ")
+        ));
+    }
+    let is_a_slice = first.form_factor() == Some(FormFactor::Sxm)
+        && node.gpus_on_the_bus().unwrap_or(tested) < GPUS_OF_A_BOARD
+        && node.health.was_examined();
+    (is_a_slice && plan.expect.gpu.intact).then(|| {
+        format!("{} tested; the rest of the board is not visible here", counted(tested, "GPU"))
+    })
+}
+
+fn unread_nvlinks(plan: &ResolvedPlan, node: &Node) -> Option<String> {
+    let is_unread = node.gpus.len() > 1 && node.gpus.iter().any(|gpu| gpu.nvlinks_up().is_none());
+    (is_unread && plan.expect.gpu.intact)
+        .then(|| "the state of the NVLinks is not known, so a dead one would not be named".into())
+}
+
+fn management_ports(node: &Node) -> Option<String> {
+    let names: Vec<&str> =
+        node.nics.iter().filter(|nic| nic.management).map(|nic| nic.name.as_str()).collect();
+    (!names.is_empty())
+        .then(|| format!("{} manage the NVSwitches, and are not NICs", names.join(", ")))
 }
 
 /// Ranks that are to be next to their device, and cannot be.

@@ -1,13 +1,15 @@
 //! A job as limits and templates see it, whether or not its hardware is known yet.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::scope::Scope;
 use crate::catalog::placement::Bind;
 use crate::catalog::{Engine, Kind};
-use crate::model::{Inventory, Job, Params, Text, Value};
+use crate::model::{FormFactor, Inventory, Job, Params, Text, Value};
 use crate::plan::expr::Lookup;
 
-/// What a limit can match on, beside parameters. The last six are unknown until a job is placed.
-pub const KEYS: [&str; 10] = [
+/// What a limit can match on, beside parameters. All but the first four are unknown until a job is placed.
+pub const KEYS: [&str; 14] = [
     "engine",
     "suite",
     "tag",
@@ -18,6 +20,10 @@ pub const KEYS: [&str; 10] = [
     "nics",
     "gpu_model",
     "cpu_model",
+    "gpu_form",
+    "gpu_link",
+    "gpu_memory_peak",
+    "nic_rate",
 ];
 
 pub struct Subject<'a> {
@@ -89,7 +95,8 @@ impl Subject<'_> {
             ("ranks", Some((job, _))) => job.ranks.len().into(),
             ("ranks", None) if self.engine.name == "stream" => Value::Int(1),
             ("nodes", Some((job, _))) => job.nodes().len().into(),
-            ("gpus" | "nics" | "gpu_model" | "cpu_model", Some((job, inventory))) => {
+            ("nic_rate", Some((job, inventory))) => Value::number(nic_rate(job, inventory)),
+            (_, Some((job, inventory))) if KEYS[6..].contains(&name) => {
                 let Some((rank, node)) = job.ranks.first().and_then(|rank| {
                     Some((rank, inventory.nodes.get(rank.binding.node as usize)?))
                 }) else {
@@ -99,6 +106,16 @@ impl Subject<'_> {
                     ("gpus", _) => node.gpus.len().into(),
                     ("nics", _) => return self.scope.get(name),
                     ("cpu_model", _) => node.cpu_model.as_str().into(),
+                    ("gpu_form", Some(gpu)) => {
+                        gpu.form_factor().map_or("unknown", FormFactor::name).into()
+                    }
+                    ("gpu_link", Some(_)) => match gpus_on_first_node(job)[..] {
+                        [_] => return Lookup::Unset,
+                        ref gpus => node.interconnect(gpus).name().into(),
+                    },
+                    ("gpu_memory_peak", Some(gpu)) => {
+                        Value::number(gpu.memory_bandwidth.map_or(0.0, |rate| rate.0.round()))
+                    }
                     (_, Some(gpu)) => gpu.model.as_str().into(),
                     (_, None) => return Lookup::Unset,
                 }
@@ -107,4 +124,24 @@ impl Subject<'_> {
             _ => return self.implied(name),
         })
     }
+}
+
+/// The GPUs that the job uses on the node of its first rank, each once.
+fn gpus_on_first_node(job: &Job) -> Vec<u32> {
+    let there = job.ranks.iter().filter(|rank| rank.binding.node == job.ranks[0].binding.node);
+    let gpus: BTreeSet<u32> = there.flat_map(|rank| rank.gpus.iter().copied()).collect();
+    gpus.into_iter().collect()
+}
+
+/// Bytes a second that the job's NICs on one node have trained to, together. It is of the best
+/// node, so that a port that has trained down lowers no limit.
+fn nic_rate(job: &Job, inventory: &Inventory) -> f64 {
+    let ports = job.ranks.iter().filter_map(|rank| Some((rank.binding.node, rank.binding.nic?)));
+    let mut by_node: BTreeMap<u32, f64> = BTreeMap::new();
+    for (node, nic) in ports.collect::<BTreeSet<_>>() {
+        let port = inventory.nodes.get(node as usize).and_then(|own| own.nics.get(nic as usize));
+        *by_node.entry(node).or_default() +=
+            port.and_then(|port| port.rate).map_or(0.0, |rate| rate.0);
+    }
+    by_node.into_values().fold(0.0, f64::max)
 }

@@ -442,5 +442,5 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
         }
     }
     let sharing = if within { Sharing::OwnGpus } else { Sharing::OwnNodes };
-    Ok(Layout { ranks, sharing, route: route::route(&transfers, &members) })
+    Ok(Layout { ranks, sharing, route: route::route(&transfers, &members, site) })
 }

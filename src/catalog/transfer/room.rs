@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::form::{Executor, Memory, Transfer};
 use super::term::Member;
 use crate::catalog::rdma::port_is_down;
-use crate::model::{Blocked, Bytes, Gpu, Node, Nvlinks};
+use crate::model::{Blocked, Bytes, Gpu, Interconnect, Node, Nvlinks};
 
 /// Why `transfer` cannot run on `members` as written.
 pub fn obstacle(transfer: &Transfer, members: &[Member], expects_nvlink: bool) -> Option<Blocked> {
@@ -33,7 +33,10 @@ pub fn obstacle(transfer: &Transfer, members: &[Member], expects_nvlink: bool) -
     );
     // Between GPUs that are built for it, that is a fault and not a missing feature.
     let [from, to] = [gpu, other].map(|gpu| &node.gpus[gpu as usize]);
-    let is_fault = expects_nvlink || could_link(from, other) && could_link(to, gpu);
+    let are_linked = node.interconnect(&[gpu, other]) != Interconnect::Pcie
+        && could_link(from, other)
+        && could_link(to, gpu);
+    let is_fault = expects_nvlink || are_linked;
     Some(if is_fault { Blocked::error(reason) } else { Blocked::skip(reason) })
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::form::{Executor, Memory, Transfer};
 use super::term::Member;
+use crate::catalog::Site;
 use crate::catalog::stream::ASSUMED_HOST_CACHE;
 use crate::model::{Bytes, Leg, Medium, Node, Route};
 
@@ -11,20 +12,21 @@ use crate::model::{Bytes, Leg, Medium, Node, Route};
 type Lane = (Medium, Option<u32>, bool);
 
 /// The lanes that bound `transfer` where it leaves and where it arrives, and its share of each.
-fn bounds(transfer: &Transfer) -> ([Lane; 2], f64) {
+fn bounds(transfer: &Transfer, node: &Node, site: &Site) -> ([Lane; 2], f64) {
     let executor = transfer.executor.gpu();
     let remote = |ends: &[Memory]| {
         ends.iter().filter_map(|end| end.gpu()).find(|gpu| Some(*gpu) != executor)
     };
-    let link = |from: Option<u32>, to: Option<u32>| {
-        [(Medium::Nvlink, from, true), (Medium::Nvlink, to, false)]
+    let link = |from: u32, to: u32| {
+        let Leg { medium, share, .. } = site.leg_between(node, &[from, to]);
+        ([(medium, Some(from), true), (medium, Some(to), false)], share)
     };
     if transfer.is_to_device() || transfer.is_to_host() {
         return ([(Medium::Pcie, executor, transfer.is_to_host()); 2], 1.0);
     }
     match (executor, remote(&transfer.sources), remote(&transfer.destinations)) {
-        (Some(_), Some(source), _) => (link(Some(source), executor), 1.0),
-        (Some(_), _, Some(destination)) => (link(executor, Some(destination)), 1.0),
+        (Some(own), Some(source), _) => link(source, own),
+        (Some(own), _, Some(destination)) => link(own, destination),
         _ => {
             let medium = if executor.is_some() { Medium::GpuMemory } else { Medium::HostMemory };
             // Bytes count once, but every end passes through the one memory.
@@ -34,14 +36,14 @@ fn bounds(transfer: &Transfer) -> ([Lane; 2], f64) {
 }
 
 /// Legs name the devices of the first node, which the other nodes are taken to resemble.
-pub fn route(transfers: &[Transfer], members: &[Member]) -> Route {
+pub fn route(transfers: &[Transfer], members: &[Member], site: &Site) -> Route {
     let (by_nic, others): (Vec<_>, Vec<_>) = (transfers.iter().cloned())
         .partition(|transfer| matches!(transfer.executor, Executor::Nic(_)));
     let mut routes: Vec<Route> =
         (!by_nic.is_empty()).then(|| through_nics(&by_nic)).into_iter().collect();
     for (rank, member) in (0..).zip(members) {
         let own: Vec<Transfer> = others.iter().filter_map(|transfer| transfer.on(rank)).collect();
-        routes.extend((!own.is_empty()).then(|| within_node(&own, member.node)));
+        routes.extend((!own.is_empty()).then(|| within_node(&own, member.node, site)));
     }
     let legs = match routes.iter().any(|route| route.legs.is_empty()) {
         true => Vec::new(),
@@ -72,13 +74,20 @@ fn through_nics(transfers: &[Transfer]) -> Route {
     Route { legs: fewer.into_iter().map(leg).collect(), working_set, cache: None }
 }
 
-fn within_node(transfers: &[Transfer], node: &Node) -> Route {
-    let bounds: Vec<([Lane; 2], f64)> = transfers.iter().map(bounds).collect();
+fn within_node(transfers: &[Transfer], node: &Node, site: &Site) -> Route {
+    let bounds: Vec<([Lane; 2], f64)> =
+        transfers.iter().map(|one| bounds(one, node, site)).collect();
     let side = |side: usize| {
-        let mut lanes: BTreeMap<Lane, f64> = BTreeMap::new();
+        let mut paths: BTreeMap<[Lane; 2], f64> = BTreeMap::new();
         for (ends, share) in &bounds {
-            let most = lanes.entry(ends[side]).or_default();
+            let most = paths.entry(*ends).or_default();
             *most = most.max(*share);
+        }
+        // In a mesh, the paths to several peers take different links, up to all of them.
+        let mut lanes: BTreeMap<Lane, f64> = BTreeMap::new();
+        for (ends, share) in paths {
+            let sum = lanes.entry(ends[side]).or_default();
+            *sum = (*sum + share).min(1.0);
         }
         lanes
     };

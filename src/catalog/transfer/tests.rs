@@ -52,13 +52,7 @@ fn a_pair_without_peer_access_is_a_fault_only_where_nvlink_should_join_it() {
             (gpu.peers, gpu.nvlinks, gpu.nvlink_bandwidth) = (Vec::new(), nvlinks.clone(), None);
         }
         let bindings = [0, 1].map(|gpu| Binding { gpu: Some(gpu), ..Binding::default() });
-        let site = Site {
-            inventory: &inventory,
-            bindings: &bindings,
-            nics: &[],
-            skip_missing_libraries: false,
-            expects_nvlink,
-        };
+        let site = Site { expects_nvlink, ..Site::new(&inventory, &bindings, &[]) };
         let mut params = crate::catalog::testing::params(&ENGINE, &["direction=peer"]);
         let blocked = (ENGINE.fit)(&mut params, &site).unwrap_err();
         assert!(blocked.reason.contains("gpu0 has no peer access to gpu1"));
@@ -91,13 +85,7 @@ fn a_line_with_ranks_places_itself_and_gives_each_node_its_part() {
     assert_eq!(params.get("placement"), Some(&"n0+n1".into()));
     let (inventory, nics) = (Inventory::sample(2, 8), vec![(0..8).collect(); 2]);
     let bindings = [0, 1].map(|node| Binding { node, ..Binding::default() });
-    let site = Site {
-        inventory: &inventory,
-        bindings: &bindings,
-        nics: &nics,
-        skip_missing_libraries: false,
-        expects_nvlink: false,
-    };
+    let site = Site::new(&inventory, &bindings, &nics);
     let Layout { ranks, route, .. } = (ENGINE.fit)(&mut params, &site).unwrap();
     assert_eq!([&ranks[0].gpus[..], &ranks[1].gpus], [&[1, 2][..], &[6]]);
     // Two NICs that write to one are bound by that one.

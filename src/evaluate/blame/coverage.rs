@@ -5,13 +5,15 @@ use std::collections::{BTreeMap, HashSet};
 use super::Evidence;
 use super::series::ends_of;
 use crate::catalog::RankShape;
-use crate::model::names::clip;
-use crate::model::{Node, hostlist};
+use crate::model::names::{clip, counted};
+use crate::model::{Node, Value, hostlist};
 
 #[derive(Default)]
 struct Covered {
     /// Pairs of nodes, the lower first.
     pairs: HashSet<[u32; 2]>,
+    /// Each sender and receiver between which a rate was measured.
+    directions: HashSet<[u32; 2]>,
     /// The nodes that sent, and those that received.
     roles: [HashSet<u32>; 2],
     /// Each with its node, for an engine that chooses NICs.
@@ -30,6 +32,12 @@ pub fn notes(evidence: &Evidence) -> Vec<String> {
         let covered = engines.entry(&job.engine).or_default();
         let [from, to] = bindings.map(|binding| binding.node);
         covered.pairs.insert([from.min(to), from.max(to)]);
+        if !outcome.is_time {
+            let is_two_way = job.params.get("bidirectional") == Some(&Value::Bool(true))
+                || matches!(rank_shape, RankShape::Gpus | RankShape::OrderedGpus);
+            covered.directions.insert([from, to]);
+            covered.directions.extend(is_two_way.then_some([to, from]));
+        }
         for (side, binding) in bindings.into_iter().enumerate() {
             covered.roles[side].insert(binding.node);
             match rank_shape {
@@ -76,7 +84,15 @@ fn gaps(covered: &Covered, evidence: &Evidence) -> Vec<String> {
     let all = nodes.len() * nodes.len().saturating_sub(1) / 2;
     let unmet = all.saturating_sub(covered.pairs.len());
     let pairs = (unmet > 0).then(|| format!("{unmet} of the {all} pairs of nodes"));
-    lacking.into_iter().map(gap).chain(pairs).collect()
+    let is_one_way = |[from, to]: &&[u32; 2]| !covered.directions.contains(&[*to, *from]);
+    let one_way = covered.directions.iter().filter(is_one_way).count();
+    let directions = (one_way > 0).then(|| {
+        format!(
+            "the other direction of {}, which `directions: both` adds",
+            counted(one_way, "pair")
+        )
+    });
+    lacking.into_iter().map(gap).chain(pairs).chain(directions).collect()
 }
 
 /// "mlx5_2", with its port where the device has several.

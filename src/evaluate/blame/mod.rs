@@ -7,6 +7,7 @@
 
 mod coverage;
 mod experiments;
+mod gpu_pairs;
 mod halving;
 mod outcome;
 mod pairs;
@@ -98,6 +99,7 @@ pub fn conclude(run: &Run, jobs: &mut Vec<JudgedJob>) -> Conclusions {
     let evidence = Evidence::new(&run.record, &outcomes);
 
     let (mut charges, mut notes) = Pairs::of(&evidence).conclude();
+    charges.extend(gpu_pairs::charges(&evidence));
     for search in halving::searches(&evidence) {
         charges.extend(search.charges);
         notes.extend(search.note);

@@ -13,6 +13,8 @@ pub enum Part {
     Link(End, End),
     Node(u32),
     Nic(u32, u32),
+    /// The links from a GPU to the others of its node.
+    Gpu(u32, u32),
     /// The way out of a host group, on one rail or on all.
     Uplink(usize, Option<u32>),
     /// The switch of a host group, on one rail or on all.
@@ -79,6 +81,7 @@ impl fmt::Display for Part {
             Self::Link(a, b) => write!(f, "{a}+{b}"),
             Self::Node(node) => write!(f, "n{node}"),
             Self::Nic(node, nic) => write!(f, "n{node}.nic{nic}"),
+            Self::Gpu(node, gpu) => write!(f, "n{node}.gpu{gpu}"),
             Self::Uplink(group, rail) => write!(f, "uplink{group}{}", on(rail)),
             Self::Switch(group, rail) => write!(f, "switch{group}{}", on(rail)),
             Self::Rail(rail) => write!(f, "rail{rail}"),
@@ -115,6 +118,7 @@ impl Part {
             Self::Link(a, b) => format!("the path between {} and {}", end(a), end(b)),
             Self::Node(node) => end(End { node, nic: None }),
             Self::Nic(node, nic) => end(End { node, nic: Some(nic) }),
+            Self::Gpu(node, gpu) => format!("gpu{gpu} of {}", end(End { node, nic: None })),
             Self::Uplink(group, rail) => {
                 format!("the way out of {}", describe_group(group, rail, record))
             }
@@ -150,6 +154,10 @@ impl Part {
             Self::Nic(..) => {
                 "check the port's rate and error counters, its cable and its PCIe link, then the \
                  port at the switch"
+            }
+            Self::Gpu(..) => {
+                "check its links with `nvidia-smi nvlink --status` and `benchplan doctor`; if a \
+                 reset does not mend it, have it reseated or replaced"
             }
             Self::Uplink(..) => "check the state and the error counters of that switch's uplinks",
             Self::Switch(..) => {

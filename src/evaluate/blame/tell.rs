@@ -80,10 +80,12 @@ fn describe(charge: &Charge, way: Way, record: &RunRecord) -> String {
     let (name, way) = (charge.part.describe(record), charge.part.describe_way(way, record));
     let figures = |scores: [f64; 2]| scores.map(|score| show(score, charge.is_time));
     let is_broken = charge.in_pairs.or(charge.alone).is_some_and(|[own, _]| !own.is_finite());
-    let verb = match (is_broken, charge.alone) {
+    // A pair of GPUs has its node to itself, so it needs no second run.
+    let is_confirmed = charge.alone.is_some() || matches!(charge.part, Part::Gpu(..));
+    let verb = match (is_broken, is_confirmed) {
         (true, _) => "fails",
-        (false, Some(_)) => "is slow",
-        (false, None) => "is likely slow",
+        (false, true) => "is slow",
+        (false, false) => "is likely slow",
     };
     let seen = match charge.in_pairs.map(figures) {
         Some([own, others]) => {
@@ -93,7 +95,7 @@ fn describe(charge: &Charge, way: Way, record: &RunRecord) -> String {
     };
     let tried = match charge.alone.map(figures) {
         Some([own, others]) => format!("; run alone, {own} with it and {others} without it"),
-        None if is_broken => String::new(),
+        None if is_broken || is_confirmed => String::new(),
         None => "; this was not confirmed alone".into(),
     };
     format!("{name} {verb}{way}. {seen}{tried}")

@@ -1,38 +1,16 @@
 //! What telemetry saw of a job's GPUs and NICs.
 
+use std::collections::BTreeSet;
+
+use super::xid::{self, Severity};
 use super::{Evidence, printed, spans_nodes, stays_on_gpus, usual};
 use crate::model::names::counted;
-use crate::model::{Code, Counters, Finding, Gauges, Node, Slowdown, Watched, counter};
+use crate::model::{Code, Counters, Finding, Gauges, Gpu, Node, Slowdown, Watched, counter};
 
 /// A healthy PCIe link replays a packet now and then.
 const MANY_REPLAYS: u64 = 8;
 /// NVLink repairs a damaged packet without a replay, so only a flood of them counts.
 const MANY_CRC_ERRORS: u64 = 100;
-
-/// Xids that a program causes, and those that only report a repair. Any other is the hardware's.
-const HARMLESS_XIDS: [u64; 15] = [8, 11, 13, 25, 31, 43, 45, 63, 68, 69, 92, 108, 121, 137, 154];
-
-pub fn is_hardware_xid(xid: u64) -> bool {
-    !HARMLESS_XIDS.contains(&xid)
-}
-
-/// "Xid 79 (fallen off the bus)".
-pub fn name_xid(xid: u64) -> String {
-    let meaning = match xid {
-        13 | 31 | 43 => "likely the program's fault",
-        48 => "a double-bit ECC error",
-        63 => "a memory row was marked for remapping",
-        64 => "a row remap failed",
-        74 | 144..=150 => "an NVLink error",
-        79 => "fallen off the bus",
-        92 => "many single-bit ECC errors",
-        94 | 95 | 140 => "an uncorrectable memory error",
-        109 => "a context switch timed out",
-        119 | 120 => "the GPU's system processor failed",
-        _ => return format!("Xid {xid}"),
-    };
-    format!("Xid {xid} ({meaning})")
-}
 
 pub fn count(counters: &Counters, name: &str) -> u64 {
     counters.get(name).copied().unwrap_or(0)
@@ -83,14 +61,25 @@ fn is_uncorrectable(name: &str) -> bool {
 /// Whether a GPU showed a fault that no later good result makes up for.
 pub fn is_damaged(gpu: &Watched) -> bool {
     gpu.new_errors.keys().any(|name| is_uncorrectable(name))
-        || gpu.xids.iter().any(|xid| is_hardware_xid(*xid))
+        || worst_xid(gpu) == Some(Severity::Hardware)
+}
+
+fn worst_xid(gpu: &Watched) -> Option<Severity> {
+    gpu.xids.iter().copied().map(xid::severity).max()
 }
 
 /// Whether an `ecc-errors` or `xid` finding fails its job.
 pub fn is_grave(code: Code, evidence: &Evidence) -> bool {
     match code {
         Code::EccErrors => uncorrectable(evidence).is_some(),
-        _ => evidence.gpus().flat_map(|(_, gpu)| &gpu.xids).any(|xid| is_hardware_xid(*xid)),
+        _ => match evidence.gpus().filter_map(|(_, gpu)| worst_xid(gpu)).max() {
+            Some(Severity::Hardware) => true,
+            // NVML does not say which kind it was, but a fatal one ends the GPU's work.
+            Some(Severity::MaybeFatal) => {
+                evidence.attempts.iter().any(|attempt| attempt.error.is_some())
+            }
+            Some(Severity::Harmless) | None => false,
+        },
     }
 }
 
@@ -130,14 +119,36 @@ pub fn ecc_errors(evidence: &Evidence) -> Option<Finding> {
     })
 }
 
+/// Names the GPU with the gravest Xid. One GPU's fault raises lesser Xids on its peers.
 pub fn xid(evidence: &Evidence) -> Option<Finding> {
-    let with = |wanted: fn(u64) -> bool| {
-        evidence.about_a_gpu(Code::Xid, |_, gpu| {
-            let named = || gpu.xids.iter().map(|xid| name_xid(*xid)).collect::<Vec<_>>().join(", ");
-            gpu.xids.iter().any(|xid| wanted(*xid)).then(|| format!("raised {}", named()))
-        })
-    };
-    with(is_hardware_xid).or_else(|| with(|_| true))
+    let worst = evidence.gpus().filter_map(|(_, gpu)| worst_xid(gpu)).max()?;
+    let gravest = evidence.gpus().filter(|(_, gpu)| worst_xid(gpu) == Some(worst));
+    let gravest: BTreeSet<(&str, u32)> =
+        gravest.map(|(node, gpu)| (node.host.as_str(), gpu.index)).collect();
+    evidence.about_a_gpu(Code::Xid, |_, gpu| {
+        let names: Vec<String> = gpu.xids.iter().copied().map(xid::name).collect();
+        let others = match gravest.len() - 1 {
+            0 => String::new(),
+            more => format!(
+                "; {} raised one as grave, so the first may not be the one at fault",
+                counted(more, "other GPU")
+            ),
+        };
+        (worst_xid(gpu) == Some(worst)).then(|| format!("raised {}{others}", names.join(", ")))
+    })
+}
+
+pub fn mig_instance(evidence: &Evidence) -> Option<Finding> {
+    evidence.ranks().filter(|_| evidence.was_measured()).find_map(|(_, rank, node)| {
+        let is_instance =
+            |gpu: &&u32| node.gpus.get(**gpu as usize).is_some_and(Gpu::is_mig_instance);
+        let gpu = rank.gpus.iter().find(is_instance)?;
+        let message = format!(
+            "gpu{gpu} on {} is a MIG instance, so the figure is not the whole GPU's",
+            node.host
+        );
+        Some(usual(Code::MigEnabled, message))
+    })
 }
 
 pub fn busy(gauges: &Gauges) -> Option<String> {

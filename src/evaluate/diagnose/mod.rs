@@ -15,6 +15,7 @@ mod printed;
 pub mod soak;
 #[cfg(test)]
 mod tests;
+mod xid;
 
 pub use devices::{is_damaged, is_grave};
 pub use dips::mark_dips;
@@ -43,6 +44,7 @@ const RULES: &[fn(&Evidence) -> Option<Finding>] = &[
     devices::xid,
     ending::crashed,
     ending::hung,
+    devices::mig_instance,
     figures::cache_resident,
     figures::above_peak,
     figures::single_rank,

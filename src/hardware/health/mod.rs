@@ -1,6 +1,7 @@
 //! Reading a node's set-up, without root and without loading a library.
 
 mod libraries;
+mod nccl_conf;
 mod pcie;
 mod settings;
 
@@ -25,7 +26,7 @@ pub fn examine(node: &mut Node) {
         checksum: checksum(Path::new("/proc/self/exe")),
         telemetry: Some(telemetry::is_on()),
         libraries: libraries::find(&env),
-        env: settings::settings(&env),
+        env: settings::settings(&nccl_conf::with_defaults(&env, Path::new("/etc"))),
         memlock: Some(memlock()),
         shm_free: shm.map(|shm| Bytes(shm.f_bavail.saturating_mul(shm.f_frsize))),
         ..from_kernel(Path::new("/"), node)

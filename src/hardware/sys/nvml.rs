@@ -1,23 +1,38 @@
 //! What only NVML knows of a GPU. All of it is optional: a run goes on without NVML.
 
 use nvml_wrapper::enums::device::SampleValue;
+use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::structs::device::FieldId;
-use nvml_wrapper::sys_exports::field_id::NVML_FI_DEV_NVLINK_LINK_COUNT;
+use nvml_wrapper::sys_exports::field_id::{
+    NVML_FI_DEV_NVLINK_GET_STATE, NVML_FI_DEV_NVLINK_LINK_COUNT,
+};
 use nvml_wrapper::{Device, Nvml};
 
-use crate::model::{Bytes, Node, Nvlinks, Rate};
+use crate::model::{Bytes, FormFactor, Node, Nvlinks, Rate};
 
 const SUCCESS: u32 = 0;
 /// `NVML_NVLINK_DEVICE_TYPE_SWITCH`.
 const SWITCH: u32 = 2;
 /// `NVML_GPU_FABRIC_STATE_COMPLETED`.
 const REGISTERED: u8 = 3;
+/// `NVML_NVLINK_STATE_ACTIVE` and `NVML_NVLINK_STATE_SLEEP`.
+const LINK_STATES_THAT_ARE_UP: [u64; 2] = [1, 2];
 /// More NVLinks than any GPU has.
 const MAX_LINKS: u32 = 64;
 
+pub fn open() -> Result<Nvml, NvmlError> {
+    Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init()
+}
+
+/// Whether MIG is on for the GPU with this bus id.
+pub fn has_mig(bus_id: &str) -> bool {
+    let mode = || open()?.device_by_pci_bus_id(bus_id)?.mig_mode();
+    mode().is_ok_and(|mode| mode.current != 0)
+}
+
 /// Adds the driver's version, and each GPU's serial number, firmware, free memory and NVLinks.
 pub fn complete(node: &mut Node) {
-    let Ok(nvml) = Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init() else { return };
+    let Ok(nvml) = open() else { return };
     node.driver = nvml.sys_driver_version().ok();
     let bus_ids: Vec<String> = node.gpus.iter().map(|gpu| gpu.bus_id.clone()).collect();
     for gpu in &mut node.gpus {
@@ -26,20 +41,15 @@ pub fn complete(node: &mut Node) {
         gpu.firmware = device.vbios_version().ok();
         gpu.free_memory = device.memory_info().ok().map(|memory| Bytes(memory.free));
         gpu.nvlinks = link_count(&device).map(|total| nvlinks(&device, total, &bus_ids));
-        let joined =
-            gpu.nvlinks.as_ref().filter(|links| links.up > 0 || !takes_bridges(&gpu.model));
+        // A card lists its NVLinks with or without bridges on them. A module's are wired, so if
+        // they are all down, that is a fault which must not lower its peak.
+        let is_card = gpu.form_factor().is_some_and(FormFactor::is_card);
+        let joined = gpu.nvlinks.as_ref().filter(|links| links.up > 0 || !is_card);
         let total = joined.and_then(|links| links.total);
         gpu.nvlink_bandwidth =
             total.map(|total| Rate(f64::from(total) * link_rate(gpu.capability)));
         node.nvlink_domain = node.nvlink_domain.take().or_else(|| domain(&device));
     }
-}
-
-/// A card lists its NVLinks with or without bridges on them. A module's are wired, so if they are
-/// all down, that is a fault which must not lower its peak.
-fn takes_bridges(model: &str) -> bool {
-    let model = model.to_uppercase();
-    model.split([' ', '-']).any(|word| ["PCIE", "NVL", "RTX", "A30", "A40"].contains(&word))
 }
 
 fn link_count(device: &Device) -> Option<u32> {
@@ -53,8 +63,14 @@ fn link_count(device: &Device) -> Option<u32> {
 /// Which of a GPU's links are up, and where they end. `gpus` are the node's GPUs' bus ids.
 fn nvlinks(device: &Device, total: u32, gpus: &[String]) -> Nvlinks {
     let mut links = Nvlinks { total: Some(total), ..Nvlinks::default() };
-    for link in (0..total).map(|link| device.link_wrapper_for(link)) {
-        if !link.is_active().unwrap_or(false) {
+    // Only this field tells a Blackwell link that is asleep from one that is down.
+    let states = field_of_each_link(device, NVML_FI_DEV_NVLINK_GET_STATE, total);
+    for (link, state) in (0..total).map(|link| device.link_wrapper_for(link)).zip(states) {
+        let is_up = match state {
+            Some(state) => LINK_STATES_THAT_ARE_UP.contains(&state),
+            None => link.is_active().unwrap_or(false),
+        };
+        if !is_up {
             continue;
         }
         links.up += 1;
@@ -96,12 +112,22 @@ fn domain(device: &Device) -> Option<String> {
 /// One direction of one NVLink. NVML gives a speed only for links that are up, and a link that is
 /// down must not lower the peak.
 fn link_rate(capability: u32) -> f64 {
-    if capability >= 100 { 50e9 } else { 25e9 }
+    match capability {
+        100.. => 50e9,
+        // The A40 and the RTX cards of Ampere.
+        86 => 14.0625e9,
+        ..70 => 20e9,
+        _ => 25e9,
+    }
 }
 
-/// The sum of the counter `field` over a GPU's first `links` NVLinks, if any of them has it. The
-/// wrapper cannot ask for a field of one link.
+/// The sum of the counter `field` over a GPU's first `links` NVLinks, if any of them has it.
 pub fn sum_over_links(device: &Device, field: u32, links: u32) -> Option<u64> {
+    field_of_each_link(device, field, links).into_iter().flatten().reduce(u64::saturating_add)
+}
+
+/// The wrapper cannot ask for a field of one link.
+fn field_of_each_link(device: &Device, field: u32, links: u32) -> Vec<Option<u64>> {
     /// `nvmlFieldValue_t`. A 32-bit value leaves the upper half at zero.
     #[repr(C)]
     #[derive(Default)]
@@ -113,27 +139,15 @@ pub fn sum_over_links(device: &Device, field: u32, links: u32) -> Option<u64> {
         status: u32,
         value: u64,
     }
-    let call = device.nvml().lib().nvmlDeviceGetFieldValues.as_ref().ok()?;
+    let Ok(call) = &device.nvml().lib().nvmlDeviceGetFieldValues else {
+        return vec![None; links as usize];
+    };
     let mut fields: Vec<Field> =
         (0..links).map(|link| Field { id: field, link, ..Field::default() }).collect();
     // SAFETY: the handle lives as long as `device`. The call fills `links` fields, which have
     // NVML's layout and hold only integers.
     let status = unsafe { call(device.handle(), links as i32, fields.as_mut_ptr().cast()) };
-    let read = fields.iter().filter(|field| status == SUCCESS && field.status == SUCCESS);
-    read.map(|field| field.value).reduce(u64::saturating_add)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn cards_are_told_from_modules() {
-        for card in ["NVIDIA A100-PCIE-40GB", "NVIDIA A100 80GB PCIe", "NVIDIA H200 NVL"] {
-            assert!(super::takes_bridges(card), "{card}");
-        }
-        for module in
-            ["NVIDIA A100-SXM4-80GB", "NVIDIA H100 80GB HBM3", "NVIDIA H200", "NVIDIA GB200"]
-        {
-            assert!(!super::takes_bridges(module), "{module}");
-        }
-    }
+    let value =
+        |field: &Field| (status == SUCCESS && field.status == SUCCESS).then_some(field.value);
+    fields.iter().map(value).collect()
 }

@@ -15,7 +15,7 @@ use nvml_wrapper::{Device, Nvml};
 
 use super::processes::Workers;
 use super::watch::{Pace, Sample, Shared, Watch};
-use crate::hardware::sys::nvml::sum_over_links;
+use crate::hardware::sys::nvml::{open, sum_over_links};
 use crate::model::{Counters, Gauges, Gpu, Node, PcieLink, Slowdown, counter};
 
 const PACE: Pace = Pace { period: Duration::from_millis(100), rest: 10 };
@@ -59,10 +59,6 @@ const SLOWDOWNS: [(ThrottleReasons, Slowdown); 4] = [
     (ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN, Slowdown::PowerBrake),
     (ThrottleReasons::HW_SLOWDOWN, Slowdown::Hardware),
 ];
-
-fn open() -> Result<Nvml, NvmlError> {
-    Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init()
-}
 
 /// Adds to `node.health.gpus` each GPU's state before any job.
 pub fn examine_gpus(node: &mut Node) -> Result<(), String> {

@@ -1,17 +1,20 @@
 //! Taking a node's inventory, without root and without a GPU context.
 
+mod management_ports;
 mod network;
+mod other_gpus;
 mod pcie;
 pub mod saved;
 mod sysfs;
 #[cfg(test)]
 mod tests;
 
+use other_gpus::Visibility;
 use sysfs::Sysfs;
 
 use crate::hardware::sys::cuda::{self, Unavailable};
 use crate::hardware::sys::{numa, nvml};
-use crate::model::{GpuFault, InterfaceAddress, Node};
+use crate::model::{GpuFault, InterfaceAddress, Node, OtherGpuState};
 
 /// Everything but the GPUs. It loads no driver, so it cannot crash or hang in one.
 pub fn host() -> std::io::Result<Node> {
@@ -46,6 +49,8 @@ pub fn add_gpus(node: &mut Node) {
         node.libraries.push(library);
         cuda::gpus().map_err(Unavailable::Broken)
     });
+    let variable = std::env::var("CUDA_VISIBLE_DEVICES").ok();
+    let visibility = Visibility { variable: variable.as_deref(), has_mig: &nvml::has_mig };
     match found {
         Ok(gpus) => {
             let coherent: Vec<bool>;
@@ -55,10 +60,21 @@ pub fn add_gpus(node: &mut Node) {
                 gpu.pcie_bandwidth = None;
             }
             nvml::complete(node);
+            node.other_gpus = sysfs.other_gpus(&node.gpus, &visibility);
+            management_ports::recognise(node);
         }
         Err(why) => {
-            let hidden = std::env::var_os("CUDA_VISIBLE_DEVICES").is_some();
-            node.gpu_fault = fault(why, sysfs.nvidia_gpus().len(), hidden);
+            // Without a driver that starts, only a GPU that is plainly broken says anything.
+            let has_started = matches!(why, Unavailable::NoDevice);
+            node.other_gpus = sysfs.other_gpus(&[], &visibility);
+            if !has_started && let Some(others) = &mut node.other_gpus {
+                others.retain(|gpu| sysfs.has_fallen_off(&gpu.bus_id));
+            }
+            node.gpu_fault = fault(why, sysfs.nvidia_gpus().len(), variable.is_some());
+            let in_mig_mode = node.other_gpus_that_are(OtherGpuState::Mig).count();
+            if let Some(fault) = node.gpu_fault.as_mut().filter(|_| in_mig_mode > 0) {
+                fault.message = "MIG is on, and no GPU has an instance that can be used".into();
+            }
         }
     }
 }

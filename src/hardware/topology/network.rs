@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 
+use super::management_ports;
 use super::pcie::{capability, holder, name_of};
 use super::sysfs::{Sysfs, entries, leading, numa_of, read};
 use crate::model::{Gid, GidKind, Interface, InterfaceAddress, InterfaceKind, Nic, NumaNode, Rate};
@@ -39,7 +40,8 @@ impl Sysfs {
         let state =
             text(port.join("state")).and_then(|state| Some(state.split_once(": ")?.1.into()));
         let rate = text(port.join("rate")).unwrap_or_default();
-        Nic {
+        let nic = Nic {
+            management: false,
             name: name_of(device),
             port: number,
             active: state.as_deref() == Some("ACTIVE"),
@@ -56,7 +58,8 @@ impl Sysfs {
             firmware: text(device.join("fw_ver")),
             netdev,
             gids,
-        }
+        };
+        Nic { management: management_ports::is_marked(&nic, &device.join("device")), ..nic }
     }
 
     /// The link to the device that carries an interface's packets, through bonds, VLANs and bridges.

@@ -35,7 +35,7 @@ pub fn capability(device: &Path) -> Option<Rate> {
 }
 
 impl Sysfs {
-    fn pci(&self, bus_id: &str) -> PathBuf {
+    pub fn pci(&self, bus_id: &str) -> PathBuf {
         self.path("sys/bus/pci/devices").join(bus_id)
     }
 

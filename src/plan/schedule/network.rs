@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::pairing;
 use super::places::{Hardware, Place, Wish, absence, gather};
 use crate::catalog::RankShape;
-use crate::catalog::placement::{Device, Pairs, Placement, Spot};
+use crate::catalog::placement::{Device, Directions, Pairs, Placement, Spot};
 use crate::model::{Binding, Blocked};
 
 /// One end of a pair of NICs: its part of the place's name, and its binding.
@@ -59,6 +59,9 @@ impl Hardware<'_> {
         }
         if !wish.sits_on_gpus() {
             pairing::direct(&mut pairs, self.inventory.nodes.len());
+            if wish.placing.directions == Some(Directions::Both) {
+                pairing::add_reversed(&mut pairs);
+            }
         }
         let is_by_nic = wish.rank_shape == RankShape::NicPairs
             && !(wish.names_a_nic && *wish.placement() == Placement::NodePairs);

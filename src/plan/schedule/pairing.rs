@@ -1,5 +1,7 @@
 //! Which nodes meet, in what order, and which of the two sends.
 
+use std::collections::HashSet;
+
 use crate::catalog::placement::{Most, Pairs};
 
 /// The most nodes that all meet each other unless a plan says otherwise.
@@ -118,6 +120,14 @@ pub fn direct(pairs: &mut Vec<[u32; 2]>, nodes: usize) {
     let lone = pairs.iter().filter(|pair| pair.iter().any(|node| degrees[*node as usize] == 1));
     let back: Vec<[u32; 2]> = lone.map(|[from, to]| [*to, *from]).collect();
     pairs.extend(back);
+}
+
+/// Adds the other direction of each pair, after them all so that the rounds stay full.
+pub fn add_reversed(pairs: &mut Vec<[u32; 2]>) {
+    let known: HashSet<[u32; 2]> = pairs.iter().copied().collect();
+    let reversed = pairs.iter().map(|[from, to]| [*to, *from]);
+    let missing: Vec<[u32; 2]> = reversed.filter(|pair| !known.contains(pair)).collect();
+    pairs.extend(missing);
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::catalog::placement::{Bind, Device, Placement, Placing, Spot};
 use crate::catalog::{Engine, RankShape, Site, too_few_gpus};
 use crate::model::names::counted;
-use crate::model::{Binding, Blocked, Bytes, Inventory, Node, Params, ResolvedPlan};
+use crate::model::{Binding, Blocked, Bytes, Env, Inventory, Node, Params, ResolvedPlan};
 
 /// Where one job runs.
 #[derive(Debug)]
@@ -45,7 +45,8 @@ pub struct Wish {
 
 impl Wish {
     /// The parameters that a wish depends on.
-    pub const PARAMS: [&str; 5] = ["placement", "bind", "partners", "pairs", "device"];
+    pub const PARAMS: [&str; 6] =
+        ["placement", "bind", "partners", "pairs", "directions", "device"];
 
     pub fn of(engine: &Engine, params: &Params, most: usize) -> Self {
         Self {
@@ -82,9 +83,9 @@ impl<'a> Hardware<'a> {
     }
 
     /// What an engine is shown of a place.
-    pub fn site(&self, bindings: &'a [Binding]) -> Site<'a> {
+    pub fn site(&self, bindings: &'a [Binding], env: &'a Env) -> Site<'a> {
         let Self { inventory, nics, skip_missing_libraries, expects_nvlink, .. } = *self;
-        Site { inventory, bindings, nics, skip_missing_libraries, expects_nvlink }
+        Site { inventory, bindings, nics, skip_missing_libraries, expects_nvlink, env }
     }
 
     /// At least one place: what the hardware cannot give is a place that is blocked.

@@ -120,7 +120,7 @@ fn spots_of(job: &Job, engine: &Engine) -> Vec<Spot> {
 fn lay_out(job: &mut Job, engine: &Engine, spots: &[Spot], hardware: &Hardware) -> Option<()> {
     let bindings = hardware.place(String::new(), spots, &Wish::of(engine, &job.params, 1)).bindings;
     let bindings = bindings.ok().filter(|bindings| !bindings.is_empty())?;
-    let layout = (engine.fit)(&mut job.params, &hardware.site(&bindings)).ok()?;
+    let layout = (engine.fit)(&mut job.params, &hardware.site(&bindings, &job.env)).ok()?;
     (job.ranks, job.route) = (layout.ranks.into(), layout.route);
     Some(())
 }

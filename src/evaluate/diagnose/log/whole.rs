@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::{Fabric, NO_CHANNEL_IS_DIRECT, hosts, matches, without_gpudirect};
-use crate::evaluate::diagnose::devices::{is_hardware_xid, name_xid};
 use crate::evaluate::diagnose::usual;
+use crate::evaluate::diagnose::xid::{self, Severity};
 use crate::model::log::signatures::{CAUSES, ENDINGS, GAVE_UP};
 use crate::model::log::{MAX_QUOTE_LENGTH, Transport, clean, pattern, transport};
 use crate::model::names::clip;
@@ -137,11 +137,19 @@ fn wrong_in_a_row(log: &Log) -> Option<Clue> {
     Some((Code::DataMismatch, "the test's own check found wrong data".into(), at))
 }
 
+/// The gravest Xid. A line that is "caused by" an earlier Xid stands for that one.
 fn xid(log: &Log) -> Option<Clue> {
-    static XID: LazyLock<Regex> = LazyLock::new(|| pattern(r"NVRM: Xid \([^)]*\): (\d+)"));
-    let all = log.captures(&XID).filter_map(|(at, [xid])| Some((at, xid.parse().ok()?)));
-    let (at, xid) = all.min_by_key(|(_, xid)| !is_hardware_xid(*xid))?;
-    Some((Code::Xid, format!("a GPU raised {}", name_xid(xid)), at))
+    static XID: LazyLock<Regex> = LazyLock::new(|| pattern(r"NVRM: Xid \(([^)]*)\): (\d+)"));
+    let all = log.captures(&XID).filter_map(|(at, [device, own])| {
+        let line = log.lines[at];
+        let cause = line.split_once("caused by previous Xid ").map(|(_, cause)| cause);
+        let number: u64 = cause.and_then(|cause| cause.parse().ok()).or(own.parse().ok())?;
+        let severity =
+            if line.contains(" Nonfatal ") { Severity::Harmless } else { xid::severity(number) };
+        Some((severity, at, device.trim_start_matches("PCI:"), number))
+    });
+    let (_, at, device, number) = all.min_by_key(|(severity, ..)| std::cmp::Reverse(*severity))?;
+    Some((Code::Xid, format!("the GPU at {device} raised {}", xid::name(number)), at))
 }
 
 fn single_rank(log: &Log) -> Option<Clue> {

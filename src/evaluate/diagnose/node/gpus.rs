@@ -3,6 +3,7 @@
 use super::{Concern, Outcome, Subject};
 use crate::evaluate::diagnose::devices::{busy, count, slowed};
 use crate::evaluate::diagnose::log::{Fabric, causes};
+use crate::model::OtherGpuState::Hidden;
 use crate::model::names::counted;
 use crate::model::{Code, Endpoint, Gauges, GpuHealth, Node, counter, version_parts};
 
@@ -28,6 +29,10 @@ pub fn driver(&Subject { node, .. }: &Subject) -> Outcome {
     if let Some(fault) = &node.gpu_fault {
         return match fault_code(node) {
             Some(Code::FabricManager) => Outcome::Absent,
+            // The driver is sound, and the count of GPUs tells the cause.
+            None if node.other_gpus.iter().flatten().any(|gpu| gpu.state != Hidden) => {
+                Outcome::Absent
+            }
             code => Outcome::wrong(
                 code.unwrap_or(Code::DriverMismatch),
                 fault.message.clone() + &versions(),
@@ -122,33 +127,5 @@ pub fn memory(&Subject { node, .. }: &Subject) -> Outcome {
             Outcome::NotChecked("ECC is off or not offered".into())
         }
         outcome => outcome,
-    }
-}
-
-/// A GPU is held to its siblings, or to its own count if its links go to switches. A card's
-/// connectors may be left without bridges, and a virtual machine with one GPU has none up.
-pub fn nvlinks(&Subject { node, .. }: &Subject) -> Outcome {
-    let all =
-        || (0..).zip(&node.gpus).filter_map(|(at, gpu)| Some((at, gpu, gpu.nvlinks.as_ref()?)));
-    let concerns = all().filter_map(|(at, gpu, links)| {
-        let alike = all().filter(|(_, other, _)| other.model == gpu.model);
-        let due = alike
-            .map(
-                |(.., links)| {
-                    if links.to_switches > 0 { links.total.unwrap_or(links.up) } else { links.up }
-                },
-            )
-            .max()?;
-        let message = format!("gpu{at} has {} of {due} NVLinks up", links.up);
-        (links.up < due).then(|| Concern::at(Endpoint::Gpu(at), Code::NvlinkDown, message))
-    });
-    match all().map(|(.., links)| links.up).min() {
-        Some(fewest) => {
-            Outcome::of(concerns, format!("{} up on each GPU", counted(fewest as usize, "link")))
-        }
-        None if !node.gpus.is_empty() && node.driver.is_none() => {
-            Outcome::NotChecked(NO_NVML.into())
-        }
-        None => Outcome::Absent,
     }
 }

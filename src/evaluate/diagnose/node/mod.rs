@@ -1,5 +1,6 @@
 //! What would make a run fail or crawl on its nodes, from their inventory.
 
+pub mod board;
 mod drift;
 mod gpus;
 mod host;
@@ -27,13 +28,14 @@ struct Subject<'a> {
 
 type Rule = fn(&Subject) -> Outcome;
 
-const TOPICS: [(&str, Rule); 19] = [
+const TOPICS: [(&str, Rule); 20] = [
     ("driver", gpus::driver),
     ("fabric manager", gpus::fabric_manager),
+    ("GPUs", board::gpu_count),
     ("GPU processes", gpus::processes),
     ("GPU clocks", gpus::clocks),
     ("GPU memory", gpus::memory),
-    ("NVLink", gpus::nvlinks),
+    ("NVLink", board::nvlinks),
     ("PCIe", host::pcie),
     ("ACS", host::acs),
     ("IOMMU", host::iommu),
@@ -113,6 +115,8 @@ impl Concern {
                 Code::DriverMismatch | Code::FabricManager => gpus > 0,
                 // Telemetry tells whether these still held when the job ran.
                 Code::GpuBusy | Code::Throttled => false,
+                // These are about GPUs that the job did not use.
+                Code::GpuMissing | Code::MigEnabled => false,
                 _ => true,
             }
     }
@@ -152,7 +156,7 @@ impl<'a> Checkup<'a> {
             let is_selected = |nic: &u32| {
                 selected.and_then(|all| all.get(at)).is_none_or(|own| own.contains(nic))
             };
-            let nics = (0..node.nics.len() as u32).filter(is_selected).collect();
+            let nics = node.network_ports().filter(is_selected).collect();
             let subject = Subject { node, nics, has_peers: inventory.nodes.len() > 1 };
             TOPICS.iter().map(|(topic, rule)| (*topic, rule(&subject))).collect()
         };

@@ -112,7 +112,9 @@ const CASES: &[(&str, &str, Change)] = &[
     }),
     ("nvlink-down", "gpu5 has 0 of 18", |node, bad| {
         let none_up = Some(Nvlinks { total: Some(18), ..Nvlinks::default() });
-        node.gpus[pick(bad, 5..6, 0..8)].iter_mut().for_each(|gpu| gpu.nvlinks = none_up.clone());
+        if bad {
+            node.gpus[5].nvlinks = none_up;
+        }
     }),
     ("nic-down", "mlx5_7:1 is DOWN", |node, bad| {
         node.nics[7].active = false;

@@ -19,13 +19,14 @@ const SOURCES: &str = "the output of `benchplan topo --format json` or of `nvidi
 
 /// Reads any of the formats, which it tells apart by their content.
 pub fn read(text: &str) -> Result<Inventory, String> {
-    let nodes = match text.trim_start().chars().next() {
+    let mut nodes = match text.trim_start().chars().next() {
         None => return Err(format!("it is empty; give {SOURCES}")),
         Some('{') => json(text)?,
         Some('<') => vec![xml::read(text.trim_start())?],
         Some(_) => vec![smi::read(text)?.ok_or_else(not_a_topology)?],
     };
-    for node in &nodes {
+    for node in &mut nodes {
+        super::management_ports::recognise(node);
         within_limit(node.gpus.len() + node.nics.len() + node.nvswitches.len())?;
         within_limit(node.pcie.len().div_ceil(16).max(node.numa_nodes.len()))?;
     }

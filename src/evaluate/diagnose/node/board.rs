@@ -1,0 +1,74 @@
+//! Whether a node has all of its GPUs and NVLinks.
+
+use super::{Concern, Outcome, Subject};
+use crate::evaluate::diagnose::usual;
+use crate::model::names::counted;
+use crate::model::{Code, Endpoint, Finding, Node, OtherGpuState};
+
+/// One finding for each GPU that cannot be used, and one if the board has lost any.
+pub fn missing_gpus(node: &Node) -> Vec<Finding> {
+    let unusable = node.other_gpus_that_are(OtherGpuState::Unusable);
+    let unusable =
+        unusable.map(|gpu| format!("the GPU at {} cannot be used: {}", gpu.bus_id, gpu.why));
+    let lost = node.gpus_due().zip(node.gpus_on_the_bus()).map(|(due, present)| {
+        format!("the board has {due} GPUs, and only {present} are on the PCI bus")
+    });
+    unusable.chain(lost).map(|message| usual(Code::GpuMissing, message)).collect()
+}
+
+/// Each GPU that has a dead NVLink, with the finding about it.
+pub fn dead_nvlinks(node: &Node) -> impl Iterator<Item = (u32, Finding)> {
+    node.gpus_with_dead_nvlinks().map(|(gpu, up, due)| {
+        let message = match node.gpus[gpu as usize].nvlinks {
+            Some(_) => format!("gpu{gpu} has {up} of {due} NVLinks up"),
+            None => format!("gpu{gpu} has no NVLink up"),
+        };
+        (gpu, usual(Code::NvlinkDown, message))
+    })
+}
+
+/// Says which GPUs are in MIG mode, if any is.
+pub fn mig(node: &Node) -> Option<Finding> {
+    let listed = node.gpus.iter().filter(|gpu| gpu.is_mig_instance()).map(|gpu| &*gpu.bus_id);
+    let others = node.other_gpus_that_are(OtherGpuState::Mig).map(|gpu| &*gpu.bus_id);
+    let bus_ids: Vec<&str> = listed.chain(others).collect();
+    let message = match bus_ids[..] {
+        [] => return None,
+        [one] => format!("MIG is on for the GPU at {one}, so it cannot be tested as a whole"),
+        _ => format!("MIG is on for {} GPUs, so they cannot be tested as a whole", bus_ids.len()),
+    };
+    Some(usual(Code::MigEnabled, message))
+}
+
+pub(super) fn gpu_count(&Subject { node, .. }: &Subject) -> Outcome {
+    let findings = missing_gpus(node).into_iter().chain(mig(node));
+    let hidden = node.other_gpus_that_are(OtherGpuState::Hidden).count();
+    let fine = match hidden {
+        0 => format!("{} on the PCI bus, all usable", node.gpus.len()),
+        _ => format!("{} visible, and {hidden} hidden on purpose", node.gpus.len()),
+    };
+    match Outcome::of(findings.map(|finding| Concern { finding, part: None }), fine) {
+        Outcome::Fine(_) if node.gpus.is_empty() => Outcome::Absent,
+        Outcome::Fine(_) if node.other_gpus.is_none() => {
+            Outcome::NotChecked("the kernel does not show them on the PCI bus".into())
+        }
+        outcome => outcome,
+    }
+}
+
+pub(super) fn nvlinks(&Subject { node, .. }: &Subject) -> Outcome {
+    let at_gpu = |(gpu, finding)| Concern { finding, part: Some(Endpoint::Gpu(gpu)) };
+    let counts = || node.gpus.iter().filter_map(|gpu| Some(gpu.nvlinks.as_ref()?.up));
+    let fine = match counts().min().zip(counts().max()) {
+        Some((fewest, most)) if fewest < most => format!("{fewest} to {most} links up on each GPU"),
+        Some((all, _)) => format!("{} up on each GPU", counted(all as usize, "link")),
+        None => String::new(),
+    };
+    match Outcome::of(dead_nvlinks(node).map(at_gpu), fine) {
+        Outcome::Fine(_) if !node.gpus.is_empty() && node.driver.is_none() => {
+            Outcome::NotChecked("NVML did not answer".into())
+        }
+        Outcome::Fine(_) if counts().next().is_none() => Outcome::Absent,
+        outcome => outcome,
+    }
+}

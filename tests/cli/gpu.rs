@@ -123,6 +123,14 @@ fn collectives_verify_in_every_mode() {
     );
 }
 
+/// The jobs' buffers are of one size, so the driver gives each job the addresses of the one before.
+#[test]
+#[ignore = "needs an NVIDIA GPU and NCCL"]
+fn a_sweep_in_graphs_verifies_on_two_ranks() {
+    let sweep = "nccl --placement gpu0 --ranks-per-gpu 2 --graph true --size 64K,1M,4M,16M";
+    assert_eq!(verified(&format!("{sweep} --op all_reduce,all_gather"), &[]), 8);
+}
+
 #[test]
 #[ignore = "needs an NVIDIA GPU and NCCL"]
 fn a_wrong_element_planted_in_a_collective_is_caught() {

@@ -57,6 +57,15 @@ pub(super) fn measure(context: &mut Context) -> Result<Reading> {
     let rig =
         Rig::new(&settings, nccl, &communicator, &device, index, membership.members[0] as u32)?;
     match rig.measure(context) {
+        // NCCL registers the buffers that a graph captures, by address alone, and forgets them only
+        // some calls after the graph is destroyed. The next job's buffers could get the same
+        // addresses, so the communicator ends here, before the buffers are freed.
+        Ok(reading) if settings.graph => {
+            let windows = rig.into_windows();
+            drop(communicator);
+            drop(windows);
+            Ok(reading)
+        }
         Ok(reading) => {
             drop(rig);
             context.warm.communicator = Some((membership, communicator));
@@ -195,6 +204,10 @@ impl<'a> Rig<'a> {
             token,
             checker,
         })
+    }
+
+    fn into_windows(self) -> Vec<Buffer> {
+        self.windows
     }
 
     /// The send and receive buffers of iteration `turn`.

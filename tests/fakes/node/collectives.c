@@ -58,32 +58,51 @@ int ncclAllReduce(BUFFERS, int reduction, WHERE) { return QUEUE(ALL_REDUCE, redu
 int ncclReduceScatter(BUFFERS, int reduction, WHERE) { return QUEUE(REDUCE_SCATTER, reduction, 0); }
 int ncclReduce(BUFFERS, int reduction, int root, WHERE) { return QUEUE(REDUCE, reduction, root); }
 int ncclAllGather(BUFFERS, WHERE) { return QUEUE(ALL_GATHER, COPY, 0); }
-int ncclAlltoAll(BUFFERS, WHERE) { return QUEUE(ALL_TO_ALL, COPY, 0); }
 int ncclBroadcast(BUFFERS, int root, WHERE) { return QUEUE(BROADCAST, COPY, root); }
+
+#if NCCL_VERSION >= 22800
+int ncclAlltoAll(BUFFERS, WHERE) { return QUEUE(ALL_TO_ALL, COPY, 0); }
 int ncclGather(BUFFERS, int root, WHERE) { return QUEUE(GATHER, COPY, root); }
 int ncclScatter(BUFFERS, int root, WHERE) { return QUEUE(SCATTER, COPY, root); }
+#endif
 
-// The only group that is simulated is one send and one receive on every rank.
-static __thread struct { Operation operation; Stream *stream; int sends, receives; } group;
+int ncclGetVersion(int *version) { return *version = NCCL_VERSION, 0; }
 
-int ncclGroupStart(void) { return memset(&group, 0, sizeof group), 0; }
+// Only groups of sends and receives are simulated: all of one size, and one of each for a peer at most.
+static __thread struct { Operation operation; Stream *stream; bool is_open; int error; } group;
 
-int ncclSend(u64 send, size_t count, int dtype, int peer, WHERE) {
-    group.operation.communicator = communicator;
-    group.operation.call = (Call){count, SEND_RECEIVE, dtype, COPY};
-    group.operation.send = send;
-    group.operation.sends_to = peer;
-    group.stream = stream;
-    return group.sends++, 0;
+int ncclGroupStart(void) {
+    memset(&group, 0, sizeof group);
+    return group.is_open = true, 0;
 }
 
-int ncclRecv(u64 receive, size_t count, int dtype, int peer, WHERE) {
-    group.operation.receive = receive;
-    group.operation.receives_from = peer;
-    return group.receives++, 0;
+static int post(Messages *messages, u64 buffer, size_t count, int dtype, int peer, WHERE) {
+    Call call = {count, SEND_RECEIVE, dtype, COPY};
+    if (peer < 0 || peer >= communicator->ranks) return group.error = fail(INVALID_ARGUMENT, "the peer is out of range");
+    bool differs = group.stream && memcmp(&call, &group.operation.call, sizeof call);
+    if (!group.is_open || differs || peer >= MAX_PEERS || messages->of_peer[peer])
+        return group.error = fail(INVALID_USAGE, "such a group is not simulated");
+    group.operation.communicator = communicator;
+    group.operation.call = call;
+    group.stream = stream;
+    messages->of_peer[peer] = buffer;
+    messages->start = messages->start ? MIN(messages->start, buffer) : buffer;
+    messages->end = MAX(messages->end, buffer + count * format_of(dtype).bytes);
+    return 0;
+}
+
+int ncclSend(u64 buffer, size_t count, int dtype, int peer, WHERE) {
+    return post(&group.operation.sends, buffer, count, dtype, peer, communicator, stream);
+}
+
+int ncclRecv(u64 buffer, size_t count, int dtype, int peer, WHERE) {
+    return post(&group.operation.receives, buffer, count, dtype, peer, communicator, stream);
 }
 
 int ncclGroupEnd(void) {
-    if (group.sends != 1 || group.receives != 1) return fail(INVALID_USAGE, "such a group is not simulated");
+    group.is_open = false;
+    if (group.error || !group.stream) return group.error;
+    group.operation.send = group.operation.sends.start;
+    group.operation.receive = group.operation.receives.start;
     return queue(group.operation, group.stream);
 }

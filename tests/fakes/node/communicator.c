@@ -21,7 +21,6 @@ int fail(int status, const char *why) {
     return status;
 }
 
-int ncclGetVersion(int *version) { return *version = 22803, 0; }
 const char *ncclGetLastError(Communicator *unused) { return last_error; }
 const char *ncclGetErrorString(int status) { return status == INVALID_USAGE ? "invalid usage" : "refused by the simulator"; }
 int ncclCommGetAsyncError(Communicator *communicator, int *error) { return *error = communicator->error, 0; }

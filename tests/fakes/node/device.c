@@ -32,6 +32,11 @@ static int list_usable(int *usable) {
         if (is_mig_instance(gpu)) return usable[0] = gpu, 1;
         usable[count++] = gpu;
     }
+    for (int at = 0; at < count / 2 && !strcmp(text("cuda_order"), "reversed"); at++) {
+        int first = usable[at];
+        usable[at] = usable[count - 1 - at];
+        usable[count - 1 - at] = first;
+    }
     return count;
 }
 

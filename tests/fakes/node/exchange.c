@@ -20,12 +20,14 @@ static u64 chunk_bytes(const Operation *operation) {
 
 u64 send_bytes(const Operation *operation) {
     Collective collective = operation->call.collective;
+    if (collective == SEND_RECEIVE) return operation->sends.end - operation->sends.start;
     bool is_divided = collective == REDUCE_SCATTER || collective == SCATTER || collective == ALL_TO_ALL;
     return chunk_bytes(operation) * (is_divided ? operation->communicator->ranks : 1);
 }
 
 u64 receive_bytes(const Operation *operation) {
     Collective collective = operation->call.collective;
+    if (collective == SEND_RECEIVE) return operation->receives.end - operation->receives.start;
     bool is_joined = collective == ALL_GATHER || collective == GATHER || collective == ALL_TO_ALL;
     return chunk_bytes(operation) * (is_joined ? operation->communicator->ranks : 1);
 }
@@ -39,7 +41,7 @@ static void make_offer(const Operation *operation) {
     Offer *offer = &communicator->shared->ranks[communicator->rank].offers[communicator->meetings % 2];
     u64 bytes = send_bytes(operation), length = bytes;
     offer->digest = communicator->digest;
-    offer->sends_to = operation->sends_to;
+    offer->sends = operation->sends;
     if (bytes <= SMALL && bytes * communicator->ranks <= MAX_BYTES_OF_ALL_RANKS) {
         offer->content = (Content){.kind = STORED};
         read_memory(operation->send, offer->bytes, bytes);
@@ -103,6 +105,15 @@ static void take_reduction(const Operation *operation, u64 offset) {
     for (int rank = 0; rank < communicator->ranks; rank++) spoil(operation, rank, operation->receive);
 }
 
+static void take_messages(const Operation *operation) {
+    const Communicator *communicator = operation->communicator;
+    for (int peer = 0; peer < MIN(communicator->ranks, MAX_PEERS); peer++) {
+        const Messages *sends = &offer_of(communicator, peer)->sends;
+        u64 to = operation->receives.of_peer[peer];
+        if (to) take(operation, peer, sends->of_peer[communicator->rank] - sends->start, to);
+    }
+}
+
 static void receive(const Operation *operation) {
     const Communicator *communicator = operation->communicator;
     Collective collective = operation->call.collective;
@@ -114,7 +125,7 @@ static void receive(const Operation *operation) {
     case REDUCE_SCATTER: return take_reduction(operation, own);
     case BROADCAST: return take(operation, root, 0, to);
     case SCATTER: return take(operation, root, own, to);
-    case SEND_RECEIVE: return take(operation, operation->receives_from, 0, to);
+    case SEND_RECEIVE: return take_messages(operation);
     case ALL_GATHER: case GATHER: case ALL_TO_ALL:
         for (int rank = 0; rank < communicator->ranks; rank++)
             take(operation, rank, collective == ALL_TO_ALL ? own : 0, to + rank * chunk);
@@ -123,10 +134,13 @@ static void receive(const Operation *operation) {
 
 static bool ranks_agree(const Operation *operation) {
     const Communicator *communicator = operation->communicator;
-    for (int rank = 0; rank < communicator->ranks; rank++)
-        if (offer_of(communicator, rank)->digest != communicator->digest) return false;
-    return operation->call.collective != SEND_RECEIVE
-           || offer_of(communicator, operation->receives_from)->sends_to == communicator->rank;
+    for (int rank = 0; rank < communicator->ranks; rank++) {
+        const Offer *offer = offer_of(communicator, rank);
+        if (offer->digest != communicator->digest) return false;
+        if (operation->call.collective != SEND_RECEIVE) continue;
+        if (!offer->sends.of_peer[communicator->rank] != !operation->receives.of_peer[rank]) return false;
+    }
+    return true;
 }
 
 // Through a stale registration, peers write to memory that is no longer this buffer's.

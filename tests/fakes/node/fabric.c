@@ -55,7 +55,9 @@ static void log_transport(const Communicator *communicator, bool has_nics, int n
     char prefix[128];
     int rank = communicator->rank, gpu = communicator->gpu, next = (rank + 1) % communicator->ranks;
     snprintf(prefix, sizeof prefix, "%s:%d:%d [%d] NCCL INFO", node_name(), getpid(), getpid(), gpu);
-    printf("%s NCCL version 2.28.3+cuda13.0\n", prefix);
+    int version;
+    ncclGetVersion(&version);
+    printf("%s NCCL version 2.%d.%d+cuda13.0\n", prefix, version / 100 % 100, version % 100);
     if (has_nics) {
         printf("%s NET/IB : Using", prefix);
         for (int nic = 0, used = 0; nic < number("nics"); nic++)

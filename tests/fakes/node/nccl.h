@@ -20,10 +20,14 @@ typedef struct {
     double share, network;
 } Member;
 
+// A group's sends or its receives: the buffer for each peer, or 0, and the range that holds them all.
+enum { MAX_PEERS = 32 };
+typedef struct { u64 of_peer[MAX_PEERS], start, end; } Messages;
+
 // What a rank brings to a meeting: its calls since the last one, and the data that the last call sends.
 typedef struct {
     u64 digest;
-    int sends_to;
+    Messages sends;
     Content content;
     char bytes[SMALL];
 } Offer;
@@ -53,7 +57,7 @@ typedef struct {
     Communicator *communicator;
     Call call;
     u64 send, receive;
-    int sends_to, receives_from;
+    Messages sends, receives;
     // Those of the two buffers, if a graph captured the call.
     Registration *registrations[2];
 } Operation;
@@ -68,6 +72,9 @@ Member describe_member(int gpu);
 // Works out the communicator's rates from its members, and logs its transport.
 int connect_members(Communicator *communicator);
 double collective_seconds(const Communicator *communicator, Collective collective, u64 bytes);
+
+// collectives.c
+int ncclGetVersion(int *version);
 
 // exchange.c
 Format format_of(int dtype);

@@ -1,6 +1,7 @@
 //! `burn`: a GPU's tensor cores and nearly all of its memory at once, with every result checked.
 
 use super::placement::Reach;
+use super::traits::Traits;
 use super::{Count, Engine, Layout, MetricInfo, Misfit, Site, Size, misfit, must_fit};
 use crate::model::quantity::{GIB, MIB};
 use crate::model::{Blocked, Bound, Bytes, Dimension, Leg, Medium, Params, Rank, Route, Sharing};
@@ -16,6 +17,7 @@ pub static ENGINE: Engine = Engine {
         TFLOPS,
     ],
     rank_shape: super::RankShape::Gpus,
+    traits: Traits::USUAL,
     check,
     fit,
 };
@@ -87,7 +89,7 @@ mod tests {
     fn a_gpu_before_ampere_is_skipped() {
         let mut inventory = Inventory::sample(1, 1);
         inventory.nodes[0].gpus[0].capability = 75;
-        let Blocked { verdict, reason } = fit(&ENGINE, &[], &inventory, &[0]).unwrap_err();
+        let Blocked { verdict, reason, .. } = fit(&ENGINE, &[], &inventory, &[0]).unwrap_err();
         assert_eq!(
             (verdict, &*reason),
             (Verdict::Skip, "needs compute capability 8.0; gpu0 has 7.5")

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::placement::Reach;
+use super::traits::Traits;
 use super::{Engine, Kind, Layout, MetricInfo, Misfit, Param, Site, Typed, misfit};
 use super::{mpi, nccl, rdma, stream, tcp, transfer};
 use crate::model::{
@@ -22,6 +23,7 @@ pub static ENGINE: Engine = Engine {
     derived: &[],
     metrics: &[MetricInfo::time(WALL_TIME, "Time from the program's start to its end.").minor()],
     rank_shape: super::RankShape::Hosts,
+    traits: Traits { runs_a_program: true, ..Traits::USUAL },
     check,
     fit,
 };

@@ -16,6 +16,7 @@ pub mod rdma;
 pub mod sampling;
 pub mod stream;
 pub mod tcp;
+mod traits;
 pub mod transfer;
 
 use std::borrow::Cow;
@@ -23,6 +24,7 @@ use std::borrow::Cow;
 pub use param::{Count, Kind, Param, Share, Size, Span, Typed};
 use placement::{Placing, Reach};
 use sampling::Sampling;
+pub use traits::{CollectiveLibrary, HomeDevice, PathKind, RankDevices, Traits, UnplacedJob};
 
 use crate::model::{
     Binding, Blocked, Bound, Bytes, Dimension, Env, Interconnect, Inventory, Leg, Medium, Node,
@@ -49,6 +51,7 @@ pub struct Engine {
     /// The first one that a job reports leads its row.
     pub metrics: &'static [MetricInfo],
     pub rank_shape: RankShape,
+    pub traits: Traits,
     /// Rejects parameters that make sense on no hardware.
     pub check: fn(&mut Params, Reach) -> Result<(), Misfit>,
     /// Fills in the defaults that depend on hardware, and lays the job out on its bindings.
@@ -72,6 +75,12 @@ pub enum RankShape {
 pub fn engine(name: &str) -> Result<&'static Engine, String> {
     let found = ENGINES.into_iter().find(|engine| engine.name.eq_ignore_ascii_case(name.trim()));
     found.ok_or_else(|| names::unknown("engine", name, ENGINES.map(|engine| engine.name)))
+}
+
+/// The traits of a job's engine. An imported job may name an engine that this build lacks.
+pub fn traits(name: &str) -> &'static Traits {
+    let found = ENGINES.into_iter().find(|engine| engine.name == name);
+    found.map_or(&Traits::USUAL, |engine| &engine.traits)
 }
 
 /// The parameters that every engine takes.

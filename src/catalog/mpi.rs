@@ -3,6 +3,7 @@
 #![cfg_attr(not(feature = "mpi"), allow(dead_code))]
 
 use super::placement::Reach;
+use super::traits::{BenchDefaults, CollectiveLibrary, IsGiven, RankDevices, Traits};
 use super::{Count, Engine, Layout, MetricInfo, Misfit, Param, RankShape, Site, Size, Typed};
 use super::{misfit, must_fit, too_few_gpus};
 use crate::model::quantity::{GIB, MIB};
@@ -28,6 +29,13 @@ pub static ENGINE: Engine = Engine {
         MetricInfo::time("slowest_rank", "Time of one collective on the slowest rank.").minor(),
     ],
     rank_shape: RankShape::Hosts,
+    traits: Traits {
+        collective: Some(CollectiveLibrary::Mpi),
+        bench_defaults,
+        devices_of,
+        has_direction,
+        ..Traits::USUAL
+    },
     check,
     fit,
 };
@@ -114,6 +122,26 @@ impl Mpi {
             _ => 8,
         }
     }
+}
+
+fn bench_defaults(is_given: IsGiven) -> BenchDefaults {
+    BenchDefaults {
+        placement: "{{ 'host' if nodes == 1 else 'node-pairs' if op in ['bandwidth', 'bidirectional', 'latency'] else 'cluster' }}",
+        // The placement reads `op`, so it must be an axis.
+        first_axis: (!is_given("op")).then_some(("op", &["bandwidth"])),
+    }
+}
+
+/// No MPI benchmark's log says which GPU a rank had.
+fn devices_of(params: &Params, rank: &Rank) -> RankDevices {
+    match rank.binding.gpu {
+        Some(_) => RankDevices::ANYWHERE,
+        None => RankDevices::gpus_or_numa_node(params, rank),
+    }
+}
+
+fn has_direction(params: &Params) -> bool {
+    matches!(params.get("op").and_then(Op::read), Some(Op::Bandwidth | Op::MultiPair))
 }
 
 fn check(params: &mut Params, _: Reach) -> Result<(), Misfit> {

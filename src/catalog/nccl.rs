@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::placement::Reach;
+use super::traits::{
+    BenchDefaults, CollectiveLibrary, HomeDevice, NominalPath, PathKind, Traits, UnplacedJob,
+};
 use super::{Count, Engine, Kind, Layout, MetricInfo, Misfit, Param, Site, Size, Typed, Verify};
 use super::{misfit, must_fit};
 use crate::model::quantity::MIB;
-use crate::model::{Blocked, Bytes, Params, Rank, Route, Sharing, Text, Value};
+use crate::model::{Blocked, Bytes, Job, Params, Rank, Route, Sharing, Text, Value};
 
 /// Names the NCCL library to load, in the caller's environment or through `library`.
 pub const LIBRARY_VARIABLE: &str = "BENCHPLAN_NCCL_LIBRARY";
@@ -48,6 +51,16 @@ pub static ENGINE: Engine = Engine {
         MetricInfo::time("rank_spread", "The slowest rank's time less the fastest's.").minor(),
     ],
     rank_shape: super::RankShape::Gpus,
+    traits: Traits {
+        collective: Some(CollectiveLibrary::Nccl),
+        home_device: HomeDevice::Gpu,
+        bench_defaults: |_| BenchDefaults::placed("{{ 'cluster' if nodes > 1 else 'all-gpus' }}"),
+        nominal_path,
+        has_direction: |_| false,
+        accepts_other_size,
+        moves_nothing: |params| params.get("bytes") == Some(&Value::Int(0)),
+        ..Traits::USUAL
+    },
     check,
     fit,
 };
@@ -313,6 +326,26 @@ impl Nccl {
     }
 }
 
+fn nominal_path(job: &UnplacedJob, metric: &str) -> Option<NominalPath> {
+    let is_on_one_node = job.is_on_one_node
+        || matches!((job.value_of)("placement").as_str(), "all-gpus" | "gpu-pairs");
+    // Switches that reduce can nearly double busbw. Between nodes, a slow network may be the limit.
+    let lowest_share = if is_on_one_node { 1.0 } else { 0.125 };
+    PathKind::BetweenGpus.times(lowest_share, 2.0).filter(|_| metric == "busbw")
+}
+
+/// nccl-tests prints the size after rounding, and has rounded in several ways.
+fn accepts_other_size(asked: &Job, logged: &Params) -> bool {
+    let (Ok(nccl), Some(ranks)) = (Nccl::read(&asked.params), asked.params.ranks()) else {
+        return false;
+    };
+    let rounded = |params: &Params| {
+        let (_, bytes) = nccl.op.extent(params.size()?.0, nccl.dtype, ranks);
+        (bytes > 0).then_some(bytes)
+    };
+    rounded(&asked.params).is_some_and(|bytes| Some(bytes) == rounded(logged))
+}
+
 fn check(params: &mut Params, reach: Reach) -> Result<(), Misfit> {
     let nccl = Nccl::read(params)?;
     match reach {
@@ -329,7 +362,7 @@ fn check(params: &mut Params, reach: Reach) -> Result<(), Misfit> {
 fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     let nccl = Nccl::read(params)?;
     if let Some(reason) = nccl.unsupported() {
-        return Err(Blocked::skip(reason));
+        return Err(Blocked::skip_anywhere(reason));
     }
     let copies = nccl.ranks_per_gpu.0 as usize;
     let mut ranks: Vec<Rank> =
@@ -354,7 +387,7 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
         return Err(Blocked::skip(format!("root {} is not among {group} ranks", nccl.root.0)));
     }
     if nccl.dtype.is_fp8() && nccl.op.reduces() && nccl.redop == Redop::Avg && group == 1 {
-        return Err(Blocked::skip("NCCL has no kernel that averages fp8 on one rank"));
+        return Err(Blocked::skip_anywhere("NCCL has no kernel that averages fp8 on one rank"));
     }
     if nccl.dtype == Dtype::F8E4M3 && nccl.op.reduces() && nccl.redop == Redop::Avg && group > 64 {
         return Err(Blocked::skip("NCCL rounds 1/n to f8e4m3, which cannot hold it past 64 ranks"));
@@ -461,7 +494,7 @@ mod tests {
         let blocked =
             fit(&ENGINE, &["op=allgather", "algo=tree"], &Inventory::sample(1, 2), &[0, 1])
                 .unwrap_err();
-        assert_eq!(blocked, Blocked::skip("NCCL has no tree algorithm for all_gather"));
+        assert_eq!(blocked, Blocked::skip_anywhere("NCCL has no tree algorithm for all_gather"));
         let many = ["ranks_per_gpu=16", "dtype=f8e4m3", "redop=avg", "size=1M"];
         let on = |gpus: &[u32]| fit(&ENGINE, &many, &Inventory::sample(1, 8), gpus).is_ok();
         assert_eq!((on(&[0, 1, 2, 3]), on(&[0, 1, 2, 3, 4])), (true, false));

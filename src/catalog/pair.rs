@@ -1,6 +1,7 @@
 //! What the engines between two ends have in common. Rank 0 sends to rank 1.
 
 use super::placement::Placing;
+use super::traits::{BenchDefaults, IsGiven};
 use super::{Measure, MetricInfo, Misfit, Site, Size, misfit};
 use crate::model::{Binding, Blocked, Bytes, Node, Params};
 
@@ -10,6 +11,10 @@ pub const METRICS: &[MetricInfo] = &[
     MetricInfo::rate("forward", "Both ways: from the first end to the second.").minor(),
     MetricInfo::rate("reverse", "Both ways: from the second end to the first.").minor(),
 ];
+
+pub fn bench_defaults(_: IsGiven) -> BenchDefaults {
+    BenchDefaults::placed("{{ 'node-pairs' if nodes > 1 else 'host' }}")
+}
 
 /// The sender's binding and the receiver's, which in a loopback are the same.
 pub fn ends(site: &Site) -> Result<[Binding; 2], Blocked> {

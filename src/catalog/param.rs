@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::model::quantity::{parse_percent, parse_share, show_percent};
-use crate::model::{Bytes, Seconds, Text, Value, names};
+use crate::model::{Bytes, Params, Seconds, Text, Value, names};
 
 pub struct Param {
     pub name: &'static str,
@@ -264,6 +264,11 @@ pub enum Size {
 }
 
 impl Size {
+    /// What a job that is not yet placed asks for, if its engine takes a size.
+    pub fn requested(params: &Params) -> Option<Self> {
+        Self::read(params.get("size")?)
+    }
+
     /// The bytes of each of `buffers` buffers, which between them take any share of `free`.
     pub fn resolve(self, auto: u64, free: Option<Bytes>, buffers: u64) -> Result<u64, String> {
         match self {

@@ -2,6 +2,7 @@
 
 use super::mpi::Memory;
 use super::placement::Reach;
+use super::traits::{NominalPath, PathKind, RankDevices, Traits, UnplacedJob};
 use super::{Count, Engine, Layout, Measure, Misfit, RankShape, Site, Size};
 use super::{misfit, must_fit, pair, too_few_gpus};
 use crate::model::quantity::{GIB, KIB};
@@ -16,6 +17,13 @@ pub static ENGINE: Engine = Engine {
     derived: &[],
     metrics: pair::METRICS,
     rank_shape: RankShape::NicPairs,
+    traits: Traits {
+        bench_defaults: pair::bench_defaults,
+        nominal_path,
+        saturating_size: 64 * KIB,
+        devices_of: |_, rank| rank.binding.nic.map_or(RankDevices::ANYWHERE, RankDevices::Nic),
+        ..Traits::USUAL
+    },
     check,
     fit,
 };
@@ -55,6 +63,11 @@ choices! {
         Read = ["read"],
         Send = ["send"],
     }
+}
+
+fn nominal_path(job: &UnplacedJob, metric: &str) -> Option<NominalPath> {
+    let directions = if (job.value_of)("bidirectional") == "true" { 2.0 } else { 1.0 };
+    PathKind::Nic.times(1.0, directions).filter(|_| metric == "bandwidth")
 }
 
 fn check(params: &mut Params, _: Reach) -> Result<(), Misfit> {

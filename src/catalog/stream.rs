@@ -1,6 +1,9 @@
 //! `stream`: the bandwidth of one memory, a GPU's or the host's.
 
 use super::placement::Reach;
+use super::traits::{
+    BenchDefaults, IsGiven, NominalPath, PathKind, RankDevices, Traits, UnplacedJob,
+};
 use super::{Count, Engine, Kind, Layout, MetricInfo, Misfit, Param, Share, Site, Size};
 use super::{misfit, must_fit};
 use crate::model::quantity::{GIB, MIB};
@@ -22,6 +25,16 @@ pub static ENGINE: Engine = Engine {
     )
     .peaked()],
     rank_shape: super::RankShape::Gpus,
+    traits: Traits {
+        measures_one_memory: true,
+        distinct_placements: &["each-numa", "host"],
+        bench_defaults,
+        nominal_path,
+        devices_of: RankDevices::gpus_or_numa_node,
+        // `auto` asks only for enough to get past the caches, and a finding sees to that.
+        accepts_other_size: |asked, _| asked.auto_size,
+        ..Traits::USUAL
+    },
     check,
     fit,
 };
@@ -103,6 +116,28 @@ impl Op {
 impl Float {
     pub fn bytes(self) -> u64 {
         if self == Self::F32 { 4 } else { 8 }
+    }
+}
+
+fn bench_defaults(is_given: IsGiven) -> BenchDefaults {
+    let (for_cpus, for_gpus) =
+        (["threads", "stores"], ["flush_l2", "block_size", "blocks_per_sm", "occupancy"]);
+    BenchDefaults::placed(if for_cpus.into_iter().any(is_given) {
+        "host"
+    } else if for_gpus.into_iter().any(is_given) {
+        "each-gpu"
+    } else {
+        "{{ 'each-gpu' if gpus else 'host' }}"
+    })
+}
+
+fn nominal_path(job: &UnplacedJob, metric: &str) -> Option<NominalPath> {
+    let is_on_a_gpu = job.names_a_gpu_model || (job.value_of)("placement") == "each-gpu";
+    match (job.value_of)("memory").as_str() {
+        _ if metric != "bandwidth" => None,
+        "host" => PathKind::HostMemory.times(0.25, 1.0),
+        memory if memory == "gpu" || is_on_a_gpu => PathKind::GpuMemory.times(1.0, 1.0),
+        _ => None,
     }
 }
 

@@ -1,6 +1,7 @@
 //! `tcp`: streams and round trips between two hosts, counted as iperf3 counts them.
 
 use super::placement::Reach;
+use super::traits::{HomeDevice, RankDevices, Traits};
 use super::{Count, Engine, Layout, Measure, Misfit, RankShape, Site, Size};
 use super::{misfit, must_fit, pair};
 use crate::model::quantity::{GIB, KIB};
@@ -13,6 +14,12 @@ pub static ENGINE: Engine = Engine {
     derived: &[],
     metrics: pair::METRICS,
     rank_shape: RankShape::HostPairs,
+    traits: Traits {
+        home_device: HomeDevice::Interface,
+        bench_defaults: pair::bench_defaults,
+        devices_of: RankDevices::gpus_or_numa_node,
+        ..Traits::USUAL
+    },
     check,
     fit,
 };

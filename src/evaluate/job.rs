@@ -7,8 +7,8 @@ use super::limits::{peak, planned_limits};
 use crate::catalog::{self, sampling::company};
 use crate::evaluate::diagnose::{self, Evidence};
 use crate::model::{
-    Code, Effect, EngineErrorKind, Finding, Job, JudgedJob, Measurement, Metric, Metrics,
-    ResolvedPlan, RunRecord, Target, Value, Verdict, secrets,
+    Code, Effect, EngineErrorKind, Finding, Job, JudgedJob, Measurement, Metric, ResolvedPlan,
+    RunRecord, Target, Verdict, secrets,
 };
 
 /// An odd number, so that one attempt is the median.
@@ -192,7 +192,7 @@ fn decide(
     if judged.metrics.is_empty() {
         return (Verdict::Error, "the result holds no metric".into());
     }
-    let is_empty = job.params.get("bytes") == Some(&Value::Int(0)) && &*job.engine == "nccl";
+    let is_empty = (catalog::traits(&job.engine).moves_nothing)(&job.params);
     let moved_nothing = is_empty
         .then(|| "`size` rounds down to no data, so the figure answers no limit".to_owned());
     if let Some(reason) = with_effect(Effect::VoidsLimits).or(moved_nothing) {

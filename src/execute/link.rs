@@ -106,7 +106,9 @@ impl Link {
     }
 
     pub fn tell(&self, order: ToAgent) {
-        let _ = self.orders.as_ref().map(|orders| orders.send(order));
+        if let Some(orders) = &self.orders {
+            let _ = orders.send(order);
+        }
     }
 
     pub fn silence(&self) -> Duration {

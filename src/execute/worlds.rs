@@ -9,6 +9,7 @@ use super::child::{self, Started};
 use super::cluster::{Cluster, Start};
 use super::coordinator::Attempt;
 use super::handshake::random_text;
+use crate::catalog::{self, CollectiveLibrary};
 use crate::execute::launch::environment;
 use crate::execute::launch::{Kind, Launcher, Share};
 use crate::hardware::sys::process;
@@ -114,7 +115,7 @@ impl Worlds {
         inventory: &Inventory,
         fresh: bool,
     ) -> Result<Option<String>, EngineError> {
-        let is_mpi = &*job.engine == "mpi";
+        let is_mpi = catalog::traits(&job.engine).collective == Some(CollectiveLibrary::Mpi);
         for world in self.live.iter_mut().filter(|world| is_mpi && !fresh && world.job.is_none()) {
             if world.ranks == job.ranks && world.env == job.env && !world.launcher.has_ended() {
                 world.job = Some(number);

@@ -101,7 +101,7 @@ impl Job {
 
     /// Whether ranks share a GPU, so that the job's rate says nothing of any link.
     pub fn shares_a_gpu(&self) -> bool {
-        self.params.get("ranks_per_gpu").and_then(|ranks| ranks.as_number()) > Some(1.0)
+        self.params.shares_a_gpu()
     }
 }
 
@@ -196,14 +196,22 @@ pub struct Blocked {
     /// `skip` or `error`.
     pub verdict: Verdict,
     pub reason: Text,
+    /// No other hardware would let the job run. Only planning knows it.
+    #[serde(skip)]
+    pub is_so_anywhere: bool,
 }
 
 impl Blocked {
     pub fn skip(reason: impl Into<Text>) -> Self {
-        Self { verdict: Verdict::Skip, reason: reason.into() }
+        Self { verdict: Verdict::Skip, reason: reason.into(), is_so_anywhere: false }
+    }
+
+    /// A skip that the plan asks for, or of something that a library offers on no hardware.
+    pub fn skip_anywhere(reason: impl Into<Text>) -> Self {
+        Self { is_so_anywhere: true, ..Self::skip(reason) }
     }
 
     pub fn error(reason: impl Into<Text>) -> Self {
-        Self { verdict: Verdict::Error, reason: reason.into() }
+        Self { verdict: Verdict::Error, reason: reason.into(), is_so_anywhere: false }
     }
 }

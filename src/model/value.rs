@@ -10,6 +10,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::quantity::Bytes;
 use super::quantity::{self, Dimension};
 
 /// Text that a million jobs can share.
@@ -272,6 +273,21 @@ impl Params {
             Some(entry) => entry.1 = value.into(),
             None => pairs.push((name.into(), value.into())),
         }
+    }
+
+    /// A job's `size`, once it is a number of bytes.
+    pub fn size(&self) -> Option<Bytes> {
+        self.get("size")?.as_number().map(|bytes| Bytes(bytes as u64))
+    }
+
+    /// The ranks in each of a collective's communicators.
+    pub fn ranks(&self) -> Option<u64> {
+        self.get("ranks")?.as_number().map(|ranks| ranks as u64)
+    }
+
+    /// Whether ranks share a GPU, so that the job's rate says nothing of any link.
+    pub fn shares_a_gpu(&self) -> bool {
+        self.get("ranks_per_gpu").and_then(Value::as_number) > Some(1.0)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Text, &Value)> {

@@ -14,6 +14,7 @@ use super::scope::Scope;
 use super::setting::Stop;
 use super::subject::Subject;
 use super::suite::Suite;
+use crate::catalog::Size;
 use crate::catalog::{Engine, too_few_gpus};
 use crate::model::{Blocked, Env, Inventory, Job, Rank, Text, Value};
 use crate::plan::schedule::{Hardware, Place, Wish};
@@ -44,8 +45,7 @@ pub fn validate(suites: &[Suite], scope: &Scope, has_groups: bool, problems: &mu
                     return Err(suite.span_of("pairs").problem(needs));
                 }
                 let subject = cell.subject(suite, scope);
-                shares_a_gpu |=
-                    cell.params.get("ranks_per_gpu").and_then(Value::as_number) > Some(1.0);
+                shares_a_gpu |= cell.params.shares_a_gpu();
                 for (entry, used) in entries.iter().zip(&mut used) {
                     match entry.matches(&subject) {
                         Ok(false) => continue,
@@ -146,7 +146,7 @@ impl Expander<'_> {
                         timeout: cell.timeout,
                         required: suite.required,
                         concurrency: cell.concurrency,
-                        auto_size: cell.params.get("size").and_then(Value::as_str) == Some("auto"),
+                        auto_size: Size::requested(&cell.params) == Some(Size::Auto),
                         ..Job::default()
                     };
                     job.blocked = self.fit(suite, &cell, place, &mut job, &mut shared).err();
@@ -201,7 +201,7 @@ impl Expander<'_> {
                 Err(Stop::Unknown(fact)) => {
                     Blocked::error(format!("`when: {written}` needs `{fact}`, which no log shows"))
                 }
-                _ => Blocked::skip(format!("`when: {written}` is false")),
+                _ => Blocked::skip_anywhere(format!("`when: {written}` is false")),
             });
         }
         let bindings = place.bindings.as_ref().map_err(Blocked::clone)?;

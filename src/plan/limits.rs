@@ -263,11 +263,14 @@ impl Entry {
         let known: Vec<MetricInfo> =
             known.chain(catalog::sampling::SOAK_METRICS).cloned().collect();
         // Only a command has metrics of its own naming.
-        let is_open = self
-            .wants("engine")
-            .map_or(self.wants("suite").or(self.wants("tag")).is_some(), |all| {
-                all.contains(&"command".into())
-            });
+        let is_open = self.wants("engine").map_or(
+            self.wants("suite").or(self.wants("tag")).is_some(),
+            |all| {
+                all.iter()
+                    .filter_map(Value::as_str)
+                    .any(|name| catalog::traits(name).runs_a_program)
+            },
+        );
         if !is_open {
             self.check_metrics(&known)?;
         }
@@ -346,7 +349,7 @@ impl Entry {
         let uses =
             |name: &str| self.when.iter().flat_map(Setting::names).any(|(used, _)| used == name);
         // Ranks that share a GPU cross no link, so only an entry written for them applies.
-        let is_shared = subject.params.get("ranks_per_gpu").and_then(Value::as_number) > Some(1.0);
+        let is_shared = subject.params.shares_a_gpu();
         if is_shared && self.wants("ranks_per_gpu").is_none() && !uses("ranks_per_gpu") {
             return Ok(false);
         }

@@ -93,7 +93,7 @@ impl Subject<'_> {
             ("tag", _) => Value::List(self.tags.iter().cloned().map(Value::Text).collect()),
             // The engines of collectives derive this as a parameter.
             ("ranks", Some((job, _))) => job.ranks.len().into(),
-            ("ranks", None) if self.engine.name == "stream" => Value::Int(1),
+            ("ranks", None) if self.engine.traits.measures_one_memory => Value::Int(1),
             ("nodes", Some((job, _))) => job.nodes().len().into(),
             ("nic_rate", Some((job, inventory))) => Value::number(nic_rate(job, inventory)),
             (_, Some((job, inventory))) if KEYS[6..].contains(&name) => {

@@ -66,7 +66,10 @@ fn write_jobs(jobs: &[JudgedJob], colour: bool, out: &mut dyn Write) -> io::Resu
             cells => columns.row(&cells),
         };
         writeln!(out, "{}  {line}", label(ShownVerdict::of(job), colour))?;
-        if job.parts.len() > 1 && parts_are_transfers(job) && matrix::of_parts(job).is_none() {
+        if job.parts.len() > 1
+            && catalog::traits(&job.engine).lists_transfers
+            && matrix::of_parts(job).is_none()
+        {
             for part in &job.parts {
                 let line = columns.row(&[format!("  {}", part.name), part.unit.show(part.value)]);
                 writeln!(out, "{:INDENT$}{line}", "")?;
@@ -90,13 +93,6 @@ fn write_jobs(jobs: &[JudgedJob], colour: bool, out: &mut dyn Write) -> io::Resu
         )?;
     }
     Ok(())
-}
-
-/// An engine that lists a job's `transfers` gives one part for each. Other engines' parts are
-/// ranks or rows of a log, which are too many for a terminal.
-fn parts_are_transfers(job: &JudgedJob) -> bool {
-    catalog::engine(&job.engine)
-        .is_ok_and(|engine| engine.derived.iter().any(|param| param.name == "transfers"))
 }
 
 /// The first failures and errors, in full.

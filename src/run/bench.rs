@@ -89,28 +89,8 @@ impl Flags {
         Ok(())
     }
 
-    fn has(&self, names: &[&str]) -> bool {
-        self.axes.iter().any(|(param, _)| names.contains(&param.name))
-    }
-
-    /// Where someone who names no placement means the jobs to run.
-    fn placement(&self) -> &'static str {
-        match self.engine.name {
-            "nccl" => r#""{{ 'cluster' if nodes > 1 else 'all-gpus' }}""#,
-            "tcp" | "rdma" => r#""{{ 'node-pairs' if nodes > 1 else 'host' }}""#,
-            "mpi" => {
-                r#""{{ 'host' if nodes == 1 else 'node-pairs' if op in ['bandwidth', 'bidirectional', 'latency'] else 'cluster' }}""#
-            }
-            "stream" if self.has(&["threads", "stores"]) => "host",
-            "stream" if self.has(&["flush_l2", "block_size", "blocks_per_sm", "occupancy"]) => {
-                "each-gpu"
-            }
-            "stream" => r#""{{ 'each-gpu' if gpus else 'host' }}""#,
-            "transfer" if !self.has(&["spec", "config"]) => {
-                r#""{{ 'gpu-pairs' if 'peer' in direction else 'all-gpus' if direction == 'all_to_all' else 'each-gpu' }}""#
-            }
-            _ => "host",
-        }
+    fn is_given(&self, name: &str) -> bool {
+        self.axes.iter().any(|(param, _)| param.name == name)
     }
 
     /// The plan, as YAML.
@@ -126,17 +106,9 @@ impl Flags {
             .filter(|axis| !is_fixed(axis))
             .map(|(param, all)| format!("{}: [{}]", param.name, all.join(", ")))
             .collect();
-        if self.engine.name == "transfer" && !self.has(&["direction", "spec", "config"]) {
-            let directions = if self.has(&["measure"]) {
-                "host_to_device"
-            } else {
-                "host_to_device, device_to_host, bidirectional"
-            };
-            matrix.insert(0, format!("direction: [{directions}]"));
-        }
-        // The placement of mpi jobs follows from their op.
-        if self.engine.name == "mpi" && !self.has(&["op"]) {
-            matrix.insert(0, "op: [bandwidth]".into());
+        let defaults = (self.engine.traits.bench_defaults)(&|name| self.is_given(name));
+        if let Some((name, values)) = defaults.first_axis {
+            matrix.insert(0, format!("{name}: [{}]", values.join(", ")));
         }
         let mut with: Vec<String> = self
             .axes
@@ -144,9 +116,11 @@ impl Flags {
             .filter(is_fixed)
             .map(|(param, all)| format!("{}: {}", param.name, all[0]))
             .collect();
-        with.extend(
-            (!self.has(&["placement"])).then(|| format!("placement: {}", self.placement())),
-        );
+        if !self.is_given("placement") {
+            let is_template = names::is_template(defaults.placement);
+            let quote = if is_template { "\"" } else { "" };
+            with.push(format!("placement: {quote}{}{quote}", defaults.placement));
+        }
         with.extend((!self.command.is_empty()).then(|| {
             format!(
                 "command: [{}]",

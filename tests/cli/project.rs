@@ -90,6 +90,36 @@ fn the_ptx_is_built_from_these_sources_for_old_drivers() {
     }
 }
 
+/// An engine's name, as a string, may stand only where engines are declared, run and imported.
+#[test]
+fn only_the_catalog_the_engines_and_the_importers_know_an_engine_by_name() {
+    let engines = std::fs::read_to_string(project("src/catalog/mod.rs")).unwrap();
+    let listed = regex::Regex::new(r"&(\w+)::ENGINE,").unwrap();
+    let names: Vec<&str> =
+        listed.captures_iter(&engines).map(|one| one.extract::<1>().1[0]).collect();
+    assert!(names.contains(&"nccl") && names.len() >= 8, "{names:?}");
+    let names = names.join("|");
+    let named = regex::Regex::new(&format!(r#""({names})"|\b({names})::ENGINE"#)).unwrap();
+    // These spell a Cargo feature, a PTX module, a kernel or a loaded library.
+    let is_no_engine =
+        regex::Regex::new(r#"^\s*//|feature = |module!\(|\.kernel\(|name: "\w+"\.into\(\)"#)
+            .unwrap();
+    let mut found = Vec::new();
+    for path in files(&project("src"), "rs") {
+        let within = path.strip_prefix(project("src")).unwrap();
+        let may = ["catalog", "engine", "import"].iter().any(|folder| within.starts_with(folder));
+        if may || within.to_str().unwrap().contains("tests") {
+            continue;
+        }
+        let text = std::fs::read_to_string(&path).unwrap();
+        let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        let lines =
+            code.lines().filter(|line| named.is_match(line) && !is_no_engine.is_match(line));
+        found.extend(lines.map(|line| format!("{}: {}", within.display(), line.trim())));
+    }
+    assert!(found.is_empty(), "ask `catalog::traits` instead:\n{}", found.join("\n"));
+}
+
 #[test]
 fn modules_use_only_what_the_design_page_allows() {
     let (page, uses) = (

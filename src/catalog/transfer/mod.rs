@@ -7,6 +7,7 @@ mod spec;
 mod term;
 #[cfg(test)]
 mod tests;
+mod traits;
 
 use form::Ranks;
 pub use form::{Executor, Memory, Transfer};
@@ -44,6 +45,7 @@ pub static ENGINE: Engine = Engine {
         MetricInfo::rate("to_host", "The transfers from a GPU to host memory, summed.").minor(),
     ],
     rank_shape: super::RankShape::OrderedGpus,
+    traits: traits::TRAITS,
     check,
     fit,
 };

@@ -7,6 +7,7 @@ use super::part::{Part, Way};
 use super::tell::Charge;
 use super::trial::{BATCH, Sample, Scale, Standing, Trial};
 use super::{Change, Evidence, Question};
+use crate::catalog;
 use crate::model::{Purpose, Text};
 
 /// The most sets of nodes that are followed at once.
@@ -28,7 +29,8 @@ pub fn searches(evidence: &Evidence) -> Vec<Search> {
     {
         let has_failed = matches!(outcome.state, State::Missed | State::Stuck);
         // No other engine can run the same job on fewer nodes.
-        let is_collective = || matches!(&*job.engine, "nccl" | "mpi") && job.nodes().len() >= 4;
+        let is_collective =
+            || catalog::traits(&job.engine).collective.is_some() && job.nodes().len() >= 4;
         if has_failed && outcome.score.is_some() && job.follow_up.is_none() && is_collective() {
             failed.entry(&job.suite).or_default().push(at);
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::figures::{self, Ending, Steadiness};
 use super::stats::{median, robust_deviation};
-use crate::model::{Bound, Code, Finding, Job, JudgedJob, Metric, RunRecord, Value};
+use crate::model::{Bound, Code, Finding, Job, JudgedJob, Metric, RunRecord};
 
 /// Of two, nobody can say which is the usual one.
 const MIN_SIBLINGS: usize = 3;
@@ -148,7 +148,7 @@ fn kinship<'a>(
     let kinship = Kinship {
         test,
         metric: name,
-        size: job.params.get("size").and_then(Value::as_number).map(|size| size as u64),
+        size: job.params.size().map(|size| size.0),
         model: gpu.map_or(&node.cpu_model, |gpu| &gpu.model),
         units: match (gpu, nic) {
             (None, None) => first.binding.cpus.len(),

@@ -26,8 +26,7 @@ pub fn mark_dips(jobs: &mut [JudgedJob]) {
     for (at, job) in jobs.iter().enumerate() {
         let point = || {
             let rate = job.metrics.get("busbw").or(job.metrics.get("bandwidth"))?;
-            let point =
-                Point { size: job.params.get("size")?.as_number()?, rate: rate.value, job: at };
+            let point = Point { size: job.params.size()?.0 as f64, rate: rate.value, job: at };
             (rate.unit == Dimension::Rate && rate.value > 0.0).then_some(point)
         };
         if let Some((sweep, point)) = around_size(&job.id).zip(point()) {

@@ -1,6 +1,7 @@
 //! Figures that are not what they seem.
 
 use super::{Evidence, finding, next_step, usual};
+use crate::catalog;
 use crate::model::{Bound, Code, Dimension, Finding, JudgedLimit, LimitLevel, Metrics};
 
 /// A working set must be this many times its cache.
@@ -55,10 +56,9 @@ pub fn single_rank(evidence: &Evidence) -> Option<Finding> {
     }
     let ranks = job
         .params
-        .get("ranks")
-        .filter(|_| evidence.was_measured() && matches!(&*job.engine, "nccl" | "mpi"))?
-        .as_number()?;
-    match (ranks == 1.0, &*job.placement == "cluster" && job.nodes().len() == 1) {
+        .ranks()
+        .filter(|_| evidence.was_measured() && catalog::traits(&job.engine).collective.is_some())?;
+    match (ranks == 1, &*job.placement == "cluster" && job.nodes().len() == 1) {
         (true, _) => finding(
             Code::SingleRank,
             "the collective ran on one rank, so no data crossed a link".into(),

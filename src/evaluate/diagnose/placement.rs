@@ -1,6 +1,7 @@
 //! Ranks that ran far from their devices.
 
 use super::{Evidence, finding, stays_on_gpus};
+use crate::catalog::{self, HomeDevice};
 use crate::model::{Code, CpuList, Finding, Node, Rank, Value};
 
 /// NUMA nodes within one socket are 11 or 12 apart, and sockets 16 or more.
@@ -30,13 +31,13 @@ impl Evidence<'_> {
             let gpu = rank.binding.gpu?;
             Some((format!("gpu{gpu}"), node.gpus.get(gpu as usize)?.numa?))
         };
-        match &*self.job.engine {
-            "tcp" => {
+        match catalog::traits(&self.job.engine).home_device {
+            HomeDevice::Interface => {
                 let name = self.detail("interfaces", at)?.as_str()?;
                 Some((name.into(), node.interfaces.iter().find(|own| own.name == name)?.numa?))
             }
-            "nccl" => gpu(),
-            _ => nic().or_else(gpu),
+            HomeDevice::Gpu => gpu(),
+            HomeDevice::NicOrGpu => nic().or_else(gpu),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::log::{self, Fabric};
 use super::{Evidence, spans_nodes, usual};
+use crate::catalog::{self, CollectiveLibrary};
 use crate::model::log::{Transport, transport};
 use crate::model::{Code, EngineErrorKind, Finding, Nic, Node, Phase};
 
@@ -23,7 +24,9 @@ impl<'a> Evidence<'a> {
     /// Whether a communicator of the `nccl` engine had ranks on several nodes.
     fn nccl_crosses_nodes(&self) -> bool {
         let groups = self.job.params.get("groups").and_then(|groups| groups.as_str());
-        &*self.job.engine == "nccl" && spans_nodes(self.job) && groups != Some("node")
+        catalog::traits(&self.job.engine).collective == Some(CollectiveLibrary::Nccl)
+            && spans_nodes(self.job)
+            && groups != Some("node")
     }
 
     /// Whether NCCL used the network: a command may start its ranks on other nodes itself.
@@ -80,7 +83,7 @@ pub fn no_gpudirect(evidence: &Evidence) -> Option<Finding> {
 /// A second NCCL on a node is no fault in itself. It is a suspect once a job goes wrong.
 pub fn other_nccl(evidence: &Evidence) -> Option<Finding> {
     let libraries = evidence.attempts.iter().flat_map(|attempt| &attempt.libraries);
-    let mut loaded = libraries.filter(|library| library.name == "nccl");
+    let mut loaded = libraries.filter(|library| library.name == CollectiveLibrary::Nccl.name());
     let first = loaded.next()?;
     if let Some(other) = loaded.find(|other| other.version != first.version) {
         let message = format!(
@@ -99,7 +102,7 @@ pub fn other_nccl(evidence: &Evidence) -> Option<Finding> {
         return None;
     }
     evidence.ranks().find_map(|(.., node)| {
-        let mut others = node.health.library("nccl")?.others.iter();
+        let mut others = node.health.library(CollectiveLibrary::Nccl.name())?.others.iter();
         let other =
             others.find(|other| other.path != first.path && other.build() != first.version)?;
         let message = format!(
@@ -124,7 +127,7 @@ pub fn errors(evidence: &Evidence) -> Vec<Finding> {
         evidence.rank(0).and_then(|(rank, node)| node.nics.get(rank.binding.nic? as usize));
     let fabric = Fabric {
         is_infiniband: own_port.or(evidence.ports().next()).is_some_and(is_infiniband),
-        had_worked: &*evidence.job.engine != "command"
+        had_worked: !catalog::traits(&evidence.job.engine).runs_a_program
             && error.ranks.first().is_some_and(|rank| rank.phase >= Phase::Measure),
     };
     let mut found = log::causes(error.message.lines().chain(evidence.lines()), fabric);

@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::read;
+use crate::catalog::CollectiveLibrary;
 use crate::model::{Bytes, Copies, Env, LibraryFile, version_parts};
 
 /// A library, and the variables in which people name the folder of the copy that they mean.
@@ -21,7 +22,7 @@ const WANTED: [Wanted; 10] = [
     Wanted { name: "cuda", files: &["libcuda.so.1"], homes: &[] },
     Wanted { name: "nvml", files: &["libnvidia-ml.so.1"], homes: &[] },
     Wanted {
-        name: "nccl",
+        name: CollectiveLibrary::Nccl.name(),
         files: &["libnccl.so.2"],
         homes: &["NCCL_HOME", "NCCL_ROOT", "NCCL_DIR"],
     },
@@ -73,7 +74,7 @@ fn search_order(
     let mut order = Vec::new();
     let mut names: Vec<String> = wanted.files.iter().map(|name| name.to_string()).collect();
     let (variable, chosen) = match wanted.name {
-        "nccl" => ("BENCHPLAN_NCCL_LIBRARY", ""),
+        name if name == CollectiveLibrary::Nccl.name() => ("BENCHPLAN_NCCL_LIBRARY", ""),
         "nccl-net" => ("NCCL_NET_PLUGIN", "libnccl-net-"),
         "nccl-tuner" => ("NCCL_TUNER_PLUGIN", "libnccl-tuner-"),
         _ => ("", ""),

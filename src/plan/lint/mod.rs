@@ -15,7 +15,7 @@ use super::setting::Stop;
 use super::source::Span;
 use super::subject::Subject;
 use super::{Origin, Plan, Problem, Problems, cell};
-use crate::catalog::{ENGINES, Engine, Kind, Param, command};
+use crate::catalog::{ENGINES, Engine, Kind, Param};
 use crate::model::quantity::{GIB, MIB, show_percent, significant};
 use crate::model::{Dimension, Expect, Limit, Params, Target, Value};
 
@@ -250,7 +250,7 @@ fn stand_ins(entry: &Entry) -> Vec<(&'static Engine, Params)> {
         ENGINES.into_iter().filter(is_allowed).filter(has_keys).filter(reports).collect();
     // Where the entry leaves the engine open, no peak is known, as for a command.
     if engines.is_empty() || engines.len() > 1 && entry.wants("engine").is_none() {
-        engines = vec![&command::ENGINE];
+        engines = ENGINES.into_iter().filter(|engine| engine.traits.runs_a_program).collect();
     }
     for engine in engines {
         let is_param = |key: &str| !super::subject::KEYS.contains(&key) || key == "placement";

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::quantity::MIB;
+use crate::catalog::{PathKind, UnplacedJob};
 use crate::model::{Expect, Rate, Value, names};
 use crate::plan::expr::Lookup;
 use crate::plan::limits::Entry;
@@ -52,63 +52,18 @@ pub struct Peaks {
     pub highest: Option<Peak>,
 }
 
-#[derive(Clone, Copy)]
-enum Path {
-    GpuMemory,
-    HostMemory,
-    Pcie,
-    /// NVLink, or PCIe on a board without it.
-    BetweenGpus,
-    Nic,
-}
-
 fn text(subject: &Subject, key: &str) -> String {
     if let Lookup::Value(value) = subject.key(key) { value.to_string() } else { String::new() }
 }
 
 /// Whether the job is one that a healthy path runs at a good share of its peak.
 pub fn can_saturate(subject: &Subject) -> bool {
-    let least = if subject.engine.name == "rdma" { MIB / 16 } else { 64 * MIB };
-    let size = subject.params.get("size").and_then(Value::as_number);
+    let (size, least) = (subject.params.size(), subject.engine.traits.saturating_size);
     let holds_back = ["occupancy", "blocks_per_sm", "block_size", "blocks", "threads"];
-    size.is_none_or(|size| size >= least as f64)
+    size.is_none_or(|size| size.0 >= least)
         && holds_back.iter().all(|name| subject.params.get(name).is_none())
-        && subject.params.get("ranks_per_gpu").and_then(Value::as_number) <= Some(1.0)
+        && !subject.params.shares_a_gpu()
         && text(subject, "host_memory") != "pageable"
-}
-
-/// What the metric's bytes cross, and the least and the most times that path's rate it can reach.
-fn path(entry: &Entry, subject: &Subject, metric: &str) -> Option<(Path, [f64; 2])> {
-    let text = |key: &str| text(subject, key);
-    // A baseline's entry that does not say is for the usual placement.
-    let is_one_gpu = text("placement") != "all-gpus" && !text("placement").contains('+');
-    let names_a_gpu = entry.wants("gpu_model").is_some() || text("placement") == "each-gpu";
-    Some(match (subject.engine.name, metric) {
-        ("stream", "bandwidth") => match text("memory").as_str() {
-            "host" => (Path::HostMemory, [0.25, 1.0]),
-            "gpu" => (Path::GpuMemory, [1.0; 2]),
-            _ if names_a_gpu => (Path::GpuMemory, [1.0; 2]),
-            _ => return None,
-        },
-        ("transfer", "bandwidth") => match text("direction").as_str() {
-            "host_to_device" | "device_to_host" if is_one_gpu => (Path::Pcie, [1.0; 2]),
-            "bidirectional" if is_one_gpu => (Path::Pcie, [1.0, 2.0]),
-            "within_device" if is_one_gpu => (Path::GpuMemory, [0.5; 2]),
-            "peer" => (Path::BetweenGpus, [1.0; 2]),
-            "peer_bidirectional" => (Path::BetweenGpus, [1.0, 2.0]),
-            _ => return None,
-        },
-        // Switches that reduce can nearly double busbw, and between nodes a slow network may be all.
-        ("nccl", "busbw") => {
-            let is_one_node = ["all-gpus", "gpu-pairs"].contains(&text("placement").as_str())
-                || entry.wants("nodes") == Some(&[Value::Int(1)]);
-            (Path::BetweenGpus, [if is_one_node { 1.0 } else { 0.125 }, 2.0])
-        }
-        ("rdma", "bandwidth") => {
-            (Path::Nic, [1.0, if text("bidirectional") == "true" { 2.0 } else { 1.0 }])
-        }
-        _ => return None,
-    })
 }
 
 /// The slowest and the fastest of the models that the entry, or else the plan, is for.
@@ -131,22 +86,34 @@ fn models(entry: &Entry, expect: &Expect) -> [&'static Model; 2] {
 
 impl Peaks {
     pub fn of(entry: &Entry, subject: &Subject, metric: &str, expect: &Expect) -> Self {
-        let Some((path, shares)) = path(entry, subject, metric) else { return Self::default() };
+        let job = UnplacedJob {
+            value_of: &|key| text(subject, key),
+            names_a_gpu_model: entry.wants("gpu_model").is_some(),
+            is_on_one_node: entry.wants("nodes") == Some(&[Value::Int(1)]),
+        };
+        let Some(nominal) = (subject.engine.traits.nominal_path)(&job, metric) else {
+            return Self::default();
+        };
+        let (path, shares) = (nominal.kind, [nominal.lowest_share, nominal.highest_share]);
         let models = models(entry, expect);
         let peak = |end: usize| {
             let model = models[end];
             let pcie = ("PCIe", expect.gpu.pcie_bandwidth, Some(model.pcie));
             let (what, stated, known) = match path {
-                Path::HostMemory => ("host memory", expect.host.memory_bandwidth, None),
-                Path::GpuMemory => ("memory", expect.gpu.memory_bandwidth, Some(model.memory)),
-                Path::Pcie => pcie,
-                Path::BetweenGpus if end == 0 && expect.gpu.nvlink_bandwidth.is_none() => pcie,
-                Path::BetweenGpus => ("NVLink", expect.gpu.nvlink_bandwidth, Some(model.nvlink)),
-                Path::Nic => ("a NIC", expect.nic.rate, Some(ANY_NIC[end])),
+                PathKind::HostMemory => ("host memory", expect.host.memory_bandwidth, None),
+                PathKind::GpuMemory => ("memory", expect.gpu.memory_bandwidth, Some(model.memory)),
+                PathKind::Pcie => pcie,
+                PathKind::BetweenGpus if end == 0 && expect.gpu.nvlink_bandwidth.is_none() => pcie,
+                PathKind::BetweenGpus => {
+                    ("NVLink", expect.gpu.nvlink_bandwidth, Some(model.nvlink))
+                }
+                PathKind::Nic => ("a NIC", expect.nic.rate, Some(ANY_NIC[end])),
             };
             let (rate, what) = match (stated, path) {
                 (Some(rate), _) => (rate.0, format!("{what}, from `expect`")),
-                (None, Path::Nic) => (known? * 1e9, ["a slow NIC", "any NIC known"][end].into()),
+                (None, PathKind::Nic) => {
+                    (known? * 1e9, ["a slow NIC", "any NIC known"][end].into())
+                }
                 (None, _) => (known? * 1e9, format!("{what} of {}", model.name)),
             };
             Some(Peak { rate: rate * shares[end], what })

@@ -63,7 +63,7 @@ impl<'a> SizeSweep<'a> {
 
 /// A job's size, if that is one of its axes. A size of 0 has no place on a logarithmic scale.
 fn swept_size(job: &PlottedJob) -> Option<u64> {
-    let size = job.job.params.get("size")?.as_number()?;
+    let size = job.job.params.size()?.0 as f64;
     (job.id.has_size_axis() && size >= 1.0).then_some(size as u64)
 }
 

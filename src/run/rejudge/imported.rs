@@ -4,9 +4,8 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{LACKING, Tried};
-use crate::catalog::nccl::Nccl;
-use crate::catalog::{self, Engine, Param, Size};
-use crate::model::{Blocked, Check, Job, Measurement, Params, ResolvedPlan, Text, Value, Verdict};
+use crate::catalog::{self, Engine, Param, RankDevices};
+use crate::model::{Blocked, Check, Job, Measurement, Rank, ResolvedPlan, Text, Value, Verdict};
 
 /// Parameters that bear on how a figure is checked or where a library is, and not on the figure.
 const IMMATERIAL: [&str; 4] = ["library", "verify", "tolerance", "config"];
@@ -107,11 +106,8 @@ pub fn adopt(own: &mut ResolvedPlan, theirs: &ResolvedPlan, asked_for: &[Vec<Mea
 /// Logs show some of a machine. That they show no second GPU or node does not excuse a job, so
 /// only a `when` that is false of what they show, or what NCCL offers nowhere, is still a skip.
 fn unproven(blocked: Blocked) -> Blocked {
-    let is_excused = ["`when:", "NCCL has no", "NCCL does not", "NVLink switches"]
-        .iter()
-        .any(|start| blocked.reason.starts_with(start));
     match blocked.verdict {
-        Verdict::Skip if !is_excused => {
+        Verdict::Skip if !blocked.is_so_anywhere => {
             Blocked::error(format!("{LACKING}: {}, as far as the logs show", blocked.reason))
         }
         _ => blocked,
@@ -153,7 +149,7 @@ fn is_known(engine: &Engine, name: &str) -> bool {
 }
 
 /// The engine, and each rank's node and devices.
-type Place = (Text, Vec<(u32, Vec<u32>)>);
+type Place = (Text, Vec<(u32, RankDevices)>);
 
 fn reversed(job: &Job) -> Place {
     let (engine, ranks) = place(job);
@@ -161,32 +157,13 @@ fn reversed(job: &Job) -> Place {
 }
 
 fn place(job: &Job) -> Place {
-    let devices = |rank: &crate::model::Rank| match &*job.engine {
-        "rdma" => rank.binding.nic.into_iter().collect(),
-        // A spec names its own devices.
-        "transfer" if job.params.get("spec").is_some() => Vec::new(),
-        "mpi" | "tcp" | "stream" if rank.binding.gpu.is_none() => {
-            rank.binding.numa.map(|numa| u32::MAX - numa).into_iter().collect()
-        }
-        "mpi" => Vec::new(),
-        _ => rank.gpus.clone(),
-    };
-    let mut ranks: Vec<_> =
-        job.ranks.iter().map(|rank| (rank.binding.node, devices(rank))).collect();
-    if !has_direction(job) {
+    let traits = catalog::traits(&job.engine);
+    let located = |rank: &Rank| (rank.binding.node, (traits.devices_of)(&job.params, rank));
+    let mut ranks: Vec<_> = job.ranks.iter().map(located).collect();
+    if !(traits.has_direction)(&job.params) {
         ranks.sort_unstable();
     }
     (job.engine.clone(), ranks)
-}
-
-/// Whether the order of its ranks matters: data flows from the first to the second.
-fn has_direction(job: &Job) -> bool {
-    let is = |name: &str, value: Value| job.params.get(name) == Some(&value);
-    match &*job.engine {
-        "nccl" => false,
-        "mpi" => is("op", "bandwidth".into()) || is("op", "multi_pair".into()),
-        _ => !is("measure", "latency".into()) && !is("bidirectional", Value::Bool(true)),
-    }
 }
 
 /// A setting in which an imported job is not what was asked for.
@@ -271,22 +248,8 @@ fn differences<'a>(
 }
 
 fn is_same_size(asked: &Job, ran: &Job) -> bool {
-    // nccl-tests prints the size after rounding, and has rounded in several ways.
-    let rounded = |size: &Params| {
-        let (nccl, ranks) =
-            (Nccl::read(&asked.params).ok()?, asked.params.get("ranks")?.as_number()?);
-        let Size::Exact(size) = catalog::Typed::read(size.get("size")?)? else { return None };
-        Some(nccl.op.extent(size, nccl.dtype, ranks as u64).1).filter(|bytes| *bytes > 0)
-    };
     asked.params.get("size") == ran.params.get("size")
-        || match &*asked.engine {
-            // Their `auto` asks for enough to get past the caches, which a finding sees to.
-            "stream" | "transfer" => asked.auto_size,
-            "nccl" => {
-                rounded(&asked.params).is_some_and(|bytes| Some(bytes) == rounded(&ran.params))
-            }
-            _ => false,
-        }
+        || (catalog::traits(&asked.engine).accepts_other_size)(asked, &ran.params)
 }
 
 /// Each is a path, its sub-executors and its bytes. The plan's 0 leaves sub-executors open.

@@ -1,5 +1,6 @@
 //! Whether the hardware under a stored job is still the same.
 
+use crate::catalog::{self, RankShape};
 use crate::model::{Job, Node, Rank, RunRecord};
 
 /// Whether every part that `job` ran on is somewhere in `new`, under whatever host name.
@@ -42,6 +43,8 @@ fn is_in(record: &RunRecord, part: &str) -> bool {
 
 /// The first part under `job` that is not the one that was measured.
 pub fn swapped_part(job: &Job, old: &RunRecord, new: &RunRecord) -> Option<String> {
+    let names_its_nics =
+        catalog::engine(&job.engine).is_ok_and(|engine| engine.rank_shape == RankShape::NicPairs);
     job.ranks.iter().find_map(|rank| {
         let [before, after] =
             [old, new].map(|record| record.inventory.nodes.get(rank.binding.node as usize));
@@ -55,9 +58,8 @@ pub fn swapped_part(job: &Job, old: &RunRecord, new: &RunRecord) -> Option<Strin
         };
         let gpu = rank.gpus.iter().find(|gpu| uuid(before, **gpu) != uuid(after, **gpu));
         // A library may have used any NIC of the node for a job that spans several.
-        let is_used = |nic: &u32| {
-            rank.binding.nic == Some(*nic) || &*job.engine != "rdma" && job.nodes().len() > 1
-        };
+        let is_used =
+            |nic: &u32| rank.binding.nic == Some(*nic) || !names_its_nics && job.nodes().len() > 1;
         let nic = (0..before.nics.len() as u32)
             .filter(|nic| guid(before, *nic) != guid(after, *nic))
             .find(is_used);

@@ -63,7 +63,8 @@ fn param_pair(param: &Param, value: &Value) -> Option<MatchKey> {
 
 impl Keys {
     pub fn of(record: &RunRecord, job: &Job) -> Self {
-        let is_command = &*job.engine == "command";
+        let traits = catalog::traits(&job.engine);
+        let is_command = traits.runs_a_program;
         let (mut always, mut if_needed) = (vec![pair("engine", &job.engine)], Vec::new());
         // A command is known only by its suite, and so is a free axis.
         if is_command { &mut always } else { &mut if_needed }.push(pair("suite", &job.suite));
@@ -75,10 +76,10 @@ impl Keys {
         let is_named = |model: &&String| model.contains(char::is_alphanumeric);
         match (gpu.map(|gpu| &gpu.model).filter(is_named), node.map(|node| &node.cpu_model)) {
             (Some(model), _) => always.push(pair("gpu_model", model)),
-            (None, Some(model)) if is_named(&model) => match &*job.engine {
-                "stream" => always.push(pair("cpu_model", model)),
-                _ => if_needed.push(pair("cpu_model", model)),
-            },
+            (None, Some(model)) if is_named(&model) => {
+                let keys = if traits.measures_one_memory { &mut always } else { &mut if_needed };
+                keys.push(pair("cpu_model", model));
+            }
             _ => {}
         }
 
@@ -112,11 +113,7 @@ impl Keys {
         }
         // One GPU's copies and all GPUs' at once, or one socket's memory and the host's, differ in
         // nothing else.
-        let is_telling = match &*job.placement {
-            "each-gpu" | "all-gpus" => &*job.engine == "transfer",
-            "each-numa" | "host" => &*job.engine == "stream",
-            _ => false,
-        };
+        let is_telling = traits.distinct_placements.contains(&&*job.placement);
         if job.placement.parse::<catalog::placement::Placement>().is_ok() {
             let keys = if is_telling { &mut always } else { &mut if_needed };
             keys.push(pair("placement", &job.placement));

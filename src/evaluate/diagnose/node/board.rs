@@ -47,7 +47,7 @@ pub(super) fn gpu_count(&Subject { node, .. }: &Subject) -> Outcome {
         0 => format!("{} on the PCI bus, all usable", node.gpus.len()),
         _ => format!("{} visible, and {hidden} hidden on purpose", node.gpus.len()),
     };
-    match Outcome::of(findings.map(|finding| Concern { finding, part: None }), fine) {
+    match Outcome::of(findings.map(|finding| Concern::new(finding, None)), fine) {
         Outcome::Fine(_) if node.gpus.is_empty() => Outcome::Absent,
         Outcome::Fine(_) if node.other_gpus.is_none() => {
             Outcome::NotChecked("the kernel does not show them on the PCI bus".into())
@@ -57,7 +57,7 @@ pub(super) fn gpu_count(&Subject { node, .. }: &Subject) -> Outcome {
 }
 
 pub(super) fn nvlinks(&Subject { node, .. }: &Subject) -> Outcome {
-    let at_gpu = |(gpu, finding)| Concern { finding, part: Some(Endpoint::Gpu(gpu)) };
+    let at_gpu = |(gpu, finding)| Concern::new(finding, Some(Endpoint::Gpu(gpu)));
     let counts = || node.gpus.iter().filter_map(|gpu| Some(gpu.nvlinks.as_ref()?.up));
     let fine = match counts().min().zip(counts().max()) {
         Some((fewest, most)) if fewest < most => format!("{fewest} to {most} links up on each GPU"),

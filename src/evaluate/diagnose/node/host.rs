@@ -1,6 +1,7 @@
 //! A node's PCIe tree, limits and libraries.
 
 use super::{Concern, Outcome, Subject};
+use crate::catalog::CollectiveLibrary;
 use crate::evaluate::diagnose::usual;
 use crate::model::names::counted;
 use crate::model::quantity::{GIB, MIB};
@@ -192,6 +193,7 @@ fn listing(copies: &Copies) -> String {
 fn libraries(
     node: &Node,
     title: &str,
+    library: Option<CollectiveLibrary>,
     names: &[&str],
     is_meant: fn(&Copies, &LibraryFile) -> bool,
 ) -> Outcome {
@@ -205,7 +207,7 @@ fn libraries(
         let rest: String = rest.map(|other| format!("\nalso {}", describe(other))).collect();
         let message =
             format!("{title} {won}, and the one meant is likely {}{rest}", describe(meant));
-        Some(Concern { finding: usual(Code::LibraryMismatch, message), part: None })
+        Some(Concern { finding: usual(Code::LibraryMismatch, message), part: None, library })
     });
     match all.iter().map(|copies| listing(copies)).collect::<Vec<_>>() {
         found if found.is_empty() => Outcome::NotChecked("not on the loader's path".into()),
@@ -214,31 +216,38 @@ fn libraries(
 }
 
 pub fn cuda(&Subject { node, .. }: &Subject) -> Outcome {
-    libraries(node, "CUDA", &["cuda", "nvml"], |_, _| false)
+    libraries(node, "CUDA", None, &["cuda", "nvml"], |_, _| false)
 }
 
 /// A newer NCCL put before the system's is how sites upgrade. An older or unknown one is a trap.
 pub fn nccl(&Subject { node, .. }: &Subject) -> Outcome {
-    libraries(node, "NCCL", &["nccl", "nccl-net", "nccl-tuner"], |copies, other| {
-        let Some(chosen) = &copies.chosen else { return true };
-        let version = |file: &LibraryFile| version_parts(file.version.as_deref()?);
-        let is_upgrade = version(chosen).zip(version(other)).is_some_and(|(own, its)| own > its);
-        let is_same = chosen.build() == other.build()
-            || chosen.size == other.size && chosen.version.is_none();
-        copies.name == "nccl"
-            && chosen.found_by != "BENCHPLAN_NCCL_LIBRARY"
-            && !is_same
-            && (!other.on_the_path || !is_upgrade)
-    })
+    libraries(
+        node,
+        "NCCL",
+        Some(CollectiveLibrary::Nccl),
+        &["nccl", "nccl-net", "nccl-tuner"],
+        |copies, other| {
+            let Some(chosen) = &copies.chosen else { return true };
+            let version = |file: &LibraryFile| version_parts(file.version.as_deref()?);
+            let is_upgrade =
+                version(chosen).zip(version(other)).is_some_and(|(own, its)| own > its);
+            let is_same = chosen.build() == other.build()
+                || chosen.size == other.size && chosen.version.is_none();
+            copies.name == CollectiveLibrary::Nccl.name()
+                && chosen.found_by != "BENCHPLAN_NCCL_LIBRARY"
+                && !is_same
+                && (!other.on_the_path || !is_upgrade)
+        },
+    )
 }
 
 /// A program built for one MPI may find it by its own run path, so only a rival copy counts.
 pub fn mpi(&Subject { node, .. }: &Subject) -> Outcome {
-    libraries(node, "MPI", &["openmpi", "mpich"], |copies, other| {
+    libraries(node, "MPI", Some(CollectiveLibrary::Mpi), &["openmpi", "mpich"], |copies, other| {
         copies.chosen.is_some() && !other.on_the_path
     })
 }
 
 pub fn verbs(&Subject { node, .. }: &Subject) -> Outcome {
-    libraries(node, "verbs", &["verbs", "ucx", "libfabric"], |_, _| false)
+    libraries(node, "verbs", None, &["verbs", "ucx", "libfabric"], |_, _| false)
 }

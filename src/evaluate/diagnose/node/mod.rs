@@ -14,6 +14,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{spans_nodes, stays_on_gpus, usual};
+use crate::catalog::{self, CollectiveLibrary};
 use crate::model::names::counted;
 use crate::model::{Code, Endpoint, Finding, Inventory, Job, Node};
 
@@ -68,7 +69,7 @@ impl Outcome {
     }
 
     fn wrong(code: Code, message: String) -> Self {
-        Self::Wrong(vec![Concern { finding: usual(code, message), part: None }])
+        Self::Wrong(vec![Concern::new(usual(code, message), None)])
     }
 }
 
@@ -76,18 +77,25 @@ impl Outcome {
 struct Concern {
     finding: Finding,
     part: Option<Endpoint>,
+    /// The collective library that it is about.
+    library: Option<CollectiveLibrary>,
 }
 
 impl Concern {
+    fn new(finding: Finding, part: Option<Endpoint>) -> Self {
+        Self { finding, part, library: None }
+    }
+
     fn at(part: Endpoint, code: Code, message: String) -> Self {
-        Self { finding: usual(code, message), part: Some(part) }
+        Self::new(usual(code, message), Some(part))
     }
 
     /// Whether it could be why `job` went wrong on the node `at`.
     fn bears_on(&self, job: &Job, at: u32) -> bool {
         let ranks = || job.ranks.iter().filter(|rank| rank.binding.node == at);
         let gpus: usize = ranks().map(|rank| rank.gpus.len()).sum();
-        let is_library = matches!(&*job.engine, "nccl" | "mpi");
+        let library = catalog::traits(&job.engine).collective;
+        let is_library = library.is_some();
         let may_use_any_nic = is_library && spans_nodes(job);
         let uses_rdma = may_use_any_nic || ranks().any(|rank| rank.binding.nic.is_some());
         let uses_part = match self.part {
@@ -108,10 +116,7 @@ impl Concern {
                 Code::MemlockLimit | Code::GidIndex => uses_rdma,
                 Code::WrongInterface => is_library && (spans_nodes(job) || gpus > 1),
                 Code::ShmTooSmall => is_library,
-                Code::LibraryMismatch if self.finding.message.starts_with("NCCL") => {
-                    &*job.engine == "nccl"
-                }
-                Code::LibraryMismatch => &*job.engine == "mpi",
+                Code::LibraryMismatch => is_library && self.library == library,
                 Code::DriverMismatch | Code::FabricManager => gpus > 0,
                 // Telemetry tells whether these still held when the job ran.
                 Code::GpuBusy | Code::Throttled => false,

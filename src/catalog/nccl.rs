@@ -115,7 +115,6 @@ choices! {
 }
 
 choices! {
-    /// In the order of `ncclDataType_t`.
     pub enum Dtype {
         I8 = ["i8", "int8", "char"],
         U8 = ["u8", "uint8"],
@@ -133,7 +132,6 @@ choices! {
 }
 
 choices! {
-    /// In the order of `ncclRedOp_t`.
     pub enum Redop {
         Sum = ["sum"],
         Prod = ["prod"],

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Context, Result};
-use crate::hardware::sys::cuda::{self, Buffer, Device, Unavailable};
+use crate::hardware::sys::cuda::{self, Buffer, Device};
 use crate::hardware::sys::nccl::{Communicator, Nccl};
-use crate::model::{EngineError, EngineErrorKind, Library};
+use crate::model::Library;
 
 #[derive(Default)]
 pub struct Warm {
@@ -24,13 +24,7 @@ impl Context<'_> {
     pub(super) fn device(&mut self, index: u32) -> Result<Arc<Device>> {
         let library = match &self.warm.cuda {
             Some(library) => library,
-            None => self.warm.cuda.insert(cuda::init().map_err(|why| match why {
-                Unavailable::NoLibrary(error) => {
-                    EngineError::new(EngineErrorKind::MissingLibrary, error)
-                }
-                Unavailable::NoDevice => "no GPU is visible to this job".into(),
-                Unavailable::Broken(error) => error.into(),
-            })?),
+            None => self.warm.cuda.insert(cuda::init()?),
         };
         self.team.loaded(library);
         if let Some(device) = self.warm.devices.get(&index) {

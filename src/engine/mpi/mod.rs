@@ -11,7 +11,7 @@ use data::Data;
 use super::sampler::{Load, Pace, Samples};
 use super::{Context, Result};
 use crate::catalog::mpi::{Memory, Mpi, Op};
-use crate::hardware::sys::mpi::{self, Collective, Message, World};
+use crate::hardware::sys::mpi::{self, Collective, Message, MpiError, World};
 use crate::hardware::sys::numa;
 use crate::model::{Dimension, EngineError, EngineErrorKind, Metric, Mismatch, Phase, Reading};
 
@@ -148,7 +148,7 @@ impl Rig {
         Ok(seconds / count as f64)
     }
 
-    fn iterate(&mut self) -> std::result::Result<(), String> {
+    fn iterate(&mut self) -> std::result::Result<(), MpiError> {
         let Self { world, data, window, from, into, token } = self;
         let (size, peer) = (data.size, data.peer());
         match (data.op, data.is_sender()) {

@@ -28,7 +28,7 @@ pub fn expected(call: &Call, rank: usize, ranks: usize) -> Vec<Stretch> {
         Collective::ReduceScatter => whole(None, own),
         Collective::Broadcast => whole(Some(call.root), 0),
         Collective::Scatter => whole(Some(call.root), own),
-        Collective::Ring => whole(Some((rank + ranks - 1) % ranks), 0),
+        Collective::SendRecv => whole(Some((rank + ranks - 1) % ranks), 0),
         Collective::AllGather | Collective::Gather => from_each(0),
         Collective::AllToAll => from_each(own),
     }
@@ -36,7 +36,7 @@ pub fn expected(call: &Call, rank: usize, ranks: usize) -> Vec<Stretch> {
 
 /// In place, the byte offsets of the send and receive buffers within the larger of the two.
 pub fn in_place_offsets(call: &Call, rank: usize) -> (u64, u64) {
-    let own = rank as u64 * call.count * call.dtype.1;
+    let own = rank as u64 * call.chunk_bytes();
     match call.collective {
         Collective::AllGather | Collective::Gather => (own, 0),
         Collective::ReduceScatter | Collective::Scatter => (0, own),
@@ -47,9 +47,16 @@ pub fn in_place_offsets(call: &Call, rank: usize) -> (u64, u64) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::hardware::sys::nccl::{DataType, Reduction};
 
     fn call(collective: Collective) -> Call {
-        Call { collective, count: 10, dtype: (7, 4), reduction: 0, root: 2 }
+        Call {
+            collective,
+            count: 10,
+            data_type: DataType::Float32,
+            reduction: Reduction::Sum,
+            root: 2,
+        }
     }
 
     #[test]
@@ -62,14 +69,14 @@ mod tests {
             Broadcast,
             Reduce,
             AllToAll,
-            Ring,
+            SendRecv,
             Gather,
             Scatter,
         ] {
             let stretches = expected(&call(collective), 2, 4);
             assert_eq!(
                 stretches.len() as u64 * 40,
-                call(collective).extents(4).1,
+                call(collective).buffer_bytes(4).1,
                 "{collective:?}"
             );
             assert!(stretches.iter().zip(0..).all(|(stretch, at)| stretch.at == at * 10));
@@ -83,7 +90,7 @@ mod tests {
             Stretch { at: 30, source: Some(3), shift: 10 }
         );
         assert_eq!(
-            expected(&call(Collective::Ring), 0, 4),
+            expected(&call(Collective::SendRecv), 0, 4),
             [Stretch { at: 0, source: Some(3), shift: 0 }]
         );
         assert_eq!(expected(&call(Collective::Reduce), 0, 4), []);

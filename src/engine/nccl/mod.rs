@@ -12,7 +12,7 @@ use crate::catalog::nccl::{Algo, Dtype, LIBRARY_VARIABLE, Nccl as Settings, Op, 
 use crate::hardware::sys::cuda::check::Checker;
 use crate::hardware::sys::cuda::collective::{Format, Operands};
 use crate::hardware::sys::cuda::{Buffer, Device, Graph, Region};
-use crate::hardware::sys::nccl::{Call, Collective, Communicator, Nccl};
+use crate::hardware::sys::nccl::{Call, Collective, Communicator, DataType, Nccl, Reduction};
 use crate::model::quantity::MIB;
 use crate::model::{Binding, Dimension, Mismatch, Part, Phase, Reading};
 
@@ -168,8 +168,8 @@ impl<'a> Rig<'a> {
         let call = Call {
             collective: collective(settings.op),
             count,
-            dtype: (dtype as i32, dtype.bytes()),
-            reduction: settings.redop as i32,
+            data_type: data_type(dtype),
+            reduction: reduction(settings.redop),
             root: settings.root.0 as usize,
         };
         // NCCL multiplies by a rounded 1/n, which is exact only for a power of two.
@@ -177,7 +177,7 @@ impl<'a> Rig<'a> {
         let operands = Operands {
             seed: group << 16,
             ranks,
-            reduction: if settings.op.reduces() { settings.redop as u32 } else { Operands::COPY },
+            reduction: if settings.op.reduces() { call.reduction as u32 } else { Operands::COPY },
             format: format(dtype),
             tolerance: settings.tolerance.map_or(if inexact { 3 } else { 0 }, |places| places.0),
         };
@@ -186,7 +186,7 @@ impl<'a> Rig<'a> {
         let copies = if settings.in_place { 1 } else { 2 };
         must_fit(copies * slots * stride, Some(device.free_memory()?), &format!("gpu{index}"))?;
         let window = |_| match settings.registered {
-            true => nccl.allocate(device, slots * stride),
+            true => Ok(nccl.allocate(device, slots * stride)?),
             false => Ok(Buffer::on_device(device, slots * stride)?),
         };
         let windows = (0..copies).map(window).collect::<Result<Vec<_>>>()?;
@@ -212,7 +212,7 @@ impl<'a> Rig<'a> {
 
     /// The send and receive buffers of iteration `turn`.
     fn buffers(&self, turn: u64) -> (Region<'_>, Region<'_>) {
-        let (send, receive) = self.call.extents(self.communicator.ranks);
+        let (send, receive) = self.call.buffer_bytes(self.communicator.ranks);
         let offsets = if self.settings.in_place {
             layout::in_place_offsets(&self.call, self.communicator.rank)
         } else {
@@ -224,9 +224,11 @@ impl<'a> Rig<'a> {
     }
 
     fn queue(&self, turns: std::ops::Range<u64>) -> Result<()> {
-        turns.map(|turn| self.buffers(turn)).try_for_each(|(send, receive)| {
-            self.communicator.queue(&self.call, send, receive, &self.checker.stream)
-        })
+        for turn in turns {
+            let (send, receive) = self.buffers(turn);
+            self.communicator.queue(&self.call, send, receive, &self.checker.stream)?;
+        }
+        Ok(())
     }
 
     /// Lines the ranks up more closely than messages through their agents can.
@@ -235,8 +237,8 @@ impl<'a> Rig<'a> {
             let call = Call {
                 collective: Collective::AllReduce,
                 count: 4,
-                dtype: (Dtype::F32 as i32, 4),
-                reduction: 0,
+                data_type: DataType::Float32,
+                reduction: Reduction::Sum,
                 root: 0,
             };
             self.communicator.queue(
@@ -246,7 +248,7 @@ impl<'a> Rig<'a> {
                 &self.checker.stream,
             )?;
         }
-        self.communicator.wait(&self.checker.stream)
+        Ok(self.communicator.wait(&self.checker.stream)?)
     }
 
     /// Runs these iterations back to back, and gives the seconds of one by the host's clock.
@@ -278,7 +280,7 @@ impl<'a> Rig<'a> {
         self.checker.stream.poison(receive)?;
         operands.fill(&self.checker, send, rank as u32)?;
         let seconds = self.time(turn..turn + 1)?;
-        let width = self.call.dtype.1;
+        let width = self.call.data_type.bytes();
         for stretch in layout::expected(&self.call, rank, ranks) {
             let part = receive.part(stretch.at * width, self.call.count * width);
             if let Some(mut wrong) = operands.check(
@@ -322,7 +324,7 @@ impl<'a> Rig<'a> {
             .windows
             .iter()
             .filter(|_| self.settings.registered)
-            .map(|window| self.communicator.register(window.region()));
+            .map(|window| Ok(self.communicator.register(window.region())?));
         let registrations = std::mem::ManuallyDrop::new(register.collect::<Result<Vec<_>>>()?);
         let mut turns = Turns { rig: self, nodes: &context.task.nodes, turn: 0 };
         let reading = context.sample(self.pace(), &mut turns)?;
@@ -378,9 +380,36 @@ fn collective(op: Op) -> Collective {
         Op::Broadcast => Collective::Broadcast,
         Op::Reduce => Collective::Reduce,
         Op::AllToAll => Collective::AllToAll,
-        Op::SendRecv => Collective::Ring,
+        Op::SendRecv => Collective::SendRecv,
         Op::Gather => Collective::Gather,
         Op::Scatter => Collective::Scatter,
+    }
+}
+
+fn data_type(dtype: Dtype) -> DataType {
+    match dtype {
+        Dtype::I8 => DataType::Int8,
+        Dtype::U8 => DataType::Uint8,
+        Dtype::I32 => DataType::Int32,
+        Dtype::U32 => DataType::Uint32,
+        Dtype::I64 => DataType::Int64,
+        Dtype::U64 => DataType::Uint64,
+        Dtype::F16 => DataType::Float16,
+        Dtype::F32 => DataType::Float32,
+        Dtype::F64 => DataType::Float64,
+        Dtype::Bf16 => DataType::Bfloat16,
+        Dtype::F8E4M3 => DataType::Float8E4M3,
+        Dtype::F8E5M2 => DataType::Float8E5M2,
+    }
+}
+
+fn reduction(redop: Redop) -> Reduction {
+    match redop {
+        Redop::Sum => Reduction::Sum,
+        Redop::Prod => Reduction::Product,
+        Redop::Max => Reduction::Maximum,
+        Redop::Min => Reduction::Minimum,
+        Redop::Avg => Reduction::Average,
     }
 }
 

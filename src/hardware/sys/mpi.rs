@@ -6,20 +6,36 @@ use std::sync::{Arc, OnceLock};
 
 use mpi::ffi;
 
-use super::cuda::{Buffer, Device, Region, Stream};
+use super::cuda::{Buffer, CudaError, Device, Region, Stream};
 use super::pages::Pages;
-use crate::model::Library;
+use crate::model::{EngineError, EngineErrorKind, Library};
 
-type Result<T> = std::result::Result<T, String>;
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum MpiError {
+    #[error("{function}: {text}")]
+    Call { function: &'static str, text: String },
+    #[error("cannot allocate a buffer: {0}")]
+    Allocation(Arc<std::io::Error>),
+    #[error(transparent)]
+    Cuda(#[from] CudaError),
+}
+
+impl From<MpiError> for EngineError {
+    fn from(error: MpiError) -> Self {
+        Self::new(EngineErrorKind::Failed, error.to_string())
+    }
+}
+
+type Result<T> = std::result::Result<T, MpiError>;
 
 /// Calls an MPI function, and names it in the error.
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
-        outcome(stringify!($function), ffi::$function($($argument),*))
+        check_status(stringify!($function), ffi::$function($($argument),*))
     };
 }
 
-fn outcome(function: &str, status: c_int) -> Result<()> {
+fn check_status(function: &'static str, status: c_int) -> Result<()> {
     if status == 0 {
         return Ok(());
     }
@@ -29,7 +45,7 @@ fn outcome(function: &str, status: c_int) -> Result<()> {
         ffi::MPI_Error_string(status, text.as_mut_ptr(), &mut length);
         super::c_text(text.as_ptr())
     };
-    Err(format!("{function}: {text}"))
+    Err(MpiError::Call { function, text })
 }
 
 /// The MPI that this program was linked to. It may be asked before MPI is started.
@@ -56,12 +72,12 @@ pub struct Message {
 impl Message {
     pub fn new(bytes: usize, device: Option<&Arc<Device>>) -> Result<Self> {
         // Huge pages would double the rate between ranks of one node, and OSU asks for none.
-        let pages =
-            Pages::plain(bytes, 0).map_err(|error| format!("cannot allocate a buffer: {error}"))?;
-        let gpu = device.map(|device| {
-            Ok::<_, String>((Buffer::on_device(device, bytes as u64)?, Stream::new(device)?))
-        });
-        Ok(Self { pages, gpu: gpu.transpose()? })
+        let pages = Pages::plain(bytes, 0).map_err(|error| MpiError::Allocation(error.into()))?;
+        let gpu = match device {
+            Some(device) => Some((Buffer::on_device(device, bytes as u64)?, Stream::new(device)?)),
+            None => None,
+        };
+        Ok(Self { pages, gpu })
     }
 
     fn on_host(&mut self) -> &mut [u8] {
@@ -73,7 +89,7 @@ impl Message {
         fill(self.on_host());
         let Some((buffer, stream)) = &self.gpu else { return Ok(()) };
         stream.copy(buffer.region(), Region::of_pages(&mut self.pages))?;
-        stream.synchronize()
+        Ok(stream.synchronize()?)
     }
 
     pub fn read(&mut self) -> Result<&[u8]> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::device::{Kernel, Module, Shape, arg, module};
 use super::queue::Plain;
-use super::{Buffer, Device, Event, Result, Stream};
+use super::{Buffer, CudaError, Device, Event, Result, Stream};
 
 const MODULE: Module = module!("burn");
 /// These mirror the constants in kernels/burn.cu.
@@ -154,7 +154,7 @@ impl Burner {
         self.stream.download(&mut outcome, self.outcome.region())?;
         let [outcome] = outcome;
         if outcome.tiles != count * tiles {
-            return Err(format!("the GPU checked {} of {} tiles", outcome.tiles, count * tiles));
+            return Err(CudaError::TilesMissed { checked: outcome.tiles, due: count * tiles });
         }
         Ok((self.events[1].seconds_since(&self.events[0])?, outcome))
     }

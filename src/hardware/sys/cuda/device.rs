@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::ffi::{CString, c_void};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::sys::{self as raw, CUcontext, CUdevice, CUfunction, CUmodule, CUresult};
 
-use super::{Attribute, Region, Result, Stream, attribute, devices, result};
+use super::{Attribute, CudaError, Region, Result, Stream, attribute, check_status, devices};
 
 /// A PTX file that `ci/build-ptx` made. The driver compiles it for the GPU on first use.
 pub(super) struct Module {
@@ -43,7 +43,7 @@ impl Device {
     /// By UUID, because ordinals change with `CUDA_VISIBLE_DEVICES`.
     pub fn open(uuid: &str) -> Result<Arc<Self>> {
         let found = devices()?.into_iter().find(|(_, own)| own == uuid);
-        let (device, _) = found.ok_or_else(|| format!("{uuid} is not visible to this job"))?;
+        let (device, _) = found.ok_or_else(|| CudaError::NotVisible { uuid: uuid.into() })?;
         let mut context = null_mut();
         // SAFETY: it writes one handle.
         unsafe { cu!(cuDevicePrimaryCtxRetain(&mut context, device))? };
@@ -72,14 +72,14 @@ impl Device {
         // SAFETY: both contexts are live.
         match unsafe { raw::cuCtxEnablePeerAccess(peer.context, 0) } {
             CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED => Ok(()),
-            status => result("cuCtxEnablePeerAccess", status),
+            status => check_status("cuCtxEnablePeerAccess", status),
         }
     }
 
     /// A dma-buf of the pages that hold `region`, and where the region begins in it.
     pub(in crate::hardware::sys) fn dma_buf(&self, region: Region) -> Result<(OwnedFd, u64)> {
         if self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)? == 0 {
-            return Err("the driver offers none, which takes its open kernel modules".into());
+            return Err(CudaError::NoDmaBuf);
         }
         self.enter()?;
         let kind = raw::CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
@@ -107,7 +107,7 @@ impl Device {
 
     pub(super) fn kernel(&self, module: &Module, name: &str) -> Result<Kernel> {
         self.enter()?;
-        let mut modules = self.modules.lock().map_err(|error| error.to_string())?;
+        let mut modules = self.modules.lock().unwrap_or_else(PoisonError::into_inner);
         let loaded = match modules.get(module.name) {
             Some(loaded) => *loaded,
             None => {
@@ -117,8 +117,8 @@ impl Device {
                 *modules.entry(module.name).or_insert(loaded)
             }
         };
-        let (mut function, name) =
-            (null_mut(), CString::new(name).map_err(|error| error.to_string())?);
+        let name = CString::new(name).expect("a kernel's name holds no NUL");
+        let mut function = null_mut();
         // SAFETY: the module is never unloaded, and the name is a C string.
         unsafe { cu!(cuModuleGetFunction(&mut function, loaded, name.as_ptr()))? };
         Ok(Kernel(function))

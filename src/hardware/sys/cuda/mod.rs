@@ -7,7 +7,7 @@
 /// Calls a driver function, and names it in the error.
 macro_rules! cu {
     ($call:ident($($argument:expr),* $(,)?)) => {
-        $crate::hardware::sys::cuda::result(stringify!($call), cudarc::driver::sys::$call($($argument),*))
+        $crate::hardware::sys::cuda::check_status(stringify!($call), cudarc::driver::sys::$call($($argument),*))
     };
 }
 
@@ -15,6 +15,7 @@ pub mod burn;
 pub mod check;
 pub mod collective;
 mod device;
+mod error;
 mod memory;
 mod queue;
 pub mod stream;
@@ -23,34 +24,15 @@ pub mod transfer;
 use cudarc::driver::sys::{self as raw, CUdevice, CUdevice_attribute as Attribute, CUresult};
 
 pub use device::Device;
+use error::check_status;
+pub use error::{CudaError, Unavailable};
 pub use memory::{Buffer, Region};
 pub use queue::{Event, Graph, Stream};
 
 use super::{c_text, path_of};
 use crate::model::{Bytes, Gpu, Library, Rate};
 
-type Result<T> = std::result::Result<T, String>;
-
-fn result(call: &str, status: CUresult) -> Result<()> {
-    if status == CUresult::CUDA_SUCCESS {
-        return Ok(());
-    }
-    let mut text = std::ptr::null();
-    // SAFETY: it leaves `text` null or pointing to a static C string.
-    let text = unsafe {
-        raw::cuGetErrorString(status, &mut text);
-        c_text(text)
-    };
-    Err(format!("{call}: {text} (CUDA error {})", status as u32))
-}
-
-/// Why there is no driver to talk to.
-#[derive(Debug)]
-pub enum Unavailable {
-    NoLibrary(String),
-    NoDevice,
-    Broken(String),
-}
+type Result<T> = std::result::Result<T, CudaError>;
 
 /// Loads and initialises the driver. Nothing else here may be called before this succeeds,
 /// because cudarc panics without the library.
@@ -68,10 +50,10 @@ pub fn init() -> std::result::Result<Library, Unavailable> {
             CUresult::CUDA_ERROR_STUB_LIBRARY => {
                 return Err(Unavailable::NoLibrary(format!("{path} is the toolkit's stub")));
             }
-            status => result("cuInit", status).map_err(Unavailable::Broken)?,
+            status => check_status("cuInit", status)?,
         }
         let mut version = 0;
-        cu!(cuDriverGetVersion(&mut version)).map_err(Unavailable::Broken)?;
+        cu!(cuDriverGetVersion(&mut version))?;
         Ok(Library {
             name: "cuda".into(),
             path,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{self as raw, CUresult};
 
-use super::{Device, Region, Result, result};
+use super::{CudaError, Device, Region, Result, check_status};
 
 pub struct Stream {
     device: Arc<Device>,
@@ -60,7 +60,7 @@ impl Stream {
         // SAFETY: the handle is live.
         match unsafe { raw::cuStreamQuery(self.handle) } {
             CUresult::CUDA_ERROR_NOT_READY => Ok(false),
-            status => result("cuStreamQuery", status).map(|()| true),
+            status => check_status("cuStreamQuery", status).map(|()| true),
         }
     }
 
@@ -134,7 +134,7 @@ impl Stream {
     }
 
     /// Records what `queue` puts on this stream, in place of running it.
-    pub fn capture<E: From<String>>(
+    pub fn capture<E: From<CudaError>>(
         &self,
         queue: impl FnOnce() -> std::result::Result<(), E>,
     ) -> std::result::Result<Graph, E> {

@@ -3,7 +3,7 @@
 use cudarc::driver::sys::CUfunction_attribute::*;
 
 use super::device::{Kernel, Module, Shape, arg, module};
-use super::{Attribute, Buffer, Device, Region, Result, Stream};
+use super::{Attribute, Buffer, CudaError, Device, Region, Result, Stream};
 
 const MODULE: Module = module!("stream");
 /// Mirrors READ_DEPTH in kernels/stream.cu.
@@ -135,7 +135,6 @@ pub fn threads_per_multiprocessor(device: &Device) -> Result<u32> {
 
 fn shape(bytes: u64, bytes_per_thread: u64, threads: u32) -> Result<Shape> {
     let blocks = i32::try_from(bytes.div_ceil(bytes_per_thread * u64::from(threads)));
-    let blocks =
-        blocks.map_err(|_| "the array needs more blocks than a grid holds; raise `block_size`")?;
+    let blocks = blocks.map_err(|_| CudaError::GridTooLarge)?;
     Ok(Shape { blocks: blocks as u32, threads, shared: 0 })
 }

@@ -4,6 +4,15 @@ use std::net::IpAddr;
 
 use crate::model::{Gid, GidKind};
 
+/// Each message follows the name of a port.
+#[derive(Debug, thiserror::Error)]
+pub enum GidError {
+    #[error("has no GID at index {index}; it has {}", .others.join(", "))]
+    EmptyIndex { index: u32, others: Vec<String> },
+    #[error("has no GID; give its network interface an IP address")]
+    EmptyTable,
+}
+
 /// Lower is better: RoCE v2, then an address that routers forward, then IPv4.
 fn preference(gid: &Gid) -> (bool, bool, bool) {
     let address = gid.address.to_canonical();
@@ -23,8 +32,8 @@ pub fn describe(gid: &Gid) -> String {
     format!("GID index {} ({}{kind})", gid.index, gid.address.to_canonical())
 }
 
-/// The entry of `table` that was `asked` for, or else the best. The error follows the port's name.
-pub fn choose(table: &[Gid], asked: Option<u32>, is_ethernet: bool) -> Result<Gid, String> {
+/// The entry of `table` that was `asked` for, or else the best.
+pub fn choose(table: &[Gid], asked: Option<u32>, is_ethernet: bool) -> Result<Gid, GidError> {
     // A connection names its GID in one byte.
     let mut usable = table.iter().filter(|gid| gid.index <= u8::MAX.into());
     let chosen = match asked {
@@ -34,11 +43,11 @@ pub fn choose(table: &[Gid], asked: Option<u32>, is_ethernet: bool) -> Result<Gi
     };
     match (chosen, asked) {
         (Some(gid), _) => Ok(gid.clone()),
-        (None, Some(index)) if !table.is_empty() => {
-            let all: Vec<String> = table.iter().take(8).map(describe).collect();
-            Err(format!("has no GID at index {index}; it has {}", all.join(", ")))
-        }
-        (None, _) => Err("has no GID; give its network interface an IP address".into()),
+        (None, Some(index)) if !table.is_empty() => Err(GidError::EmptyIndex {
+            index,
+            others: table.iter().take(8).map(describe).collect(),
+        }),
+        (None, _) => Err(GidError::EmptyTable),
     }
 }
 
@@ -81,8 +90,8 @@ mod tests {
 
     #[test]
     fn an_empty_index_lists_the_others() {
-        let error = choose(&table(&["::ffff:10.0.0.1"]), Some(7), true).unwrap_err();
+        let error = choose(&table(&["::ffff:10.0.0.1"]), Some(7), true).unwrap_err().to_string();
         assert!(error.contains("index 7") && error.contains("GID index 1 (10.0.0.1, RoCE v2)"));
-        assert!(choose(&[], None, true).unwrap_err().contains("IP address"));
+        assert!(choose(&[], None, true).unwrap_err().to_string().contains("IP address"));
     }
 }

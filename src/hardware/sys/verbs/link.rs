@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::memory::ACCESS;
 use super::raw::*;
-use super::{Port, Result, Span, done, gid, made};
+use super::{Port, Result, Span, VerbsError, check_pointer, check_status, gid};
 use crate::hardware::sys::c_text;
 use crate::model::Gid;
 
@@ -85,18 +85,20 @@ impl Link {
         let (device, name) = (&port.device, &port.name);
         let entries = shape.queue_pairs * (shape.send_depth + shape.receive_depth);
         if shape.send_depth > port.limits.max_qp_wr || entries > port.limits.max_cqe {
-            return Err(format!(
-                "{name} holds {} requests in a queue and {} completions, and this takes {} and \
-                 {entries}; lower `depth` or the queue pairs",
-                port.limits.max_qp_wr, port.limits.max_cqe, shape.send_depth
-            ));
+            return Err(VerbsError::QueueTooDeep {
+                port: name.clone(),
+                requests: shape.send_depth,
+                completions: entries,
+                max_requests: port.limits.max_qp_wr,
+                max_completions: port.limits.max_cqe,
+            });
         }
         // SAFETY: the context is open, and there is no channel.
         let completions = unsafe {
             (device.calls.ibv_create_cq)(device.context, entries as i32, null_mut(), null_mut(), 0)
         };
         let mut link = Self {
-            completions: made(completions, || format!("ibv_create_cq on {name}"))?,
+            completions: check_pointer(completions, || format!("ibv_create_cq on {name}"))?,
             port: port.clone(),
             queue_pairs: Vec::new(),
             // Unlike the last connection's, whose late packets could otherwise be taken.
@@ -144,7 +146,8 @@ impl Link {
         let device = &self.port.device;
         // SAFETY: the domain and the completion queue are live.
         let created = unsafe { (device.calls.ibv_create_qp)(device.domain, &mut creation) };
-        self.queue_pairs.push(made(created, || format!("ibv_create_qp on {}", self.port.name))?);
+        self.queue_pairs
+            .push(check_pointer(created, || format!("ibv_create_qp on {}", self.port.name))?);
         Ok(())
     }
 
@@ -152,7 +155,9 @@ impl Link {
         let modify = self.port.device.calls.ibv_modify_qp;
         // SAFETY: the queue pair is live.
         let status = unsafe { modify(self.queue_pairs[at], &mut change, IBV_QP_STATE | mask) };
-        done(status, || format!("ibv_modify_qp to {state} on {}{}", self.port.name, self.route))
+        check_status(status, || {
+            format!("ibv_modify_qp to {state} on {}{}", self.port.name, self.route)
+        })
     }
 
     pub fn address(&self) -> Address {
@@ -176,24 +181,20 @@ impl Link {
     pub fn connect(&mut self, peer: &Address, path: Path) -> Result<u32> {
         let own = self.address();
         if own.is_ethernet != peer.is_ethernet {
-            let (own, peer) = (&own.port, &peer.port);
-            return Err(format!("of {own} and {peer}, one is Ethernet and the other InfiniBand"));
+            return Err(VerbsError::LinkLayersDiffer { port: own.port, peer: peer.port.clone() });
         }
         let narrower = if own.mtu <= peer.mtu { &own } else { peer };
         let mtu = path.mtu.unwrap_or(narrower.mtu);
         if mtu > narrower.mtu {
-            let Address { port, mtu: active, .. } = narrower;
-            return Err(format!("`mtu` is {mtu}, but the active MTU of {port} is {active}"));
+            let (port, active) = (narrower.port.clone(), narrower.mtu);
+            return Err(VerbsError::MtuTooLarge { port, asked: mtu, active });
         }
         let subnet = |end: &Address| end.gid.address.to_bits() >> 64;
         let by_gid = own.routes_by_gid || peer.routes_by_gid || subnet(&own) != subnet(peer);
         let lid = match own.is_ethernet {
             true => peer.lid,
             false => gid::lid_towards(&own.gid, &peer.gid, peer.lid).ok_or_else(|| {
-                let (own, peer) = (&own.port, &peer.port);
-                format!(
-                    "{own} and {peer} are on different subnets; set `gid_index` to a routable GID"
-                )
+                VerbsError::SubnetsDiffer { port: own.port.clone(), peer: peer.port.clone() }
             })?,
         };
         self.route = match by_gid {
@@ -280,7 +281,7 @@ impl Link {
         let post = self.context().post_send;
         // SAFETY: the call copies the request and any inline bytes, and the NIC checks the rest.
         let status = unsafe { post(self.queue_pairs[at], &request, &mut null_mut()) };
-        done(status, || format!("ibv_post_send on {}", self.describe()))
+        check_status(status, || format!("ibv_post_send on {}", self.describe()))
     }
 
     /// Offers `span` to the next send that arrives on queue pair `at`.
@@ -291,7 +292,7 @@ impl Link {
         let post = self.context().post_recv;
         // SAFETY: the call copies the request, and the NIC checks the span.
         let status = unsafe { post(self.queue_pairs[at], &request, &mut null_mut()) };
-        done(status, || format!("ibv_post_recv on {}", self.describe()))
+        check_status(status, || format!("ibv_post_recv on {}", self.describe()))
     }
 
     /// Gives the signal of each request that has completed, with the bytes that it received.
@@ -302,7 +303,7 @@ impl Link {
         let poll = self.context().poll_cq;
         // SAFETY: it writes at most as many completions as it is told.
         let count = unsafe { poll(self.completions, found.len() as i32, found.as_mut_ptr()) };
-        done(count.min(0), || format!("ibv_poll_cq on {}", self.describe()))?;
+        check_status(count.min(0), || format!("ibv_poll_cq on {}", self.describe()))?;
         for completion in &found[..count as usize] {
             if completion.status != 0 {
                 return Err(self.explain(completion));
@@ -313,14 +314,11 @@ impl Link {
     }
 
     #[cold]
-    fn explain(&self, &Completion { status, vendor_err, .. }: &Completion) -> String {
+    fn explain(&self, &Completion { status, vendor_err, .. }: &Completion) -> VerbsError {
         // SAFETY: it gives a static C string for any number.
         let meaning = unsafe { c_text((self.port.device.calls.ibv_wc_status_str)(status)) };
-        let cause = if status == IBV_WC_RETRY_EXC_ERR { ": the peer did not answer" } else { "" };
-        format!(
-            "{} got a completion with error {status} ({meaning}), vendor err {vendor_err},{}{cause}",
-            self.port.name, self.route
-        )
+        let (port, route) = (self.port.name.clone(), self.route.clone());
+        VerbsError::Completion { port, route, status, meaning, vendor_error: vendor_err }
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::raw::{self, MemoryRegion};
-use super::{Port, Result, made};
+use super::{Port, Result, VerbsError, check_pointer};
 use crate::hardware::sys::cuda::{Device, Region};
 use crate::model::Bytes;
 
@@ -74,33 +74,34 @@ impl Registration {
             }
         };
         let what = || format!("ibv_reg_mr of {} on {}", Bytes(region.bytes()).rounded(), port.name);
-        Ok(Self::adopt(port, made(handle, what)?, region))
+        Ok(Self::adopt(port, check_pointer(handle, what)?, region))
     }
 
     /// Memory of `gpu`, with the name of the way that worked.
     pub fn of_gpu(port: &Arc<Port>, gpu: &Device, region: Region) -> Result<(Self, &'static str)> {
-        let first = match Self::by_dma_buf(port, gpu, region) {
+        let by_dma_buf = match Self::by_dma_buf(port, gpu, region) {
             Ok(registration) => return Ok((registration, "dma-buf")),
             Err(error) => error,
         };
         match Self::new(port, region, Ordering::Relaxed) {
             Ok(registration) => Ok((registration, "peer-memory")),
-            Err(second) => Err(format!(
-                "GPU memory cannot be registered with {}: by dma-buf, {first}; by peer memory, {second}",
-                port.name
-            )),
+            Err(by_peer_memory) => Err(VerbsError::GpuMemory {
+                port: port.name.clone(),
+                by_dma_buf: by_dma_buf.into(),
+                by_peer_memory: by_peer_memory.into(),
+            }),
         }
     }
 
     fn by_dma_buf(port: &Arc<Port>, gpu: &Device, region: Region) -> Result<Self> {
-        let register = port.device.calls.ibv_reg_dmabuf_mr.ok_or("libibverbs is older than 34")?;
+        let register = port.device.calls.ibv_reg_dmabuf_mr.ok_or(VerbsError::TooOldForDmaBuf)?;
         let (file, offset) = gpu.dma_buf(region)?;
         let (bytes, access) = (region.bytes() as usize, Ordering::Relaxed.access());
         // SAFETY: the domain and the file are live, and the kernel takes its own hold of the file.
         let handle = unsafe {
             register(port.device.domain, offset, bytes, region.address(), file.as_raw_fd(), access)
         };
-        Ok(Self::adopt(port, made(handle, || "ibv_reg_dmabuf_mr".into())?, region))
+        Ok(Self::adopt(port, check_pointer(handle, || "ibv_reg_dmabuf_mr".into())?, region))
     }
 }
 

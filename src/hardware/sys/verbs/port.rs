@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use super::raw::{self, Calls, Handle};
-use super::{Result, Verbs, done, gid, made};
+use super::{Result, Verbs, VerbsError, check_pointer, check_status, gid};
 use crate::hardware::sys::c_text;
 use crate::model::{Gid, Nic};
 
@@ -26,25 +26,22 @@ impl Device {
         // SAFETY: the list holds `count` devices, and is freed once, after its last use.
         let context = unsafe {
             let list = (calls.ibv_get_device_list)(&mut count);
-            let list = made(list, || "ibv_get_device_list".into())?;
+            let list = check_pointer(list, || "ibv_get_device_list".into())?;
             let found = (std::slice::from_raw_parts(list, count as usize).iter())
                 .find(|device| c_text((calls.ibv_get_device_name)(**device)) == name);
             let context = found.map(|device| {
-                made((calls.ibv_open_device)(*device), || format!("ibv_open_device of {name}"))
+                check_pointer((calls.ibv_open_device)(*device), || {
+                    format!("ibv_open_device of {name}")
+                })
             });
             (calls.ibv_free_device_list)(list);
             context
         };
-        let context = context.ok_or_else(|| {
-            format!(
-                "libibverbs does not list {name}: install its provider (ibverbs-providers), \
-                 and in a container pass /dev/infiniband through"
-            )
-        })??;
+        let context = context.ok_or_else(|| VerbsError::NotListed { device: name.into() })??;
         let mut device = Self { calls, context, domain: null_mut() };
         // SAFETY: the context is open.
         let domain = unsafe { (calls.ibv_alloc_pd)(context) };
-        device.domain = made(domain, || format!("ibv_alloc_pd on {name}"))?;
+        device.domain = check_pointer(domain, || format!("ibv_alloc_pd on {name}"))?;
         Ok(device)
     }
 }
@@ -82,16 +79,16 @@ impl Port {
         // SAFETY: the context is open, and each call fills the struct that it is given.
         unsafe {
             let status = (device.calls.ibv_query_device)(device.context, &mut limits);
-            done(status, || format!("ibv_query_device of {name}"))?;
+            check_status(status, || format!("ibv_query_device of {name}"))?;
             let status = (device.calls.ibv_query_port)(device.context, number, &mut attributes);
-            done(status, || format!("ibv_query_port of {label}"))?;
+            check_status(status, || format!("ibv_query_port of {label}"))?;
         }
         if attributes.state != raw::IBV_PORT_ACTIVE {
-            return Err(format!("port {number} of {name} is not active"));
+            return Err(VerbsError::PortDown { device: name.clone(), number });
         }
         let is_ethernet = u32::from(attributes.link_layer) == raw::IBV_LINK_LAYER_ETHERNET;
         let gid = gid::choose(&nic.gids, gid_index, is_ethernet);
-        let gid = gid.map_err(|error| format!("{label} {error}"))?;
+        let gid = gid.map_err(|error| VerbsError::Gid { port: label.clone(), error })?;
         let routes_by_gid = is_ethernet
             || gid_index.is_some()
             || u32::from(attributes.flags) & raw::IBV_QPF_GRH_REQUIRED != 0;

@@ -1,22 +1,35 @@
 //! NCCL, loaded at run time. Results are plain integers, and newer calls are optional.
 
+mod call;
+mod error;
+
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
+use call::Message;
+pub use call::{Call, Collective, DataType, Reduction};
+pub use error::NcclError;
+
 use super::cuda::{Buffer, Device, Region, Stream};
 use super::{c_text, path_of};
-use crate::model::{EngineError, EngineErrorKind, Library};
+use crate::model::Library;
+
+type Result<T> = std::result::Result<T, NcclError>;
 
 type Handle = *mut c_void;
-type Plain = unsafe extern "C" fn(u64, u64, usize, c_int, Handle, Handle) -> c_int;
-/// With a reduction or a root.
-type WithOne = unsafe extern "C" fn(u64, u64, usize, c_int, c_int, Handle, Handle) -> c_int;
-type WithBoth = unsafe extern "C" fn(u64, u64, usize, c_int, c_int, c_int, Handle, Handle) -> c_int;
+/// The send and receive buffers, the count, the data type, the communicator and the stream.
+type CollectiveCall = unsafe extern "C" fn(u64, u64, usize, c_int, Handle, Handle) -> c_int;
+type WithReductionOrRoot =
+    unsafe extern "C" fn(u64, u64, usize, c_int, c_int, Handle, Handle) -> c_int;
+type WithReductionAndRoot =
+    unsafe extern "C" fn(u64, u64, usize, c_int, c_int, c_int, Handle, Handle) -> c_int;
 type PointToPoint = unsafe extern "C" fn(u64, usize, c_int, c_int, Handle, Handle) -> c_int;
 
-const IN_PROGRESS: c_int = 7;
+// Values of `ncclResult_t`.
+const SUCCESS: c_int = 0;
 const INVALID_USAGE: c_int = 5;
+const IN_PROGRESS: c_int = 7;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -34,11 +47,11 @@ calls! {
         ncclGroupEnd: unsafe extern "C" fn() -> c_int,
         ncclSend: PointToPoint,
         ncclRecv: PointToPoint,
-        ncclAllReduce: WithOne,
-        ncclAllGather: Plain,
-        ncclReduceScatter: WithOne,
-        ncclBroadcast: WithOne,
-        ncclReduce: WithBoth,
+        ncclAllReduce: WithReductionOrRoot,
+        ncclAllGather: CollectiveCall,
+        ncclReduceScatter: WithReductionOrRoot,
+        ncclBroadcast: WithReductionOrRoot,
+        ncclReduce: WithReductionAndRoot,
     }
     optional {
         ncclGetLastError: unsafe extern "C" fn(Handle) -> *const c_char,
@@ -46,9 +59,9 @@ calls! {
         ncclMemFree: unsafe extern "C" fn(u64) -> c_int,
         ncclCommRegister: unsafe extern "C" fn(Handle, u64, usize, *mut Handle) -> c_int,
         ncclCommDeregister: unsafe extern "C" fn(Handle, Handle) -> c_int,
-        ncclAlltoAll: Plain,
-        ncclGather: WithOne,
-        ncclScatter: WithOne,
+        ncclAlltoAll: CollectiveCall,
+        ncclGather: WithReductionOrRoot,
+        ncclScatter: WithReductionOrRoot,
     }
 }
 
@@ -61,19 +74,12 @@ pub struct Nccl {
 
 impl Nccl {
     /// Loads `path`, or `libnccl.so.2` from the loader's path, for the rest of the process.
-    pub fn load(path: Option<&str>) -> Result<&'static Self, EngineError> {
+    pub fn load(path: Option<&str>) -> Result<&'static Self> {
         let path = path.filter(|path| !path.is_empty()).unwrap_or("libnccl.so.2");
         // SAFETY: loading runs the library's initialisers, which the user chose to trust.
-        let loaded = unsafe { libloading::Library::new(path) }.map_err(|error| {
-            let remedy =
-                "install NCCL, or name it with BENCHPLAN_NCCL_LIBRARY or the `library` parameter";
-            EngineError::new(
-                EngineErrorKind::MissingLibrary,
-                format!("cannot load NCCL: {error}; {remedy}"),
-            )
-        })?;
+        let loaded = unsafe { libloading::Library::new(path) }.map_err(NcclError::NoLibrary)?;
         let calls = Calls::bind(&loaded)
-            .map_err(|error| format!("{path} is not NCCL 2.7 or later: {error}"))?;
+            .map_err(|error| NcclError::WrongLibrary { path: path.into(), error })?;
         let mut code = 0;
         // SAFETY: it writes one integer.
         unsafe { (calls.ncclGetVersion)(&mut code) };
@@ -89,8 +95,8 @@ impl Nccl {
         Ok(Box::leak(Box::new(Self { calls, version, library })))
     }
 
-    fn check(&self, what: &str, status: c_int) -> Result<(), EngineError> {
-        if status == 0 {
+    fn check(&self, call: &'static str, status: c_int) -> Result<()> {
+        if status == SUCCESS {
             return Ok(());
         }
         // SAFETY: both give C strings that NCCL owns, and the second ignores its argument.
@@ -98,30 +104,24 @@ impl Nccl {
             let detail = self.calls.ncclGetLastError.map(|last| c_text(last(null_mut())));
             (c_text((self.calls.ncclGetErrorString)(status)), detail.unwrap_or_default())
         };
-        if status == INVALID_USAGE
-            && detail.to_lowercase().contains("no algorithm/protocol available")
-        {
-            return Err(EngineError::new(
-                EngineErrorKind::Unsupported,
-                format!("NCCL: {}", detail.trim()),
-            ));
+        let detail = detail.trim().to_owned();
+        let lacks_algorithm = detail.to_lowercase().contains("no algorithm/protocol available");
+        if status == INVALID_USAGE && lacks_algorithm {
+            return Err(NcclError::NoAlgorithm { detail });
         }
-        Err(format!("{what}: {summary}: {}", detail.trim()).trim_end_matches([':', ' ']).into())
+        Err(NcclError::Call { call, summary, detail })
     }
 
-    fn too_old(&self, feature: &str) -> EngineError {
-        EngineError::new(
-            EngineErrorKind::Unsupported,
-            format!("NCCL {} has no {feature}", self.library.version),
-        )
+    fn too_old(&self, feature: &'static str) -> NcclError {
+        NcclError::TooOld { version: self.library.version.clone(), feature }
     }
 
     /// Fails as unsupported unless the library is at least `version`.
-    pub fn require(&self, version: u32, feature: &str) -> Result<(), EngineError> {
+    pub fn require(&self, version: u32, feature: &'static str) -> Result<()> {
         if self.version < version { Err(self.too_old(feature)) } else { Ok(()) }
     }
 
-    pub fn unique_id(&self) -> Result<Vec<u8>, EngineError> {
+    pub fn unique_id(&self) -> Result<Vec<u8>> {
         let mut id = UniqueId([0; _]);
         // SAFETY: it writes one id.
         self.check("ncclGetUniqueId", unsafe { (self.calls.ncclGetUniqueId)(&mut id) })?;
@@ -135,8 +135,8 @@ impl Nccl {
         id: &[u8],
         rank: usize,
         ranks: usize,
-    ) -> Result<Communicator, EngineError> {
-        let id = UniqueId(id.try_into().map_err(|_| "the group's leader sent no NCCL id")?);
+    ) -> Result<Communicator> {
+        let id = UniqueId(id.try_into().map_err(|_| NcclError::NoId)?);
         let mut handle = null_mut();
         device.enter()?;
         // SAFETY: it writes one handle.
@@ -148,7 +148,7 @@ impl Nccl {
     }
 
     /// Memory that NCCL can register for zero-copy and NVLS.
-    pub fn allocate(&self, device: &Arc<Device>, bytes: u64) -> Result<Buffer, EngineError> {
+    pub fn allocate(&self, device: &Arc<Device>, bytes: u64) -> Result<Buffer> {
         let calls = self.calls.ncclMemAlloc.zip(self.calls.ncclMemFree);
         let (allocate, free) = calls.ok_or_else(|| self.too_old("buffer registration"))?;
         let mut address = 0;
@@ -157,44 +157,6 @@ impl Nccl {
         unsafe {
             self.check("ncclMemAlloc", allocate(&mut address, bytes as usize))?;
             Ok(Buffer::adopt(device, address, bytes, free))
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Collective {
-    AllReduce,
-    AllGather,
-    ReduceScatter,
-    Broadcast,
-    Reduce,
-    AllToAll,
-    /// To the next rank, from the one before.
-    Ring,
-    Gather,
-    Scatter,
-}
-
-/// A collective's arguments, other than its buffers.
-#[derive(Clone, Copy, Debug)]
-pub struct Call {
-    pub collective: Collective,
-    pub count: u64,
-    /// `ncclDataType_t`, and the bytes of one element.
-    pub dtype: (c_int, u64),
-    pub reduction: c_int,
-    pub root: usize,
-}
-
-impl Call {
-    /// The bytes of the send and receive buffers.
-    pub fn extents(&self, ranks: usize) -> (u64, u64) {
-        let (one, all) = (self.count * self.dtype.1, self.count * self.dtype.1 * ranks as u64);
-        match self.collective {
-            Collective::AllGather | Collective::Gather => (one, all),
-            Collective::ReduceScatter | Collective::Scatter => (all, one),
-            Collective::AllToAll => (all, all),
-            _ => (one, one),
         }
     }
 }
@@ -208,18 +170,13 @@ pub struct Communicator {
 
 impl Communicator {
     /// Queues one collective on `stream`.
-    pub fn queue(
-        &self,
-        call: &Call,
-        send: Region,
-        receive: Region,
-        stream: &Stream,
-    ) -> Result<(), EngineError> {
-        let needed = call.extents(self.ranks);
+    pub fn queue(&self, call: &Call, send: Region, receive: Region, stream: &Stream) -> Result<()> {
+        let needed = call.buffer_bytes(self.ranks);
         assert!(send.bytes() >= needed.0 && receive.bytes() >= needed.1);
         let (calls, comm, on) = (&self.nccl.calls, self.handle, stream.raw());
         let (from, to, count) = (send.address(), receive.address(), call.count as usize);
-        let (dtype, reduction, root) = (call.dtype.0, call.reduction, call.root as c_int);
+        let (dtype, reduction, root) =
+            (call.data_type as c_int, call.reduction as c_int, call.root as c_int);
         // SAFETY: the buffers are as large as the call needs, and the handles are live.
         let status = unsafe {
             match call.collective {
@@ -247,7 +204,7 @@ impl Communicator {
                 Collective::Scatter => {
                     calls.ncclScatter.map(|native| native(from, to, count, dtype, root, comm, on))
                 }
-                Collective::Ring => None,
+                Collective::SendRecv => None,
             }
         };
         match status {
@@ -257,50 +214,42 @@ impl Communicator {
     }
 
     /// The collectives that NCCL before 2.28 leaves to grouped sends and receives.
-    fn queue_as_messages(
-        &self,
-        call: &Call,
-        from: u64,
-        to: u64,
-        on: Handle,
-    ) -> Result<(), EngineError> {
-        let (calls, chunk) = (&self.nccl.calls, call.count * call.dtype.1);
-        let (sends, receives) = messages(call.collective, self.rank, self.ranks, call.root);
+    fn queue_as_messages(&self, call: &Call, from: u64, to: u64, on: Handle) -> Result<()> {
+        let calls = &self.nccl.calls;
+        let (count, data_type) = (call.count as usize, call.data_type as c_int);
+        let (sends, receives) = call.messages(self.rank, self.ranks);
         let sends = sends.into_iter().map(|message| (calls.ncclSend, from, message));
         let receives = receives.into_iter().map(|message| (calls.ncclRecv, to, message));
-        // SAFETY: `queue` checked that the buffers hold every chunk. An error inside a group is
-        // also the result of its end.
-        let status = unsafe {
-            (calls.ncclGroupStart)();
-            let mut first_error = 0;
-            for (post, buffer, (peer, at)) in sends.chain(receives) {
-                let address = buffer + at as u64 * chunk;
-                let status = post(
-                    address,
-                    call.count as usize,
-                    call.dtype.0,
-                    peer as c_int,
-                    self.handle,
-                    on,
-                );
-                first_error = if first_error == 0 { status } else { first_error };
+        let mut status = SUCCESS;
+        let mut keep_first_error = |next: c_int| {
+            if status == SUCCESS {
+                status = next;
             }
-            let ended = (calls.ncclGroupEnd)();
-            if first_error == 0 { ended } else { first_error }
         };
+        // SAFETY: `queue` checked that the buffers hold every chunk. The group is ended after an
+        // error too.
+        unsafe {
+            (calls.ncclGroupStart)();
+            for (post, buffer, Message { peer, chunk }) in sends.chain(receives) {
+                let address = buffer + chunk as u64 * call.chunk_bytes();
+                keep_first_error(post(address, count, data_type, peer as c_int, self.handle, on));
+            }
+            keep_first_error((calls.ncclGroupEnd)());
+        }
         self.nccl.check("queueing sends and receives", status)
     }
 
     /// Waits for `stream`, watching for the errors that would leave it waiting for ever.
-    pub fn wait(&self, stream: &Stream) -> Result<(), EngineError> {
+    pub fn wait(&self, stream: &Stream) -> Result<()> {
         loop {
             let (done, mut state) = (stream.is_done()?, 0);
             // SAFETY: the handle is live, and it writes one integer.
             let status =
                 unsafe { (self.nccl.calls.ncclCommGetAsyncError)(self.handle, &mut state) };
             self.nccl.check("ncclCommGetAsyncError", status)?;
-            self.nccl
-                .check("NCCL failed while waiting", if state == IN_PROGRESS { 0 } else { state })?;
+            if state != IN_PROGRESS {
+                self.nccl.check("NCCL failed while waiting", state)?;
+            }
             if done {
                 return Ok(());
             }
@@ -309,7 +258,7 @@ impl Communicator {
         }
     }
 
-    pub fn register<'a>(&'a self, region: Region<'a>) -> Result<Registration<'a>, EngineError> {
+    pub fn register<'a>(&'a self, region: Region<'a>) -> Result<Registration<'a>> {
         let register = self
             .nccl
             .calls
@@ -322,25 +271,6 @@ impl Communicator {
         };
         self.nccl.check("ncclCommRegister", status)?;
         Ok(Registration { communicator: self, handle })
-    }
-}
-
-/// A peer, and the chunk of the buffer that goes to it or comes from it.
-type Message = (usize, usize);
-
-/// The sends and the receives of `rank`.
-fn messages(
-    collective: Collective,
-    rank: usize,
-    ranks: usize,
-    root: usize,
-) -> (Vec<Message>, Vec<Message>) {
-    let each = |wanted: bool| (0..ranks).filter(|_| wanted).map(|peer| (peer, peer)).collect();
-    match collective {
-        Collective::Gather => (vec![(root, 0)], each(rank == root)),
-        Collective::Scatter => (each(rank == root), vec![(root, 0)]),
-        Collective::Ring => (vec![((rank + 1) % ranks, 0)], vec![((rank + ranks - 1) % ranks, 0)]),
-        _ => (each(true), each(true)),
     }
 }
 
@@ -368,27 +298,11 @@ impl Drop for Registration<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn every_send_has_its_receive() {
-        for collective in
-            [Collective::AllToAll, Collective::Gather, Collective::Scatter, Collective::Ring]
-        {
-            let all: Vec<_> = (0..5).map(|rank| messages(collective, rank, 5, 3)).collect();
-            let mut sent: Vec<_> = (0..5)
-                .flat_map(|from| all[from].0.iter().map(move |(to, _)| (from, *to)))
-                .collect();
-            let mut got: Vec<_> =
-                (0..5).flat_map(|to| all[to].1.iter().map(move |(from, _)| (*from, to))).collect();
-            sent.sort_unstable();
-            got.sort_unstable();
-            assert!(sent == got && sent.len() >= 5, "{collective:?}");
-        }
-    }
+    use crate::model::{EngineError, EngineErrorKind};
 
     #[test]
     fn a_library_that_is_absent_is_told_from_one_that_is_wrong() {
-        let kind = |path| Nccl::load(Some(path)).err().unwrap().kind;
+        let kind = |path| EngineError::from(Nccl::load(Some(path)).err().unwrap()).kind;
         assert_eq!(kind("/nonexistent/libnccl.so.2"), EngineErrorKind::MissingLibrary);
         assert_eq!(kind("libc.so.6"), EngineErrorKind::Failed);
     }

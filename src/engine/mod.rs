@@ -24,7 +24,7 @@ pub use warm::Warm;
 use crate::catalog::sampling::Sampling;
 use crate::hardware::sys::numa;
 use crate::hardware::sys::pages::Pages;
-use crate::hardware::sys::pattern::Wrong;
+use crate::hardware::sys::pattern::WrongElements;
 use crate::model::{
     Binding, Bytes, CpuList, EngineError, Library, Mismatch, Node, Params, Phase, Rank, Reading,
     Text, Value,
@@ -204,8 +204,8 @@ fn list(values: impl Iterator<Item: Into<Value>>) -> Value {
     Value::List(values.map(Into::into).collect())
 }
 
-fn mismatch(wrong: Wrong, place: impl Into<String>) -> Mismatch {
-    let Wrong { count, first, expected, found } = wrong;
+fn mismatch(wrong: WrongElements, place: impl Into<String>) -> Mismatch {
+    let WrongElements { count, first, expected, found } = wrong;
     Mismatch { place: place.into(), count, index: Some(first), expected, found }
 }
 

@@ -11,7 +11,7 @@ use data::Data;
 use super::sampler::{Load, Pace, Samples};
 use super::{Context, Result};
 use crate::catalog::mpi::{Memory, Mpi, Op};
-use crate::hardware::sys::mpi::{self, Collective, Message, MpiError, World};
+use crate::hardware::sys::mpi::{self, CommWorld, MpiBuffer, MpiCollective, MpiError};
 use crate::hardware::sys::numa;
 use crate::model::{Dimension, EngineError, EngineErrorKind, Metric, Mismatch, Phase, Reading};
 
@@ -38,7 +38,7 @@ fn run(context: &mut Context) -> Result<Reading> {
     device.iter().try_for_each(|device| device.enter())?;
 
     context.team.enter(Phase::Connect);
-    let world = World::join()?;
+    let world = CommWorld::join()?;
     if (world.rank, world.size) != (task.rank, task.nodes.len()) {
         return Err(format!(
             "MPI sees {} of {} ranks: benchplan-mpi is linked to {}, and the launcher is likely another MPI's; name the right one with --mpirun, or under srun set SLURM_MPI_TYPE",
@@ -74,9 +74,9 @@ fn run(context: &mut Context) -> Result<Reading> {
         world,
         data,
         window: settings.window.0 as usize,
-        from: Message::new(sent, device.as_ref())?,
-        into: Message::new(received, device.as_ref())?,
-        token: Message::new(1, None)?,
+        from: MpiBuffer::new(sent, device.as_ref())?,
+        into: MpiBuffer::new(received, device.as_ref())?,
+        token: MpiBuffer::new(1, None)?,
         expected: data.expected(),
     });
     rig.from.write(|buffer| data.fill(buffer))?;
@@ -96,13 +96,13 @@ fn run(context: &mut Context) -> Result<Reading> {
 }
 
 struct Rig {
-    world: World,
+    world: CommWorld,
     data: Data,
     window: usize,
-    from: Message,
-    into: Message,
+    from: MpiBuffer,
+    into: MpiBuffer,
     /// The answer to a window.
-    token: Message,
+    token: MpiBuffer,
     /// What the start of `into` must hold after an iteration.
     expected: Vec<u8>,
 }
@@ -196,16 +196,16 @@ impl Rig {
     }
 }
 
-fn collective(op: Op) -> Option<Collective> {
+fn collective(op: Op) -> Option<MpiCollective> {
     Some(match op {
-        Op::AllReduce => Collective::AllReduce,
-        Op::AllGather => Collective::AllGather,
-        Op::ReduceScatter => Collective::ReduceScatter,
-        Op::Broadcast => Collective::Broadcast,
-        Op::Reduce => Collective::Reduce,
-        Op::AllToAll => Collective::AllToAll,
-        Op::Gather => Collective::Gather,
-        Op::Scatter => Collective::Scatter,
+        Op::AllReduce => MpiCollective::AllReduce,
+        Op::AllGather => MpiCollective::AllGather,
+        Op::ReduceScatter => MpiCollective::ReduceScatter,
+        Op::Broadcast => MpiCollective::Broadcast,
+        Op::Reduce => MpiCollective::Reduce,
+        Op::AllToAll => MpiCollective::AllToAll,
+        Op::Gather => MpiCollective::Gather,
+        Op::Scatter => MpiCollective::Scatter,
         Op::Bandwidth | Op::Bidirectional | Op::MultiPair | Op::Latency | Op::Barrier => {
             return None;
         }

@@ -10,9 +10,11 @@ use super::{Context, Result, mismatch, must_fit};
 use crate::catalog::Verify;
 use crate::catalog::nccl::{Algo, Dtype, LIBRARY_VARIABLE, Nccl as Settings, Op, Redop};
 use crate::hardware::sys::cuda::check::Checker;
-use crate::hardware::sys::cuda::collective::{Format, Operands};
-use crate::hardware::sys::cuda::{Buffer, Device, Graph, Region};
-use crate::hardware::sys::nccl::{Call, Collective, Communicator, DataType, Nccl, Reduction};
+use crate::hardware::sys::cuda::collective::{ElementFormat, Operands};
+use crate::hardware::sys::cuda::{CudaBuffer, CudaDevice, Graph, Region};
+use crate::hardware::sys::nccl::{
+    Call, Collective, Communicator, DataType, NcclLibrary, Reduction,
+};
 use crate::model::quantity::MIB;
 use crate::model::{Binding, Dimension, Mismatch, Part, Phase, Reading};
 
@@ -35,9 +37,10 @@ pub(super) fn measure(context: &mut Context) -> Result<Reading> {
     let settings = Settings::read(&context.task.params)?;
     let nccl = match context.warm.nccl {
         Some(nccl) => nccl,
-        None => {
-            *context.warm.nccl.insert(Nccl::load(std::env::var(LIBRARY_VARIABLE).ok().as_deref())?)
-        }
+        None => *context
+            .warm
+            .nccl
+            .insert(NcclLibrary::load(std::env::var(LIBRARY_VARIABLE).ok().as_deref())?),
     };
     context.team.loaded(&nccl.library);
     nccl.require(if settings.dtype.is_fp8() { 22_400 } else { 0 }, "fp8")?;
@@ -84,8 +87,8 @@ pub(super) fn measure(context: &mut Context) -> Result<Reading> {
 fn connect(
     context: &mut Context,
     settings: &Settings,
-    nccl: &'static Nccl,
-    device: &Device,
+    nccl: &'static NcclLibrary,
+    device: &CudaDevice,
 ) -> Result<(Membership, Communicator)> {
     let (rank, groups) = (context.task.rank, settings.groups.split(&context.task.nodes));
     let members =
@@ -117,9 +120,9 @@ struct Rig<'a> {
     stride: u64,
     slots: u64,
     /// The send window, then the receive window unless in place.
-    windows: Vec<Buffer>,
+    windows: Vec<CudaBuffer>,
     /// What the barrier reduces.
-    token: Buffer,
+    token: CudaBuffer,
     checker: Checker,
 }
 
@@ -157,9 +160,9 @@ impl Load for Turns<'_> {
 impl<'a> Rig<'a> {
     fn new(
         settings: &'a Settings,
-        nccl: &Nccl,
+        nccl: &NcclLibrary,
         communicator: &'a Communicator,
-        device: &Arc<Device>,
+        device: &Arc<CudaDevice>,
         index: u32,
         group: u32,
     ) -> Result<Self> {
@@ -187,10 +190,10 @@ impl<'a> Rig<'a> {
         must_fit(copies * slots * stride, Some(device.free_memory()?), &format!("gpu{index}"))?;
         let window = |_| match settings.registered {
             true => Ok(nccl.allocate(device, slots * stride)?),
-            false => Ok(Buffer::on_device(device, slots * stride)?),
+            false => Ok(CudaBuffer::on_device(device, slots * stride)?),
         };
         let windows = (0..copies).map(window).collect::<Result<Vec<_>>>()?;
-        let (token, checker) = (Buffer::on_device(device, 16)?, Checker::new(device)?);
+        let (token, checker) = (CudaBuffer::on_device(device, 16)?, Checker::new(device)?);
         operands.fill(&checker, windows[0].region(), communicator.rank as u32)?;
         Ok(Self {
             settings,
@@ -206,7 +209,7 @@ impl<'a> Rig<'a> {
         })
     }
 
-    fn into_windows(self) -> Vec<Buffer> {
+    fn into_windows(self) -> Vec<CudaBuffer> {
         self.windows
     }
 
@@ -413,7 +416,7 @@ fn reduction(redop: Redop) -> Reduction {
     }
 }
 
-fn format(dtype: Dtype) -> Format {
+fn format(dtype: Dtype) -> ElementFormat {
     let (exponent_bits, mantissa_bits) = match dtype {
         Dtype::F8E4M3 => (4, 3),
         Dtype::F8E5M2 => (5, 2),
@@ -424,7 +427,7 @@ fn format(dtype: Dtype) -> Format {
         Dtype::I8 | Dtype::U8 | Dtype::I32 | Dtype::U32 | Dtype::I64 | Dtype::U64 => (0, 0),
     };
     let is_signed = !matches!(dtype, Dtype::U8 | Dtype::U32 | Dtype::U64);
-    Format {
+    ElementFormat {
         bytes: dtype.bytes() as u32,
         exponent_bits,
         mantissa_bits,
@@ -446,7 +449,7 @@ mod tests {
         });
         for dtype in [I8, U8, I32, U32, I64, U64, F16, F32, F64, Bf16, F8E4M3, F8E5M2] {
             let buffer =
-                Buffer::on_device(checker.stream.device(), 10_007 * dtype.bytes()).unwrap();
+                CudaBuffer::on_device(checker.stream.device(), 10_007 * dtype.bytes()).unwrap();
             // On one rank, every reduction gives its input.
             for reduction in 0..=Operands::COPY {
                 let operands =

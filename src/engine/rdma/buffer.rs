@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use crate::engine::{Context, Result, host_pages, must_fit, must_fit_host};
-use crate::hardware::sys::cuda::{self, Stream};
+use crate::hardware::sys::cuda::{CudaBuffer, CudaStream};
 use crate::hardware::sys::pages::Pages;
-use crate::hardware::sys::pattern::{self, Wrong};
-use crate::hardware::sys::verbs::{Ordering, Port, Registration, Span};
+use crate::hardware::sys::pattern::{self, WrongElements};
+use crate::hardware::sys::verbs::{Port, RegisteredRange, Registration, WriteOrdering};
 
 /// The driver maps GPU memory for a NIC in whole pages, so a buffer gets pages of its own.
 const GPU_PAGE: u64 = 2 << 20;
@@ -16,7 +16,7 @@ pub struct Buffer {
     registration: Registration,
     /// The buffer itself, or the way to and from a GPU's.
     pub pages: Pages,
-    gpu: Option<(cuda::Buffer, Stream)>,
+    gpu: Option<(CudaBuffer, CudaStream)>,
     /// How the NIC reaches GPU memory.
     pub gpu_direct: Option<&'static str>,
 }
@@ -28,7 +28,7 @@ impl Buffer {
         port: &Arc<Port>,
         bytes: u64,
         seed: Option<u32>,
-        ordering: Ordering,
+        ordering: WriteOrdering,
     ) -> Result<Self> {
         must_fit_host(bytes)?;
         let mut pages = host_pages(bytes as usize)?;
@@ -43,14 +43,14 @@ impl Buffer {
         };
         let device = context.device(index)?;
         must_fit(bytes, Some(device.free_memory()?), &format!("gpu{index}"))?;
-        let memory = cuda::Buffer::on_device(&device, bytes.next_multiple_of(GPU_PAGE))?;
-        let (stream, region) = (Stream::new(&device)?, memory.region().part(0, bytes));
+        let memory = CudaBuffer::on_device(&device, bytes.next_multiple_of(GPU_PAGE))?;
+        let (stream, region) = (CudaStream::new(&device)?, memory.region().part(0, bytes));
         stream.write(region, pages.as_bytes())?;
         let (registration, way) = Registration::of_gpu(port, &device, region)?;
         Ok(Self { registration, pages, gpu: Some((memory, stream)), gpu_direct: Some(way) })
     }
 
-    pub fn span(&self) -> Span {
+    pub fn span(&self) -> RegisteredRange {
         self.registration.span
     }
 
@@ -65,7 +65,7 @@ impl Buffer {
         Ok(())
     }
 
-    pub fn check(&mut self, seed: u32) -> Result<Option<Wrong>> {
+    pub fn check(&mut self, seed: u32) -> Result<Option<WrongElements>> {
         if let Some((memory, stream)) = &self.gpu {
             stream.read(self.pages.as_bytes_mut(), memory.region())?;
         }

@@ -7,7 +7,9 @@ use super::pump::{Pump, Work};
 use crate::catalog::Measure;
 use crate::catalog::rdma::{Op, Rdma};
 use crate::engine::{Context, Result, list, mismatch};
-use crate::hardware::sys::verbs::{Link, Ordering, Path, Port, Shape, Span, Verb};
+use crate::hardware::sys::verbs::{
+    PathOptions, Port, QueueSizes, RdmaConnection, RegisteredRange, Verb, WriteOrdering,
+};
 use crate::model::{Bytes, Mismatch, Params, Phase, Value};
 
 /// As in perftest's latency tests.
@@ -60,7 +62,7 @@ impl End {
         let answers = rdma.measure == Measure::Latency && rdma.op != Op::Read;
         let both_ways = rdma.bidirectional || answers;
         // Only a write that is watched for needs its last byte to land last.
-        let ordering = if answers { Ordering::Strict } else { Ordering::Relaxed };
+        let ordering = if answers { WriteOrdering::Strict } else { WriteOrdering::Relaxed };
         let mut buffer = |is_wanted: bool, seed: Option<u32>| {
             let bytes = size * u64::from(pairs);
             is_wanted.then(|| Buffer::new(context, &port, bytes, seed, ordering)).transpose()
@@ -73,21 +75,24 @@ impl End {
         let landing = spans[1].filter(|_| rdma.op == Op::Send);
         let receives = (2 * rdma.depth.0).max(USUAL_RECEIVES).min(port.deepest_queue());
         let inlines = answers && size <= MAX_INLINE && gpu_direct.is_none();
-        let shape = Shape {
+        let shape = QueueSizes {
             queue_pairs: pairs,
             send_depth: rdma.depth.0,
             receive_depth: if landing.is_some() { receives } else { 0 },
             inline: if inlines { size as u32 } else { 0 },
         };
-        let mut link = Link::new(&port, shape)?;
+        let mut link = RdmaConnection::new(&port, shape)?;
 
         context.team.enter(Phase::Connect);
         let ends = context.gather((link.address(), spans, gpu_direct.map(str::to_owned)))?;
         let (peer, [their_source, their_destination], _) = &ends[1 - rank];
         let traffic_class = rdma.traffic_class.map_or(0, |class| class.0 as u8);
-        let mtu = link.connect(peer, Path { mtu: rdma.mtu.map(|mtu| mtu.0), traffic_class })?;
+        let mtu =
+            link.connect(peer, PathOptions { mtu: rdma.mtu.map(|mtu| mtu.0), traffic_class })?;
         let work = |at: u32| {
-            let slot = |span: Option<Span>| span.map(|span| span.part(u64::from(at) * size, size));
+            let slot = |span: Option<RegisteredRange>| {
+                span.map(|span| span.part(u64::from(at) * size, size))
+            };
             let request = match rdma.op {
                 Op::Write => slot(*their_destination).map(Verb::Write).zip(slot(spans[0])),
                 Op::Read => slot(*their_source).map(Verb::Read).zip(slot(spans[1])),

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use crate::engine::Result;
 use crate::engine::pair::TIMEOUT;
-use crate::hardware::sys::verbs::{Link, Local, Span, Verb};
+use crate::hardware::sys::verbs::{LocalData, RdmaConnection, RegisteredRange, Verb};
 
 /// As in perftest: a shorter message asks for a completion only now and then.
 const LONG_MESSAGE: u64 = 8192;
@@ -17,9 +17,9 @@ const PAIR_BITS: u32 = 16;
 #[derive(Clone, Copy, Default)]
 pub struct Work {
     /// What it asks for, again and again, with this side's bytes.
-    pub request: Option<(Verb, Span)>,
+    pub request: Option<(Verb, RegisteredRange)>,
     /// Where the peer's sends land.
-    pub landing: Option<Span>,
+    pub landing: Option<RegisteredRange>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -29,7 +29,7 @@ struct Progress {
 }
 
 pub struct Pump {
-    link: Link,
+    link: RdmaConnection,
     work: Vec<Work>,
     progress: Vec<Progress>,
     depth: u64,
@@ -46,7 +46,7 @@ pub struct Pump {
 impl Pump {
     /// Each queue pair that has a landing offers it `receives` times over.
     pub fn new(
-        link: Link,
+        link: RdmaConnection,
         work: Vec<Work>,
         message: u64,
         depth: u32,
@@ -96,8 +96,8 @@ impl Pump {
             Verb::Read(remote) => Verb::Read(remote.part(offset, self.message)),
             Verb::Send => Verb::Send,
         };
-        let local =
-            inline.map_or(Local::Registered(span.part(offset, self.message)), Local::Inline);
+        let local = inline
+            .map_or(LocalData::Registered(span.part(offset, self.message)), LocalData::Inline);
         own.posted += 1;
         let signals = is_last || own.posted.is_multiple_of(self.signal_every);
         self.link.post(at, verb, local, signals.then_some(own.posted << PAIR_BITS | at as u64))?;

@@ -6,7 +6,7 @@ use crate::engine::sampler::{Load, Pace, Samples};
 use crate::engine::{Context, Result, mismatch, must_fit, sum_mismatch};
 use crate::hardware::sys::cuda::check::{Checker, Gate};
 use crate::hardware::sys::cuda::stream::{HALO, StreamKernel, threads_per_multiprocessor};
-use crate::hardware::sys::cuda::{Buffer, Event};
+use crate::hardware::sys::cuda::{CudaBuffer, CudaEvent};
 use crate::hardware::sys::pattern::Recipe;
 use crate::model::{Mismatch, Params, Reading, Value};
 
@@ -25,9 +25,9 @@ struct Arrays {
     op: Op,
     width: u64,
     bytes: u64,
-    inputs: Vec<Buffer>,
+    inputs: Vec<CudaBuffer>,
     /// For `read`, the word that receives its sum.
-    out: Buffer,
+    out: CudaBuffer,
     checker: Checker,
 }
 
@@ -38,11 +38,11 @@ impl Arrays {
         must_fit(bytes * op.arrays(), Some(device.free_memory()?), &format!("gpu{index}"))?;
         let (checker, mut inputs) = (Checker::new(&device)?, Vec::new());
         for seed in &SEEDS[..op.inputs() as usize] {
-            let input = Buffer::on_device(&device, bytes + 2 * HALO)?;
+            let input = CudaBuffer::on_device(&device, bytes + 2 * HALO)?;
             checker.fill(input.region(), width, &Recipe::of(*seed))?;
             inputs.push(input);
         }
-        let out = Buffer::on_device(&device, if op.writes() { bytes } else { 4 })?;
+        let out = CudaBuffer::on_device(&device, if op.writes() { bytes } else { 4 })?;
         checker.stream.poison(out.region())?;
         Ok(Self { op, width, bytes, inputs, out, checker })
     }
@@ -91,8 +91,8 @@ struct Launches<'a> {
     kernel: StreamKernel<'a>,
     flush: Option<StreamKernel<'a>>,
     gate: Gate,
-    start: Event,
-    end: Event,
+    start: CudaEvent,
+    end: CudaEvent,
     /// What one launch reads and writes.
     bytes_moved: u64,
 }
@@ -139,7 +139,7 @@ pub(super) fn measure(context: &mut Context, stream: &Stream, index: u32) -> Res
     // Reading evicts the cache and leaves it clean, where a memset would leave lines to write back.
     let flush_bytes = 4 * context.node.gpus[index as usize].l2.0;
     let spare = (stream.flush_l2 == Some(true))
-        .then(|| Buffer::on_device(device, flush_bytes + 4))
+        .then(|| CudaBuffer::on_device(device, flush_bytes + 4))
         .transpose()?;
     let flush = spare.as_ref().map(|spare| {
         queue.poison(spare.region())?;
@@ -153,7 +153,7 @@ pub(super) fn measure(context: &mut Context, stream: &Stream, index: u32) -> Res
     let flush = flush.transpose()?;
 
     let pace = Pace::batches_up_to(if flush.is_some() { 1 } else { MAX_LAUNCHES });
-    let (gate, start, end) = (Gate::new(device)?, Event::new(device)?, Event::new(device)?);
+    let (gate, start, end) = (Gate::new(device)?, CudaEvent::new(device)?, CudaEvent::new(device)?);
     let bytes_moved = arrays.bytes * stream.op.arrays();
     let mut launches = Launches { arrays: &arrays, kernel, flush, gate, start, end, bytes_moved };
     let reading = context.sample(pace, &mut launches)?;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use crate::engine::pair::Flow;
 use crate::engine::{Result, host_pages, mismatch};
 use crate::hardware::sys::pages::Pages;
-use crate::hardware::sys::pattern::{self, Wrong};
+use crate::hardware::sys::pattern::{self, WrongElements};
 use crate::model::Mismatch;
 
 /// In a soak, a receiver rests from comparing for this many times as long as it compared, so that
@@ -70,7 +70,7 @@ impl Message {
         }
         let mut places = part.filter(|at| found[*at] != expected[*at]);
         let first = places.next()?;
-        Some(self.mismatch(Wrong {
+        Some(self.mismatch(WrongElements {
             count: 1 + places.count() as u64,
             first: first as u64,
             expected: format!("{:#04x}", expected[first]),
@@ -78,7 +78,7 @@ impl Message {
         }))
     }
 
-    fn mismatch(&self, wrong: Wrong) -> Mismatch {
+    fn mismatch(&self, wrong: WrongElements) -> Mismatch {
         mismatch(wrong, format!("a message received on TCP stream {}", self.number))
     }
 

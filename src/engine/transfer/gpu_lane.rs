@@ -6,14 +6,14 @@ use crate::catalog::transfer::Executor;
 use crate::engine::Result;
 use crate::hardware::sys::cuda::check::Gate;
 use crate::hardware::sys::cuda::transfer::{Interleaved, Move, TransferKernel};
-use crate::hardware::sys::cuda::{Event, Stream};
+use crate::hardware::sys::cuda::{CudaEvent, CudaStream};
 
 /// A GPU's gate, and the one event from which all its lanes are timed: streams can share a
 /// hardware queue, and a lane's own start would leave out its wait there.
 pub struct StartLine {
     pub gate: Gate,
-    pub stream: Stream,
-    pub start: Event,
+    pub stream: CudaStream,
+    pub start: CudaEvent,
 }
 
 /// Seconds an iteration: of a lane, and of each of its transfers, with any word sum.
@@ -25,8 +25,8 @@ pub struct Timing {
 /// A GPU lane during one batch.
 pub struct Queued<'a> {
     line: &'a StartLine,
-    stream: &'a Stream,
-    end: &'a Event,
+    stream: &'a CudaStream,
+    end: &'a CudaEvent,
     pub counts: Counts,
     moves: Vec<Move<'a>>,
     by: By<'a>,
@@ -41,8 +41,8 @@ enum By<'a> {
 impl<'a> Queued<'a> {
     pub fn new(
         line: &'a StartLine,
-        stream: &'a Stream,
-        end: &'a Event,
+        stream: &'a CudaStream,
+        end: &'a CudaEvent,
         payloads: &'a mut [Payload],
         counts: Counts,
         interleave: bool,

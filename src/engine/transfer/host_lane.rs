@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::payload::{CONSTANT, Payload};
 use crate::engine::Result;
 use crate::engine::pinned_threads::{self, Barrier};
-use crate::hardware::sys::cuda::Stream;
+use crate::hardware::sys::cuda::CudaStream;
 use crate::hardware::sys::simd::Vectors;
 
 /// The moment at which every lane of a batch starts.
@@ -60,7 +60,7 @@ impl Counts {
 
 pub fn copy_pageable(
     payload: &mut Payload,
-    stream: &Stream,
+    stream: &CudaStream,
     counts: Counts,
     start: &Start,
 ) -> Result<f64> {

@@ -12,7 +12,7 @@ use crate::engine::rdma::Pump;
 use crate::engine::{Context, PASSIVE, Result, pinned_threads};
 use crate::hardware::sys::cuda::check::Gate;
 use crate::hardware::sys::cuda::transfer::BLOCKS_PER_MULTIPROCESSOR;
-use crate::hardware::sys::cuda::{Event, Stream};
+use crate::hardware::sys::cuda::{CudaEvent, CudaStream};
 
 /// Launches that fit in the driver's queues while the gates are closed.
 const MAX_LAUNCHES: u64 = 512;
@@ -26,10 +26,10 @@ enum Drive {
     /// Queued behind its GPU's gate.
     Queued {
         gpu: u32,
-        stream: Stream,
-        end: Event,
+        stream: CudaStream,
+        end: CudaEvent,
     },
-    Blocking(Stream),
+    Blocking(CudaStream),
     Threads(Vec<u32>),
     Nic(Mutex<Pump>),
 }
@@ -151,15 +151,19 @@ impl Lanes {
                     if let Entry::Vacant(slot) = all.start_lines.entry(gpu) {
                         let line = StartLine {
                             gate: Gate::new(&device)?,
-                            stream: Stream::new(&device)?,
-                            start: Event::new(&device)?,
+                            stream: CudaStream::new(&device)?,
+                            start: CudaEvent::new(&device)?,
                         };
                         slot.insert(line);
                     }
-                    Drive::Queued { gpu, stream: Stream::new(&device)?, end: Event::new(&device)? }
+                    Drive::Queued {
+                        gpu,
+                        stream: CudaStream::new(&device)?,
+                        end: CudaEvent::new(&device)?,
+                    }
                 }
                 Executor::Kernel(gpu) | Executor::CopyEngine(gpu) => {
-                    Drive::Blocking(Stream::new(&context.device(gpu)?)?)
+                    Drive::Blocking(CudaStream::new(&context.device(gpu)?)?)
                 }
             };
             all.lanes.push(Lane { drive, payloads: vec![payload], pace: None });
@@ -289,7 +293,7 @@ impl Lanes {
 /// The part of a `Drive` that a thread takes.
 #[derive(Clone, Copy)]
 enum Driven<'a> {
-    Blocking(&'a Stream),
+    Blocking(&'a CudaStream),
     Threads(&'a [u32]),
     Nic(&'a Mutex<Pump>),
 }

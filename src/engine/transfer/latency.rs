@@ -4,13 +4,13 @@ use super::storage::Storage;
 use crate::catalog::transfer::{Memory, Transfer};
 use crate::engine::sampler::{Load, Pace, Samples};
 use crate::engine::{Context, Result};
-use crate::hardware::sys::cuda::Stream;
+use crate::hardware::sys::cuda::CudaStream;
 use crate::hardware::sys::cuda::transfer::Chase;
 use crate::model::{Mismatch, Reading};
 
 struct Hops<'a> {
     chase: Chase<'a>,
-    reader: &'a Stream,
+    reader: &'a CudaStream,
     source: Memory,
 }
 
@@ -39,8 +39,8 @@ pub(super) fn measure(context: &mut Context, transfer: &Transfer) -> Result<Read
     let (source, gpu) =
         (transfer.sources[0], transfer.executor.gpu().ok_or("latency needs a GPU")?);
     let mut ring = Storage::new(context, source, transfer.bytes, Some(gpu))?;
-    let reader = Stream::new(&context.device(gpu)?)?;
-    let writer = Stream::new(&context.device(source.gpu().unwrap_or(gpu))?)?;
+    let reader = CudaStream::new(&context.device(gpu)?)?;
+    let writer = CudaStream::new(&context.device(source.gpu().unwrap_or(gpu))?)?;
     let chase = Chase::new(&writer, &reader, ring.region())?;
     // Several launches, so that each sample averages over multiprocessors.
     let pace = Pace { fewest_in_batch: 8, ..Pace::batches_up_to(256) };

@@ -9,7 +9,9 @@ use super::storage::Storage;
 use crate::catalog::transfer::Executor;
 use crate::engine::rdma::{self, Pump, Work};
 use crate::engine::{Context, Result, pinned_threads};
-use crate::hardware::sys::verbs::{Link, Ordering, Path, Port, Registration, Shape, Verb};
+use crate::hardware::sys::verbs::{
+    PathOptions, Port, QueueSizes, RdmaConnection, Registration, Verb, WriteOrdering,
+};
 use crate::model::Phase;
 
 /// A queue pair's share goes in messages of at most this, where the port allows as much.
@@ -22,7 +24,7 @@ pub struct Connections {
     /// By the transfer's number, for those that this rank executes.
     pub pumps: BTreeMap<usize, Mutex<Pump>>,
     /// The ends that only answer, which must stay open.
-    answering: Vec<Link>,
+    answering: Vec<RdmaConnection>,
     registrations: Vec<Registration>,
 }
 
@@ -33,7 +35,7 @@ struct End {
     executes: bool,
     queue_pairs: u32,
     port: Arc<Port>,
-    link: Link,
+    link: RdmaConnection,
     registration: Registration,
 }
 
@@ -44,7 +46,7 @@ fn register(
 ) -> Result<Registration> {
     Ok(match storage.memory.gpu() {
         Some(gpu) => Registration::of_gpu(port, &*context.device(gpu)?, storage.region())?.0,
-        None => Registration::new(port, storage.region(), Ordering::Relaxed)?,
+        None => Registration::new(port, storage.region(), WriteOrdering::Relaxed)?,
     })
 }
 
@@ -61,13 +63,13 @@ fn open_ends(context: &mut Context, payloads: &mut [Payload]) -> Result<Vec<End>
             };
             ports.insert(nic, port.clone());
             let queue_pairs = transfer.units;
-            let shape = Shape { queue_pairs, send_depth: DEPTH, receive_depth: 0, inline: 0 };
+            let shape = QueueSizes { queue_pairs, send_depth: DEPTH, receive_depth: 0, inline: 0 };
             ends.push(End {
                 number: *number,
                 is_source,
                 executes: is_source == writes,
                 queue_pairs,
-                link: Link::new(&port, shape)?,
+                link: RdmaConnection::new(&port, shape)?,
                 registration: register(context, &port, storage)?,
                 port,
             });
@@ -90,7 +92,7 @@ pub fn connect(context: &mut Context, payloads: &mut [Payload]) -> Result<Connec
     for mut end in ends {
         let (peer, remote, longest) =
             offers.get(&(end.number, !end.is_source)).ok_or("a transfer has only one end")?;
-        end.link.connect(peer, Path::default())?;
+        end.link.connect(peer, PathOptions::default())?;
         let local = end.registration.span;
         all.registrations.push(end.registration);
         if !end.executes {

@@ -2,7 +2,7 @@
 
 use crate::catalog::transfer::{Memory, Transfer};
 use crate::engine::{Context, Result, bind, bind_rank, host_pages, must_fit, must_fit_host};
-use crate::hardware::sys::cuda::{Buffer, Region};
+use crate::hardware::sys::cuda::{CudaBuffer, Region};
 use crate::hardware::sys::pages::Pages;
 use crate::model::CpuList;
 
@@ -16,7 +16,7 @@ pub struct Storage {
 }
 
 enum Backing {
-    Cuda(Buffer),
+    Cuda(CudaBuffer),
     Pages(Pages),
 }
 
@@ -31,19 +31,21 @@ impl Storage {
     ) -> Result<Self> {
         let backing = match (memory, gpu) {
             (Memory::Gpu(index), _) => {
-                Backing::Cuda(Buffer::on_device(&context.device(index)?, bytes)?)
+                Backing::Cuda(CudaBuffer::on_device(&context.device(index)?, bytes)?)
             }
             (Memory::Managed(index), _) => {
-                Backing::Cuda(Buffer::managed(&context.device(index)?, bytes)?)
+                Backing::Cuda(CudaBuffer::managed(&context.device(index)?, bytes)?)
             }
             (Memory::Pinned(numa), Some(index)) => {
                 let (device, kept) = (context.device(index)?, &mut context.warm.pinned);
-                let suits = |(own, buffer): &(Option<u32>, Buffer)| {
+                let suits = |(own, buffer): &(Option<u32>, CudaBuffer)| {
                     *own == numa && buffer.region().bytes() >= bytes
                 };
                 Backing::Cuda(match kept.iter().position(suits) {
                     Some(at) => kept.swap_remove(at).1,
-                    None => on_numa_node(context, numa, || Ok(Buffer::pinned(&device, bytes)?))?,
+                    None => {
+                        on_numa_node(context, numa, || Ok(CudaBuffer::pinned(&device, bytes)?))?
+                    }
                 })
             }
             (Memory::Pinned(numa) | Memory::Pageable(numa), _) => {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use mpi::ffi;
 
-use super::cuda::{Buffer, CudaError, Device, Region, Stream};
+use super::cuda::{CudaBuffer, CudaDevice, CudaError, CudaStream, Region};
 use super::pages::Pages;
 use crate::model::{EngineError, EngineErrorKind, Library};
 
@@ -64,17 +64,19 @@ pub fn library() -> Library {
 }
 
 /// A message buffer on the host, or on a GPU with a copy on the host to fill and check it through.
-pub struct Message {
+pub struct MpiBuffer {
     pages: Pages,
-    gpu: Option<(Buffer, Stream)>,
+    gpu: Option<(CudaBuffer, CudaStream)>,
 }
 
-impl Message {
-    pub fn new(bytes: usize, device: Option<&Arc<Device>>) -> Result<Self> {
+impl MpiBuffer {
+    pub fn new(bytes: usize, device: Option<&Arc<CudaDevice>>) -> Result<Self> {
         // Huge pages would double the rate between ranks of one node, and OSU asks for none.
         let pages = Pages::plain(bytes, 0).map_err(|error| MpiError::Allocation(error.into()))?;
         let gpu = match device {
-            Some(device) => Some((Buffer::on_device(device, bytes as u64)?, Stream::new(device)?)),
+            Some(device) => {
+                Some((CudaBuffer::on_device(device, bytes as u64)?, CudaStream::new(device)?))
+            }
             None => None,
         };
         Ok(Self { pages, gpu })
@@ -114,7 +116,7 @@ impl Message {
 
 /// A collective on `size` bytes a rank. Reductions sum f32, and the root is rank 0.
 #[derive(Clone, Copy)]
-pub enum Collective {
+pub enum MpiCollective {
     AllReduce,
     AllGather,
     ReduceScatter,
@@ -126,7 +128,7 @@ pub enum Collective {
 }
 
 /// MPI_COMM_WORLD. It stays on the thread that started MPI.
-pub struct World {
+pub struct CommWorld {
     pub rank: usize,
     pub size: usize,
     requests: Vec<ffi::MPI_Request>,
@@ -141,7 +143,7 @@ pub fn share(count: usize, rank: usize, ranks: usize) -> std::ops::Range<usize> 
     edge(rank)..edge(rank + 1)
 }
 
-impl World {
+impl CommWorld {
     /// Starts MPI on first use. It is never finalised: the process ends with its launcher.
     pub fn join() -> Result<Self> {
         static STARTED: OnceLock<Result<()>> = OnceLock::new();
@@ -187,7 +189,7 @@ impl World {
         unsafe { call!(MPI_Barrier(ffi::RSMPI_COMM_WORLD)) }
     }
 
-    pub fn send(&self, message: &Message, bytes: usize, peer: usize) -> Result<()> {
+    pub fn send(&self, message: &MpiBuffer, bytes: usize, peer: usize) -> Result<()> {
         let address = message.holding(bytes);
         // SAFETY: the buffer holds `bytes`, and the call is done with it when it returns.
         unsafe {
@@ -202,7 +204,7 @@ impl World {
         }
     }
 
-    pub fn receive(&self, message: &mut Message, bytes: usize, peer: usize) -> Result<()> {
+    pub fn receive(&self, message: &mut MpiBuffer, bytes: usize, peer: usize) -> Result<()> {
         let address = message.holding(bytes);
         // SAFETY: as in `send`, and the borrow is unique.
         unsafe {
@@ -222,8 +224,8 @@ impl World {
     /// After an error some may be pending, so the caller must not free the buffers.
     pub fn stream(
         &mut self,
-        from: Option<&Message>,
-        into: Option<&mut Message>,
+        from: Option<&MpiBuffer>,
+        into: Option<&mut MpiBuffer>,
         bytes: usize,
         peer: usize,
         window: usize,
@@ -256,12 +258,12 @@ impl World {
 
     pub fn collective(
         &mut self,
-        collective: Collective,
-        from: &Message,
-        into: &mut Message,
+        collective: MpiCollective,
+        from: &MpiBuffer,
+        into: &mut MpiBuffer,
         size: usize,
     ) -> Result<()> {
-        use Collective::*;
+        use MpiCollective::*;
 
         let all = size * self.size;
         let from = from.holding(if matches!(collective, AllToAll | Scatter) { all } else { size });

@@ -55,7 +55,7 @@ impl Recipe {
 
 /// The wrong elements that a check found.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Wrong {
+pub struct WrongElements {
     pub count: u64,
     pub first: u64,
     pub expected: String,
@@ -65,7 +65,7 @@ pub struct Wrong {
 /// What a check of a whole array gives.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Checked {
-    pub wrong: Option<Wrong>,
+    pub wrong: Option<WrongElements>,
     /// The wrapping sum of the 32-bit words that the array should hold.
     pub word_sum: u32,
 }
@@ -74,7 +74,9 @@ impl Checked {
     /// Joins the checks of two parts of an array, the earlier part first.
     pub fn then(self, later: Self) -> Self {
         let wrong = match (self.wrong, later.wrong) {
-            (Some(first), Some(more)) => Some(Wrong { count: first.count + more.count, ..first }),
+            (Some(first), Some(more)) => {
+                Some(WrongElements { count: first.count + more.count, ..first })
+            }
             (first, more) => first.or(more),
         };
         Self { wrong, word_sum: self.word_sum.wrapping_add(later.word_sum) }
@@ -130,7 +132,8 @@ pub fn check<T: Real>(part: &[T], first: u64, recipe: &Recipe) -> Checked {
         checked.word_sum = checked.word_sum.wrapping_add(expected.word_sum());
         if *found != expected {
             let (expected, found) = (|| expected.to_string(), || found.to_string());
-            let new = || Wrong { count: 0, first: index, expected: expected(), found: found() };
+            let new =
+                || WrongElements { count: 0, first: index, expected: expected(), found: found() };
             checked.wrong.get_or_insert_with(new).count += 1;
         }
     }
@@ -149,11 +152,11 @@ pub fn fill_bytes(message: &mut [u8], seed: u32) {
     }
 }
 
-pub fn check_bytes(message: &[u8], seed: u32) -> Option<Wrong> {
+pub fn check_bytes(message: &[u8], seed: u32) -> Option<WrongElements> {
     let mut wrong = message.iter().zip(0..).filter(|(found, at)| **found != byte(seed, *at));
     let (found, first) = wrong.next()?;
     let (expected, found) = (format!("{:#04x}", byte(seed, first)), format!("{found:#04x}"));
-    Some(Wrong { count: 1 + wrong.count() as u64, first, expected, found })
+    Some(WrongElements { count: 1 + wrong.count() as u64, first, expected, found })
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::device::{Kernel, Module, Shape, arg, module};
 use super::queue::Plain;
-use super::{Buffer, CudaError, Device, Event, Result, Stream};
+use super::{CudaBuffer, CudaDevice, CudaError, CudaEvent, CudaStream, Result};
 
 const MODULE: Module = module!("burn");
 /// These mirror the constants in kernels/burn.cu.
@@ -96,27 +96,27 @@ fn operands(set: u64) -> Vec<u32> {
 
 /// Memory that is checked and rewritten pass after pass, while the tensor cores work.
 pub struct Burner {
-    stream: Stream,
+    stream: CudaStream,
     kernel: Kernel,
-    memory: Buffer,
-    sets: Buffer,
-    outcome: Buffer,
-    events: [Event; 2],
+    memory: CudaBuffer,
+    sets: CudaBuffer,
+    outcome: CudaBuffer,
+    events: [CudaEvent; 2],
     intensity: u32,
     passes: u64,
 }
 
 impl Burner {
     /// Takes the whole tiles in `bytes`. `intensity` is in operations for each byte moved.
-    pub fn new(device: &Arc<Device>, bytes: u64, intensity: u32) -> Result<Self> {
+    pub fn new(device: &Arc<CudaDevice>, bytes: u64, intensity: u32) -> Result<Self> {
         let words: Vec<u32> = (0..SETS).flat_map(operands).collect();
         let burner = Self {
-            stream: Stream::new(device)?,
+            stream: CudaStream::new(device)?,
             kernel: device.kernel(&MODULE, "burn")?,
-            sets: Buffer::on_device(device, size_of_val(&words[..]) as u64)?,
-            outcome: Buffer::on_device(device, size_of::<Outcome>() as u64)?,
-            memory: Buffer::on_device(device, bytes / TILE_BYTES * TILE_BYTES)?,
-            events: [Event::new(device)?, Event::new(device)?],
+            sets: CudaBuffer::on_device(device, size_of_val(&words[..]) as u64)?,
+            outcome: CudaBuffer::on_device(device, size_of::<Outcome>() as u64)?,
+            memory: CudaBuffer::on_device(device, bytes / TILE_BYTES * TILE_BYTES)?,
+            events: [CudaEvent::new(device)?, CudaEvent::new(device)?],
             intensity,
             passes: 0,
         };
@@ -204,7 +204,7 @@ mod tests {
     #[ignore = "needs an NVIDIA GPU"]
     fn planted_faults_are_caught_in_memory_and_in_a_product() {
         super::super::init().unwrap();
-        let device = Device::open(&super::super::gpus().unwrap()[0].0.uuid).unwrap();
+        let device = CudaDevice::open(&super::super::gpus().unwrap()[0].0.uuid).unwrap();
         let mut burner = Burner::new(&device, 64 << 20, 128).unwrap();
         let faults = |(_, outcome): (f64, Outcome)| (outcome.memory.count, outcome.tensor.count);
         assert_eq!(faults(burner.run(3).unwrap()), (0, 0));

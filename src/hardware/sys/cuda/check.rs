@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::device::{Kernel, Module, Shape, arg, module};
 use super::queue::Plain;
-use super::{Buffer, Device, Region, Result, Stream};
-use crate::hardware::sys::pattern::{Checked, Recipe, Wrong};
+use super::{CudaBuffer, CudaDevice, CudaStream, Region, Result};
+use crate::hardware::sys::pattern::{Checked, Recipe, WrongElements};
 
 const MODULE: Module = module!("check");
 
@@ -26,13 +26,13 @@ unsafe impl Plain for Findings {}
 
 /// A stream for work outside timed windows, with room for a check's result.
 pub struct Checker {
-    pub stream: Stream,
-    scratch: Buffer,
+    pub stream: CudaStream,
+    scratch: CudaBuffer,
 }
 
 impl Checker {
-    pub fn new(device: &Arc<Device>) -> Result<Self> {
-        Ok(Self { stream: Stream::new(device)?, scratch: Buffer::on_device(device, 64)? })
+    pub fn new(device: &Arc<CudaDevice>) -> Result<Self> {
+        Ok(Self { stream: CudaStream::new(device)?, scratch: CudaBuffer::on_device(device, 64)? })
     }
 
     fn kernel(&self, verb: &str, width: u64) -> Result<Kernel> {
@@ -103,7 +103,7 @@ impl Checker {
             // An element that reads right the second time keeps the values of the first look.
             let one =
                 Some(run(all.first, all.first + 1)?).filter(|one| one.wrong > 0).unwrap_or(all);
-            checked.wrong = Some(Wrong {
+            checked.wrong = Some(WrongElements {
                 count: all.wrong,
                 first: all.first,
                 expected: show(one.expected),
@@ -116,7 +116,7 @@ impl Checker {
 
 /// Holds streams while work is queued behind it, so that launch cost stays out of a timed window.
 pub struct Gate {
-    flag: Buffer,
+    flag: CudaBuffer,
     kernel: Kernel,
 }
 
@@ -127,8 +127,8 @@ impl Gate {
     /// Far longer than queueing a batch takes.
     const TIMEOUT_NANOSECONDS: u64 = 250_000_000;
 
-    pub fn new(device: &Arc<Device>) -> Result<Self> {
-        Ok(Self { flag: Buffer::pinned(device, 4)?, kernel: device.kernel(&MODULE, "gate")? })
+    pub fn new(device: &Arc<CudaDevice>) -> Result<Self> {
+        Ok(Self { flag: CudaBuffer::pinned(device, 4)?, kernel: device.kernel(&MODULE, "gate")? })
     }
 
     fn flag(&self) -> &AtomicU32 {
@@ -138,7 +138,7 @@ impl Gate {
     }
 
     /// `stream` is on the gate's GPU.
-    pub fn close(&self, stream: &Stream) -> Result<Closed<'_>> {
+    pub fn close(&self, stream: &CudaStream) -> Result<Closed<'_>> {
         self.flag().store(0, Ordering::SeqCst);
         let (closed, shape) = (Closed(self), Shape { blocks: 1, threads: 1, shared: 0 });
         let (flag, timeout) = (self.flag.region().address(), Self::TIMEOUT_NANOSECONDS);

@@ -3,14 +3,14 @@
 use super::check::Checker;
 use super::device::{Module, arg, module};
 use super::{Region, Result};
-use crate::hardware::sys::pattern::Wrong;
+use crate::hardware::sys::pattern::WrongElements;
 
 const MODULE: Module = module!("collective");
 
 /// How elements are encoded.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
-pub struct Format {
+pub struct ElementFormat {
     /// 1, 2, 4 or 8.
     pub bytes: u32,
     /// Both 0 for an integer.
@@ -27,7 +27,7 @@ pub struct Operands {
     pub ranks: u32,
     /// `ncclRedOp_t`, or `COPY`.
     pub reduction: u32,
-    pub format: Format,
+    pub format: ElementFormat,
     /// In units of the last place.
     pub tolerance: u32,
 }
@@ -63,7 +63,7 @@ impl Operands {
         buffer: Region,
         source: Option<u32>,
         shift: u64,
-    ) -> Result<Option<Wrong>> {
+    ) -> Result<Option<WrongElements>> {
         let kernel = checker.stream.device().kernel(&MODULE, "collective_check")?;
         let (address, rank) = (buffer.address(), source.unwrap_or(u32::MAX));
         let show = |bits: u64| {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::sys::{self as raw, CUcontext, CUdevice, CUfunction, CUmodule, CUresult};
 
-use super::{Attribute, CudaError, Region, Result, Stream, attribute, check_status, devices};
+use super::{Attribute, CudaError, CudaStream, Region, Result, attribute, check_status, devices};
 
 /// A PTX file that `ci/build-ptx` made. The driver compiles it for the GPU on first use.
 pub(super) struct Module {
@@ -27,7 +27,7 @@ macro_rules! module {
 pub(super) use module;
 
 /// The context lives as long as the process: a worker keeps it warm.
-pub struct Device {
+pub struct CudaDevice {
     device: CUdevice,
     context: CUcontext,
     modules: Mutex<HashMap<&'static str, CUmodule>>,
@@ -35,11 +35,11 @@ pub struct Device {
 }
 
 // SAFETY: the driver's handles may be used from any thread.
-unsafe impl Send for Device {}
+unsafe impl Send for CudaDevice {}
 // SAFETY: as above.
-unsafe impl Sync for Device {}
+unsafe impl Sync for CudaDevice {}
 
-impl Device {
+impl CudaDevice {
     /// By UUID, because ordinals change with `CUDA_VISIBLE_DEVICES`.
     pub fn open(uuid: &str) -> Result<Arc<Self>> {
         let found = devices()?.into_iter().find(|(_, own)| own == uuid);
@@ -152,7 +152,7 @@ impl Kernel {
     /// The arguments have the kernel's types, and the memory that they name covers its accesses.
     pub unsafe fn launch(
         self,
-        stream: &Stream,
+        stream: &CudaStream,
         shape: Shape,
         arguments: &mut [*mut c_void],
     ) -> Result<()> {

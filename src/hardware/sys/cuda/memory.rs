@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys as raw;
 
-use super::{Device, Result};
+use super::{CudaDevice, Result};
 use crate::hardware::sys::pages::Pages;
 use crate::hardware::sys::pattern::Real;
 
@@ -20,15 +20,15 @@ enum Origin {
 }
 
 /// An allocation. Freeing it waits for the work queued on its device.
-pub struct Buffer {
-    device: Arc<Device>,
+pub struct CudaBuffer {
+    device: Arc<CudaDevice>,
     address: u64,
     bytes: u64,
     origin: Origin,
 }
 
-impl Buffer {
-    pub fn on_device(device: &Arc<Device>, bytes: u64) -> Result<Self> {
+impl CudaBuffer {
+    pub fn on_device(device: &Arc<CudaDevice>, bytes: u64) -> Result<Self> {
         let mut address = 0;
         device.enter()?;
         // SAFETY: it writes one address.
@@ -37,7 +37,7 @@ impl Buffer {
     }
 
     /// Page-locked host memory that every GPU can address, placed by the calling thread's binding.
-    pub fn pinned(device: &Arc<Device>, bytes: u64) -> Result<Self> {
+    pub fn pinned(device: &Arc<CudaDevice>, bytes: u64) -> Result<Self> {
         let mut pointer = std::ptr::null_mut();
         device.enter()?;
         // SAFETY: it writes one pointer, which with unified addressing is the GPU's address too.
@@ -52,7 +52,7 @@ impl Buffer {
         })
     }
 
-    pub fn managed(device: &Arc<Device>, bytes: u64) -> Result<Self> {
+    pub fn managed(device: &Arc<CudaDevice>, bytes: u64) -> Result<Self> {
         let (mut address, global) = (0, raw::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32);
         device.enter()?;
         // SAFETY: it writes one address.
@@ -63,7 +63,7 @@ impl Buffer {
     /// # Safety
     /// `address` is `bytes` bytes of `device`'s memory, which nothing else owns and `free` releases.
     pub(in crate::hardware::sys) unsafe fn adopt(
-        device: &Arc<Device>,
+        device: &Arc<CudaDevice>,
         address: u64,
         bytes: u64,
         free: unsafe extern "C" fn(u64) -> c_int,
@@ -85,7 +85,7 @@ impl Buffer {
     }
 }
 
-impl Drop for Buffer {
+impl Drop for CudaBuffer {
     fn drop(&mut self) {
         // A failure here means a lost context, which the job has reported or the next one will.
         let _ = self.device.enter();

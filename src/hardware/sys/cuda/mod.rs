@@ -23,11 +23,11 @@ pub mod transfer;
 
 use cudarc::driver::sys::{self as raw, CUdevice, CUdevice_attribute as Attribute, CUresult};
 
-pub use device::Device;
+pub use device::CudaDevice;
 use error::check_status;
 pub use error::{CudaError, Unavailable};
-pub use memory::{Buffer, Region};
-pub use queue::{Event, Graph, Stream};
+pub use memory::{CudaBuffer, Region};
+pub use queue::{CudaEvent, CudaStream, Graph};
 
 use super::{c_text, path_of};
 use crate::model::{Bytes, Gpu, Library, Rate};

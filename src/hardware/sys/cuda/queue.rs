@@ -6,17 +6,17 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{self as raw, CUresult};
 
-use super::{CudaError, Device, Region, Result, check_status};
+use super::{CudaDevice, CudaError, Region, Result, check_status};
 
-pub struct Stream {
-    device: Arc<Device>,
+pub struct CudaStream {
+    device: Arc<CudaDevice>,
     handle: raw::CUstream,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
-unsafe impl Send for Stream {}
+unsafe impl Send for CudaStream {}
 // SAFETY: as above.
-unsafe impl Sync for Stream {}
+unsafe impl Sync for CudaStream {}
 
 /// Plain data that can cross to a GPU and back.
 ///
@@ -31,8 +31,8 @@ unsafe impl Plain for u32 {}
 // SAFETY: a primitive integer.
 unsafe impl Plain for u64 {}
 
-impl Stream {
-    pub fn new(device: &Arc<Device>) -> Result<Self> {
+impl CudaStream {
+    pub fn new(device: &Arc<CudaDevice>) -> Result<Self> {
         let mut handle = null_mut();
         device.enter()?;
         // SAFETY: it writes one handle.
@@ -42,7 +42,7 @@ impl Stream {
         Ok(Self { device: device.clone(), handle })
     }
 
-    pub fn device(&self) -> &Arc<Device> {
+    pub fn device(&self) -> &Arc<CudaDevice> {
         &self.device
     }
 
@@ -120,14 +120,14 @@ impl Stream {
         self.download(bytes, from)
     }
 
-    pub fn record(&self, event: &Event) -> Result<()> {
+    pub fn record(&self, event: &CudaEvent) -> Result<()> {
         self.device.enter()?;
         // SAFETY: both handles are live.
         unsafe { cu!(cuEventRecord(event.0, self.handle)) }
     }
 
     /// Holds later work until `event` has happened.
-    pub fn wait_for(&self, event: &Event) -> Result<()> {
+    pub fn wait_for(&self, event: &CudaEvent) -> Result<()> {
         self.device.enter()?;
         // SAFETY: both handles are live.
         unsafe { cu!(cuStreamWaitEvent(self.handle, event.0, 0)) }
@@ -165,7 +165,7 @@ impl Stream {
     }
 }
 
-impl Drop for Stream {
+impl Drop for CudaStream {
     fn drop(&mut self) {
         // Queued work may name host memory that is freed next.
         let _ = self.synchronize();
@@ -174,10 +174,10 @@ impl Drop for Stream {
     }
 }
 
-pub struct Event(raw::CUevent);
+pub struct CudaEvent(raw::CUevent);
 
-impl Event {
-    pub fn new(device: &Device) -> Result<Self> {
+impl CudaEvent {
+    pub fn new(device: &CudaDevice) -> Result<Self> {
         let mut handle = null_mut();
         device.enter()?;
         // SAFETY: it writes one handle.
@@ -194,7 +194,7 @@ impl Event {
     }
 }
 
-impl Drop for Event {
+impl Drop for CudaEvent {
     fn drop(&mut self) {
         // SAFETY: the handle is live and not used again.
         unsafe { raw::cuEventDestroy_v2(self.0) };

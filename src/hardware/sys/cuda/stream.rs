@@ -3,7 +3,7 @@
 use cudarc::driver::sys::CUfunction_attribute::*;
 
 use super::device::{Kernel, Module, Shape, arg, module};
-use super::{Attribute, Buffer, CudaError, Device, Region, Result, Stream};
+use super::{Attribute, CudaBuffer, CudaDevice, CudaError, CudaStream, Region, Result};
 
 const MODULE: Module = module!("stream");
 /// Mirrors READ_DEPTH in kernels/stream.cu.
@@ -26,11 +26,11 @@ pub struct StreamKernel<'a> {
 impl<'a> StreamKernel<'a> {
     /// `op` on elements of `width` bytes. Each input is as long as `out`, plus a halo on each side.
     pub fn writing(
-        device: &Device,
+        device: &CudaDevice,
         op: &str,
         width: u64,
         out: Region<'a>,
-        inputs: &'a [Buffer],
+        inputs: &'a [CudaBuffer],
         seed: u32,
         threads: u32,
     ) -> Result<Self> {
@@ -45,7 +45,7 @@ impl<'a> StreamKernel<'a> {
 
     /// Reads `array`. `total` is four bytes that it may write.
     pub fn reading(
-        device: &Device,
+        device: &CudaDevice,
         array: Region<'a>,
         total: Region<'a>,
         threads: u32,
@@ -64,11 +64,11 @@ impl<'a> StreamKernel<'a> {
         })
     }
 
-    pub fn queue(&self, stream: &Stream) -> Result<()> {
+    pub fn queue(&self, stream: &CudaStream) -> Result<()> {
         self.queue_with(stream, self.extra)
     }
 
-    fn queue_with(&self, stream: &Stream, extra: u32) -> Result<()> {
+    fn queue_with(&self, stream: &CudaStream, extra: u32) -> Result<()> {
         let (out, [x, y]) = (self.out.address(), self.inputs);
         // SAFETY: every kernel takes these five, and the constructors checked the arrays' lengths.
         unsafe {
@@ -81,7 +81,7 @@ impl<'a> StreamKernel<'a> {
     }
 
     /// Runs a reading kernel once, and gives the sum of the words that it read.
-    pub fn word_sum(&self, stream: &Stream) -> Result<u32> {
+    pub fn word_sum(&self, stream: &CudaStream) -> Result<u32> {
         let mut total = [0u32];
         stream.upload(self.out, &total)?;
         self.queue_with(stream, 1)?;
@@ -105,7 +105,7 @@ impl<'a> StreamKernel<'a> {
 
     /// Lets a multiprocessor run at most `most` blocks at once, by having each claim shared
     /// memory that it never uses. Gives the number that will run.
-    pub fn limit_blocks(&mut self, device: &Device, most: u32) -> Result<u32> {
+    pub fn limit_blocks(&mut self, device: &CudaDevice, most: u32) -> Result<u32> {
         if self.resident_blocks(0)? > most {
             let largest = device
                 .attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
@@ -129,7 +129,7 @@ impl<'a> StreamKernel<'a> {
 }
 
 /// The most threads that a multiprocessor runs at once.
-pub fn threads_per_multiprocessor(device: &Device) -> Result<u32> {
+pub fn threads_per_multiprocessor(device: &CudaDevice) -> Result<u32> {
     device.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)
 }
 

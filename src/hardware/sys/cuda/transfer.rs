@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use super::device::{Kernel, Module, Shape, arg, module};
 use super::queue::Plain;
-use super::{Buffer, Region, Result, Stream};
+use super::{CudaBuffer, CudaStream, Region, Result};
 
 const MODULE: Module = module!("transfer");
 /// Mirrors THREADS in kernels/transfer.cu.
@@ -53,13 +53,13 @@ pub struct Trace {
 pub struct TransferKernel<'a> {
     kernel: Kernel,
     entries: Vec<Entry>,
-    table: Buffer,
+    table: CudaBuffer,
     blocks: u32,
     arrays: PhantomData<Region<'a>>,
 }
 
 impl<'a> TransferKernel<'a> {
-    pub fn new(stream: &Stream, moves: &[Move<'a>]) -> Result<Self> {
+    pub fn new(stream: &CudaStream, moves: &[Move<'a>]) -> Result<Self> {
         let (mut entries, mut blocks) = (Vec::new(), 0);
         for one in moves {
             let addresses = |regions: &[Region]| {
@@ -83,7 +83,7 @@ impl<'a> TransferKernel<'a> {
             });
             blocks += one.blocks;
         }
-        let table = Buffer::on_device(stream.device(), size_of_val(&entries[..]) as u64)?;
+        let table = CudaBuffer::on_device(stream.device(), size_of_val(&entries[..]) as u64)?;
         stream.upload(table.region(), &entries)?;
         Ok(Self {
             kernel: stream.device().kernel(&MODULE, "transfer")?,
@@ -94,14 +94,14 @@ impl<'a> TransferKernel<'a> {
         })
     }
 
-    pub fn queue(&self, stream: &Stream, stamp: bool) -> Result<()> {
+    pub fn queue(&self, stream: &CudaStream, stamp: bool) -> Result<()> {
         let shape = Shape { blocks: self.blocks, threads: THREADS, shared: 0 };
         let (table, stamp) = (self.table.region().address(), u32::from(stamp));
         // SAFETY: the kernel's arguments. Every block has an entry, whose lengths `new` checked.
         unsafe { self.kernel.launch(stream, shape, &mut [arg(&table), arg(&stamp)]) }
     }
 
-    pub fn traces(&self, stream: &Stream) -> Result<Vec<Trace>> {
+    pub fn traces(&self, stream: &CudaStream) -> Result<Vec<Trace>> {
         let mut entries = self.entries.clone();
         stream.download(&mut entries, self.table.region())?;
         // From the launch's start, so that a transfer whose blocks had to wait is not flattered.
@@ -118,11 +118,11 @@ impl<'a> TransferKernel<'a> {
 pub struct Interleaved(Kernel);
 
 impl Interleaved {
-    pub fn new(stream: &Stream) -> Result<Self> {
+    pub fn new(stream: &CudaStream) -> Result<Self> {
         stream.device().kernel(&MODULE, "interleave").map(Self)
     }
 
-    pub fn queue(&self, stream: &Stream, pair: &[Move; 2]) -> Result<()> {
+    pub fn queue(&self, stream: &CudaStream, pair: &[Move; 2]) -> Result<()> {
         const THREADS: u32 = 1024;
         let bytes = pair[0].bytes;
         let [[from_a, to_a], [from_b, to_b]] = pair.each_ref().map(|one| {
@@ -150,7 +150,7 @@ pub struct Chase<'a> {
     kernel: Kernel,
     ring: Region<'a>,
     /// The address reached, and the nanoseconds taken.
-    state: Buffer,
+    state: CudaBuffer,
     launches: u64,
     reached: u64,
 }
@@ -161,7 +161,7 @@ impl<'a> Chase<'a> {
     const LINE: u64 = 128;
 
     /// `writer` lays the ring out, and `reader` will follow it.
-    pub fn new(writer: &Stream, reader: &Stream, ring: Region<'a>) -> Result<Self> {
+    pub fn new(writer: &CudaStream, reader: &CudaStream, ring: Region<'a>) -> Result<Self> {
         let (start, lines) = (ring.address(), ring.bytes() / Self::LINE);
         assert!(lines > 0);
         let link = writer.device().kernel(&MODULE, "link_lines")?;
@@ -170,13 +170,15 @@ impl<'a> Chase<'a> {
             link.launch(writer, writer.device().striding(lines), &mut [arg(&start), arg(&lines)])?
         };
         writer.synchronize()?;
-        let (kernel, state) =
-            (reader.device().kernel(&MODULE, "chase")?, Buffer::on_device(reader.device(), 16)?);
+        let (kernel, state) = (
+            reader.device().kernel(&MODULE, "chase")?,
+            CudaBuffer::on_device(reader.device(), 16)?,
+        );
         Ok(Self { kernel, ring, state, launches: 0, reached: start })
     }
 
     /// Runs `launches` launches, and gives the seconds that their loads took.
-    pub fn run(&mut self, reader: &Stream, launches: u64) -> Result<f64> {
+    pub fn run(&mut self, reader: &CudaStream, launches: u64) -> Result<f64> {
         let (mut state, address) = ([self.reached, 0], self.state.region().address());
         reader.upload(self.state.region(), &state)?;
         let shape = Shape { blocks: reader.device().multiprocessors, threads: 1, shared: 0 };

@@ -68,7 +68,7 @@ pub struct Call {
 
 /// A point-to-point message: the peer, and which chunk of the buffer goes to it or comes from it.
 #[derive(Clone, Copy)]
-pub(super) struct Message {
+pub(super) struct PeerChunk {
     pub peer: usize,
     pub chunk: usize,
 }
@@ -90,9 +90,9 @@ impl Call {
     }
 
     /// The sends and the receives of `rank`, for a collective that is made of them.
-    pub(super) fn messages(&self, rank: usize, ranks: usize) -> (Vec<Message>, Vec<Message>) {
-        let with_one = |peer: usize| vec![Message { peer, chunk: 0 }];
-        let with_all = || (0..ranks).map(|peer| Message { peer, chunk: peer }).collect();
+    pub(super) fn messages(&self, rank: usize, ranks: usize) -> (Vec<PeerChunk>, Vec<PeerChunk>) {
+        let with_one = |peer: usize| vec![PeerChunk { peer, chunk: 0 }];
+        let with_all = || (0..ranks).map(|peer| PeerChunk { peer, chunk: peer }).collect();
         let with_all_if_root = || if rank == self.root { with_all() } else { Vec::new() };
         let (next, previous) = ((rank + 1) % ranks, (rank + ranks - 1) % ranks);
         match self.collective {

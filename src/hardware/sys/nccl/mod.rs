@@ -7,11 +7,11 @@ use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use call::Message;
+use call::PeerChunk;
 pub use call::{Call, Collective, DataType, Reduction};
 pub use error::NcclError;
 
-use super::cuda::{Buffer, Device, Region, Stream};
+use super::cuda::{CudaBuffer, CudaDevice, CudaStream, Region};
 use super::{c_text, path_of};
 use crate::model::Library;
 
@@ -65,14 +65,14 @@ calls! {
     }
 }
 
-pub struct Nccl {
+pub struct NcclLibrary {
     calls: Calls,
     /// 22803 for 2.28.3.
     pub version: u32,
     pub library: Library,
 }
 
-impl Nccl {
+impl NcclLibrary {
     /// Loads `path`, or `libnccl.so.2` from the loader's path, for the rest of the process.
     pub fn load(path: Option<&str>) -> Result<&'static Self> {
         let path = path.filter(|path| !path.is_empty()).unwrap_or("libnccl.so.2");
@@ -131,7 +131,7 @@ impl Nccl {
     /// Joins the communicator `id` on `device`. Blocks until every rank has.
     pub fn join(
         &'static self,
-        device: &Device,
+        device: &CudaDevice,
         id: &[u8],
         rank: usize,
         ranks: usize,
@@ -148,7 +148,7 @@ impl Nccl {
     }
 
     /// Memory that NCCL can register for zero-copy and NVLS.
-    pub fn allocate(&self, device: &Arc<Device>, bytes: u64) -> Result<Buffer> {
+    pub fn allocate(&self, device: &Arc<CudaDevice>, bytes: u64) -> Result<CudaBuffer> {
         let calls = self.calls.ncclMemAlloc.zip(self.calls.ncclMemFree);
         let (allocate, free) = calls.ok_or_else(|| self.too_old("buffer registration"))?;
         let mut address = 0;
@@ -156,13 +156,13 @@ impl Nccl {
         // SAFETY: it writes one address, of `bytes` bytes on the device, which `free` releases.
         unsafe {
             self.check("ncclMemAlloc", allocate(&mut address, bytes as usize))?;
-            Ok(Buffer::adopt(device, address, bytes, free))
+            Ok(CudaBuffer::adopt(device, address, bytes, free))
         }
     }
 }
 
 pub struct Communicator {
-    nccl: &'static Nccl,
+    nccl: &'static NcclLibrary,
     handle: Handle,
     pub rank: usize,
     pub ranks: usize,
@@ -170,7 +170,13 @@ pub struct Communicator {
 
 impl Communicator {
     /// Queues one collective on `stream`.
-    pub fn queue(&self, call: &Call, send: Region, receive: Region, stream: &Stream) -> Result<()> {
+    pub fn queue(
+        &self,
+        call: &Call,
+        send: Region,
+        receive: Region,
+        stream: &CudaStream,
+    ) -> Result<()> {
         let needed = call.buffer_bytes(self.ranks);
         assert!(send.bytes() >= needed.0 && receive.bytes() >= needed.1);
         let (calls, comm, on) = (&self.nccl.calls, self.handle, stream.raw());
@@ -230,7 +236,7 @@ impl Communicator {
         // error too.
         unsafe {
             (calls.ncclGroupStart)();
-            for (post, buffer, Message { peer, chunk }) in sends.chain(receives) {
+            for (post, buffer, PeerChunk { peer, chunk }) in sends.chain(receives) {
                 let address = buffer + chunk as u64 * call.chunk_bytes();
                 keep_first_error(post(address, count, data_type, peer as c_int, self.handle, on));
             }
@@ -240,7 +246,7 @@ impl Communicator {
     }
 
     /// Waits for `stream`, watching for the errors that would leave it waiting for ever.
-    pub fn wait(&self, stream: &Stream) -> Result<()> {
+    pub fn wait(&self, stream: &CudaStream) -> Result<()> {
         loop {
             let (done, mut state) = (stream.is_done()?, 0);
             // SAFETY: the handle is live, and it writes one integer.
@@ -258,7 +264,7 @@ impl Communicator {
         }
     }
 
-    pub fn register<'a>(&'a self, region: Region<'a>) -> Result<Registration<'a>> {
+    pub fn register<'a>(&'a self, region: Region<'a>) -> Result<BufferRegistration<'a>> {
         let register = self
             .nccl
             .calls
@@ -270,7 +276,7 @@ impl Communicator {
             register(self.handle, region.address(), region.bytes() as usize, &mut handle)
         };
         self.nccl.check("ncclCommRegister", status)?;
-        Ok(Registration { communicator: self, handle })
+        Ok(BufferRegistration { communicator: self, handle })
     }
 }
 
@@ -281,12 +287,12 @@ impl Drop for Communicator {
     }
 }
 
-pub struct Registration<'a> {
+pub struct BufferRegistration<'a> {
     communicator: &'a Communicator,
     handle: Handle,
 }
 
-impl Drop for Registration<'_> {
+impl Drop for BufferRegistration<'_> {
     fn drop(&mut self) {
         if let Some(deregister) = self.communicator.nccl.calls.ncclCommDeregister {
             // SAFETY: both handles are live, and this one is not used again.
@@ -302,7 +308,7 @@ mod tests {
 
     #[test]
     fn a_library_that_is_absent_is_told_from_one_that_is_wrong() {
-        let kind = |path| EngineError::from(Nccl::load(Some(path)).err().unwrap()).kind;
+        let kind = |path| EngineError::from(NcclLibrary::load(Some(path)).err().unwrap()).kind;
         assert_eq!(kind("/nonexistent/libnccl.so.2"), EngineErrorKind::MissingLibrary);
         assert_eq!(kind("libc.so.6"), EngineErrorKind::Failed);
     }

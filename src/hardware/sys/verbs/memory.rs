@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::raw::{self, MemoryRegion};
 use super::{Port, Result, VerbsError, check_pointer};
-use crate::hardware::sys::cuda::{Device, Region};
+use crate::hardware::sys::cuda::{CudaDevice, Region};
 use crate::model::Bytes;
 
 pub(super) const ACCESS: u32 =
@@ -15,12 +15,12 @@ pub(super) const ACCESS: u32 =
 
 /// Whether the bytes of a write must land in order. Many CPUs reach a NIC's full rate only if not.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Ordering {
+pub enum WriteOrdering {
     Strict,
     Relaxed,
 }
 
-impl Ordering {
+impl WriteOrdering {
     fn access(self) -> u32 {
         if self == Self::Relaxed { ACCESS | raw::IBV_ACCESS_RELAXED_ORDERING } else { ACCESS }
     }
@@ -28,14 +28,14 @@ impl Ordering {
 
 /// Registered bytes, with the keys to them. The NIC checks each use against the registration.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Span {
+pub struct RegisteredRange {
     pub(super) address: u64,
     pub bytes: u64,
     pub(super) local_key: u32,
     pub(super) remote_key: u32,
 }
 
-impl Span {
+impl RegisteredRange {
     /// As much of these bytes as the span holds.
     pub fn part(self, offset: u64, bytes: u64) -> Self {
         let offset = offset.min(self.bytes);
@@ -48,7 +48,7 @@ impl Span {
 pub struct Registration {
     port: Arc<Port>,
     handle: *mut MemoryRegion,
-    pub span: Span,
+    pub span: RegisteredRange,
 }
 
 // SAFETY: libibverbs may be called from any thread.
@@ -58,12 +58,17 @@ impl Registration {
     fn adopt(port: &Arc<Port>, handle: *mut MemoryRegion, region: Region) -> Self {
         // SAFETY: the callers pass what the library just made.
         let (local_key, remote_key) = unsafe { ((*handle).lkey, (*handle).rkey) };
-        let span = Span { address: region.address(), bytes: region.bytes(), local_key, remote_key };
+        let span = RegisteredRange {
+            address: region.address(),
+            bytes: region.bytes(),
+            local_key,
+            remote_key,
+        };
         Self { port: port.clone(), handle, span }
     }
 
     /// Host memory, or GPU memory where a peer-memory module is loaded.
-    pub fn new(port: &Arc<Port>, region: Region, ordering: Ordering) -> Result<Self> {
+    pub fn new(port: &Arc<Port>, region: Region, ordering: WriteOrdering) -> Result<Self> {
         let (calls, domain) = (port.device.calls, port.device.domain);
         let (address, bytes) = (region.address(), region.bytes() as usize);
         // SAFETY: the domain is live, and the kernel checks the range.
@@ -78,12 +83,16 @@ impl Registration {
     }
 
     /// Memory of `gpu`, with the name of the way that worked.
-    pub fn of_gpu(port: &Arc<Port>, gpu: &Device, region: Region) -> Result<(Self, &'static str)> {
+    pub fn of_gpu(
+        port: &Arc<Port>,
+        gpu: &CudaDevice,
+        region: Region,
+    ) -> Result<(Self, &'static str)> {
         let by_dma_buf = match Self::by_dma_buf(port, gpu, region) {
             Ok(registration) => return Ok((registration, "dma-buf")),
             Err(error) => error,
         };
-        match Self::new(port, region, Ordering::Relaxed) {
+        match Self::new(port, region, WriteOrdering::Relaxed) {
             Ok(registration) => Ok((registration, "peer-memory")),
             Err(by_peer_memory) => Err(VerbsError::GpuMemory {
                 port: port.name.clone(),
@@ -93,10 +102,10 @@ impl Registration {
         }
     }
 
-    fn by_dma_buf(port: &Arc<Port>, gpu: &Device, region: Region) -> Result<Self> {
+    fn by_dma_buf(port: &Arc<Port>, gpu: &CudaDevice, region: Region) -> Result<Self> {
         let register = port.device.calls.ibv_reg_dmabuf_mr.ok_or(VerbsError::TooOldForDmaBuf)?;
         let (file, offset) = gpu.dma_buf(region)?;
-        let (bytes, access) = (region.bytes() as usize, Ordering::Relaxed.access());
+        let (bytes, access) = (region.bytes() as usize, WriteOrdering::Relaxed.access());
         // SAFETY: the domain and the file are live, and the kernel takes its own hold of the file.
         let handle = unsafe {
             register(port.device.domain, offset, bytes, region.address(), file.as_raw_fd(), access)

@@ -1,18 +1,18 @@
 //! libibverbs, loaded at run time: ports, registered memory and reliable connections.
 
+mod connection;
 mod error;
 mod gid;
-mod link;
 mod memory;
 mod port;
 mod raw;
 
 use std::sync::OnceLock;
 
+pub use connection::{LocalData, PathOptions, QueueSizes, RdmaConnection, Verb};
 pub use error::VerbsError;
 use error::{check_pointer, check_status};
-pub use link::{Link, Local, Path, Shape, Verb};
-pub use memory::{Ordering, Registration, Span};
+pub use memory::{RegisteredRange, Registration, WriteOrdering};
 pub use port::Port;
 
 use super::path_of;

@@ -9,18 +9,18 @@ use crate::hardware::sys::c_text;
 use crate::model::{Gid, Nic};
 
 /// The device's context and protection domain.
-pub(super) struct Device {
+pub(super) struct VerbsDevice {
     pub calls: &'static Calls,
     pub context: *mut raw::Context,
     pub domain: Handle,
 }
 
 // SAFETY: libibverbs may be called from any thread.
-unsafe impl Send for Device {}
+unsafe impl Send for VerbsDevice {}
 // SAFETY: as above.
-unsafe impl Sync for Device {}
+unsafe impl Sync for VerbsDevice {}
 
-impl Device {
+impl VerbsDevice {
     fn open(calls: &'static Calls, name: &str) -> Result<Self> {
         let mut count = 0;
         // SAFETY: the list holds `count` devices, and is freed once, after its last use.
@@ -46,7 +46,7 @@ impl Device {
     }
 }
 
-impl Drop for Device {
+impl Drop for VerbsDevice {
     fn drop(&mut self) {
         // SAFETY: all that was made from these holds the port, so it is gone.
         unsafe {
@@ -59,7 +59,7 @@ impl Drop for Device {
 }
 
 pub struct Port {
-    pub(super) device: Device,
+    pub(super) device: VerbsDevice,
     pub(super) limits: raw::DeviceAttributes,
     pub(super) attributes: raw::PortAttributes,
     pub(super) number: u8,
@@ -73,7 +73,7 @@ pub struct Port {
 impl Port {
     pub fn open(verbs: &'static Verbs, nic: &Nic, gid_index: Option<u32>) -> Result<Arc<Self>> {
         let (name, number) = (&nic.name, nic.port as u8);
-        let (device, label) = (Device::open(&verbs.calls, name)?, format!("{name}:{number}"));
+        let (device, label) = (VerbsDevice::open(&verbs.calls, name)?, format!("{name}:{number}"));
         let mut limits = raw::DeviceAttributes::default();
         let mut attributes = raw::PortAttributes::default();
         // SAFETY: the context is open, and each call fills the struct that it is given.

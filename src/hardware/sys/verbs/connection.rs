@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::memory::ACCESS;
 use super::raw::*;
-use super::{Port, Result, Span, VerbsError, check_pointer, check_status, gid};
+use super::{Port, RegisteredRange, Result, VerbsError, check_pointer, check_status, gid};
 use crate::hardware::sys::c_text;
 use crate::model::Gid;
 
@@ -21,7 +21,7 @@ const RETRY_WHILE_NOT_READY: u8 = 7;
 const NOT_READY_WAIT_640_US: u8 = 12;
 
 #[derive(Clone, Copy)]
-pub struct Shape {
+pub struct QueueSizes {
     pub queue_pairs: u32,
     pub send_depth: u32,
     pub receive_depth: u32,
@@ -45,7 +45,7 @@ pub struct Address {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Path {
+pub struct PathOptions {
     /// Default: the lower of the two ports'.
     pub mtu: Option<u32>,
     pub traffic_class: u8,
@@ -53,35 +53,35 @@ pub struct Path {
 
 #[derive(Clone, Copy)]
 pub enum Verb {
-    Write(Span),
-    Read(Span),
+    Write(RegisteredRange),
+    Read(RegisteredRange),
     Send,
 }
 
 /// This side's bytes of a request.
 #[derive(Clone, Copy)]
-pub enum Local<'a> {
-    Registered(Span),
+pub enum LocalData<'a> {
+    Registered(RegisteredRange),
     /// Copied into the request, which saves the NIC a read.
     Inline(&'a [u8]),
 }
 
-pub struct Link {
+pub struct RdmaConnection {
     port: Arc<Port>,
     completions: Handle,
     queue_pairs: Vec<*mut QueuePair>,
     first_packet: u32,
     /// The two ends, for messages.
     route: String,
-    /// The most bytes of a `Local::Inline`.
+    /// The most bytes of a `LocalData::Inline`.
     pub inline: u32,
 }
 
 // SAFETY: libibverbs may be called from any thread.
-unsafe impl std::marker::Send for Link {}
+unsafe impl std::marker::Send for RdmaConnection {}
 
-impl Link {
-    pub fn new(port: &Arc<Port>, shape: Shape) -> Result<Self> {
+impl RdmaConnection {
+    pub fn new(port: &Arc<Port>, shape: QueueSizes) -> Result<Self> {
         let (device, name) = (&port.device, &port.name);
         let entries = shape.queue_pairs * (shape.send_depth + shape.receive_depth);
         if shape.send_depth > port.limits.max_qp_wr || entries > port.limits.max_cqe {
@@ -129,7 +129,7 @@ impl Link {
         Ok(link)
     }
 
-    fn add_queue_pair(&mut self, shape: Shape) -> Result<()> {
+    fn add_queue_pair(&mut self, shape: QueueSizes) -> Result<()> {
         let mut creation = Creation {
             send_cq: self.completions,
             recv_cq: self.completions,
@@ -178,7 +178,7 @@ impl Link {
     }
 
     /// Joins each queue pair to the peer's. Gives the MTU.
-    pub fn connect(&mut self, peer: &Address, path: Path) -> Result<u32> {
+    pub fn connect(&mut self, peer: &Address, path: PathOptions) -> Result<u32> {
         let own = self.address();
         if own.is_ethernet != peer.is_ethernet {
             return Err(VerbsError::LinkLayersDiffer { port: own.port, peer: peer.port.clone() });
@@ -254,10 +254,10 @@ impl Link {
 
     /// Queues a request on queue pair `at`. Only one with a `signal` gives a completion.
     #[inline]
-    pub fn post(&self, at: usize, verb: Verb, local: Local, signal: Option<u64>) -> Result<()> {
+    pub fn post(&self, at: usize, verb: Verb, local: LocalData, signal: Option<u64>) -> Result<()> {
         let (segment, inline) = match local {
-            Local::Registered(span) => (segment(span), 0),
-            Local::Inline(bytes) => {
+            LocalData::Registered(span) => (segment(span), 0),
+            LocalData::Inline(bytes) => {
                 let addr = bytes.as_ptr().expose_provenance() as u64;
                 (Segment { addr, length: bytes.len() as u32, lkey: 0 }, IBV_SEND_INLINE)
             }
@@ -265,7 +265,7 @@ impl Link {
         let (opcode, remote) = match verb {
             Verb::Write(remote) => (IBV_WR_RDMA_WRITE, remote),
             Verb::Read(remote) => (IBV_WR_RDMA_READ, remote),
-            Verb::Send => (IBV_WR_SEND, Span::default()),
+            Verb::Send => (IBV_WR_SEND, RegisteredRange::default()),
         };
         let request = Send {
             wr_id: signal.unwrap_or_default(),
@@ -286,7 +286,7 @@ impl Link {
 
     /// Offers `span` to the next send that arrives on queue pair `at`.
     #[inline]
-    pub fn offer(&self, at: usize, span: Span, signal: u64) -> Result<()> {
+    pub fn offer(&self, at: usize, span: RegisteredRange, signal: u64) -> Result<()> {
         let segment = segment(span);
         let request = Receive { wr_id: signal, _next: 0, sg_list: &segment, num_sge: 1 };
         let post = self.context().post_recv;
@@ -322,11 +322,11 @@ impl Link {
     }
 }
 
-fn segment(span: Span) -> Segment {
+fn segment(span: RegisteredRange) -> Segment {
     Segment { addr: span.address, length: span.bytes as u32, lkey: span.local_key }
 }
 
-impl Drop for Link {
+impl Drop for RdmaConnection {
     fn drop(&mut self) {
         let calls = self.port.device.calls;
         // SAFETY: our own handles, each released once, and the queue after its users.

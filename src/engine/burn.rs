@@ -3,20 +3,20 @@
 use super::sampler::{Load, Pace, Samples};
 use super::{Context, Result, must_fit};
 use crate::catalog::burn::Burn;
-use crate::hardware::sys::cuda::burn::{Burner, Fault, Outcome, PRODUCT_OPERATIONS};
+use crate::hardware::sys::cuda::burn::{BurnCounters, Burner, PRODUCT_OPERATIONS};
 use crate::model::{Dimension, Mismatch, Reading};
 
-struct Passes {
+struct BurnLoad {
     burner: Burner,
     gpu: u32,
 }
 
-impl Load for Passes {
+impl Load for BurnLoad {
     /// The seconds and the operations of one pass.
     fn batch(&mut self, context: &mut Context, count: u64) -> Result<Vec<f64>> {
-        let (seconds, outcome) = self.burner.run(count)?;
-        context.report_wrong(mismatch(&outcome, self.gpu));
-        let operations = (outcome.products * PRODUCT_OPERATIONS) as f64;
+        let (seconds, counters) = self.burner.run(count)?;
+        context.report_wrong(mismatch(&counters, self.gpu));
+        let operations = (counters.products * PRODUCT_OPERATIONS) as f64;
         Ok(vec![seconds / count as f64, operations / count as f64])
     }
 
@@ -33,19 +33,19 @@ impl Load for Passes {
     }
 }
 
-fn mismatch(outcome: &Outcome, gpu: u32) -> Option<Mismatch> {
-    let (fault, place, index) = match outcome {
-        Outcome { memory: fault @ Fault { count: 1.., .. }, .. } => {
-            (fault, format!("the 64-bit words of gpu{gpu}'s memory"), Some(fault.place))
-        }
-        Outcome { tensor: fault @ Fault { count: 1.., place, .. }, .. } => {
-            let place = format!("the checksums of products on gpu{gpu}, multiprocessor {place}");
-            (fault, place, None)
-        }
-        _ => return None,
+fn mismatch(counters: &BurnCounters, gpu: u32) -> Option<Mismatch> {
+    let BurnCounters { memory, tensor, .. } = counters;
+    let (errors, place, index) = if memory.count > 0 {
+        (memory, format!("the 64-bit words of gpu{gpu}'s memory"), Some(memory.place))
+    } else if tensor.count > 0 {
+        let place =
+            format!("the checksums of products on gpu{gpu}, multiprocessor {}", tensor.place);
+        (tensor, place, None)
+    } else {
+        return None;
     };
-    let [expected, found] = [fault.expected, fault.found].map(|bits| format!("{bits:#x}"));
-    Some(Mismatch { place, count: fault.count, index, expected, found })
+    let [expected, found] = [errors.expected, errors.found].map(|bits| format!("{bits:#x}"));
+    Some(Mismatch { place, count: errors.count, index, expected, found })
 }
 
 pub(super) fn measure(context: &mut Context) -> Result<Reading> {
@@ -54,8 +54,8 @@ pub(super) fn measure(context: &mut Context) -> Result<Reading> {
     let (device, bytes) = (context.device(gpu)?, burn.size.bytes()?);
     must_fit(bytes, Some(device.free_memory()?), &format!("gpu{gpu}"))?;
     let burner = Burner::new(&device, bytes, burn.intensity.0)?;
-    let mut passes = Passes { burner, gpu };
+    let mut load = BurnLoad { burner, gpu };
     // The first pass has nothing to check in memory, so it is never a sample.
-    passes.batch(context, 1)?;
-    context.sample(Pace::batches_up_to(256), &mut passes)
+    load.batch(context, 1)?;
+    context.sample(Pace::batches_up_to(256), &mut load)
 }

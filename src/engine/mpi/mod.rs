@@ -35,7 +35,7 @@ fn run(context: &mut Context) -> Result<Reading> {
     // UCX looks for a GPU context when MPI starts.
     let device = task.own.binding.gpu.filter(|_| settings.memory == Memory::Gpu);
     let device = device.map(|index| context.device(index)).transpose()?;
-    device.iter().try_for_each(|device| device.enter())?;
+    device.iter().try_for_each(|device| device.make_current())?;
 
     context.team.enter(Phase::Connect);
     let world = CommWorld::join()?;
@@ -149,7 +149,7 @@ impl Rig {
     }
 
     fn iterate(&mut self) -> std::result::Result<(), MpiError> {
-        let Self { world, data, window, from, into, token } = self;
+        let Self { world, data, window, from, into, token, .. } = self;
         let (size, peer) = (data.size, data.peer());
         match (data.op, data.is_sender()) {
             (Op::Barrier, _) => world.barrier(),

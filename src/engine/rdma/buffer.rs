@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::engine::{Context, Result, host_pages, must_fit, must_fit_host};
-use crate::hardware::sys::cuda::{CudaBuffer, CudaStream};
+use crate::hardware::sys::cuda::{CudaBuffer, CudaStream, Region};
 use crate::hardware::sys::pages::Pages;
 use crate::hardware::sys::pattern::{self, WrongElements};
 use crate::hardware::sys::verbs::{Port, RegisteredRange, Registration, WriteOrdering};
@@ -36,7 +36,7 @@ impl Buffer {
             pattern::fill_bytes(pages.as_bytes_mut(), seed);
         }
         let Some(&index) = context.task.own.gpus.first() else {
-            let region = cuda::Region::of_pages(&mut pages);
+            let region = Region::of_pages(&mut pages);
             let registration = Registration::new(port, region, ordering)?;
             context.holds(pages.as_bytes());
             return Ok(Self { registration, pages, gpu: None, gpu_direct: None });

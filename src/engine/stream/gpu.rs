@@ -6,7 +6,7 @@ use crate::engine::sampler::{Load, Pace, Samples};
 use crate::engine::{Context, Result, mismatch, must_fit, sum_mismatch};
 use crate::hardware::sys::cuda::check::{Checker, Gate};
 use crate::hardware::sys::cuda::stream::{HALO, StreamKernel, threads_per_multiprocessor};
-use crate::hardware::sys::cuda::{CudaBuffer, CudaEvent};
+use crate::hardware::sys::cuda::{CudaBuffer, CudaEvent, CudaStream};
 use crate::hardware::sys::pattern::Recipe;
 use crate::model::{Mismatch, Params, Reading, Value};
 
@@ -14,14 +14,14 @@ use crate::model::{Mismatch, Params, Reading, Value};
 const MAX_LAUNCHES: u64 = 256;
 
 /// The block size that measured fastest on Hopper.
-fn usual_threads(op: Op) -> u32 {
+fn default_block_size(op: Op) -> u32 {
     match op {
         Op::Copy | Op::Scale | Op::Add | Op::Triad | Op::Stencil3 | Op::Stencil5 => 128,
         Op::Read | Op::Write => 256,
     }
 }
 
-struct Arrays {
+struct GpuArrays {
     op: Op,
     width: u64,
     bytes: u64,
@@ -31,10 +31,10 @@ struct Arrays {
     checker: Checker,
 }
 
-impl Arrays {
-    fn new(context: &mut Context, stream: &Stream, index: u32) -> Result<Self> {
-        let (device, op) = (context.device(index)?, stream.op);
-        let (width, bytes) = (stream.dtype.bytes(), array_bytes(stream)?);
+impl GpuArrays {
+    fn new(context: &mut Context, settings: &Stream, index: u32) -> Result<Self> {
+        let (device, op) = (context.device(index)?, settings.op);
+        let (width, bytes) = (settings.dtype.bytes(), array_bytes(settings)?);
         must_fit(bytes * op.arrays(), Some(device.free_memory()?), &format!("gpu{index}"))?;
         let (checker, mut inputs) = (Checker::new(&device)?, Vec::new());
         for seed in &SEEDS[..op.inputs() as usize] {
@@ -75,19 +75,16 @@ impl Arrays {
             return Ok(wrong
                 .map(|wrong| mismatch(wrong, format!("the output of {} in GPU memory", self.op))));
         }
-        let checked = self.checker.check(
-            self.inputs[0].region().part(HALO, self.bytes),
-            self.width,
-            &expected,
-        )?;
+        let input = self.inputs[0].region().part(HALO, self.bytes);
+        let checked = self.checker.check(input, self.width, &expected)?;
         let place = "the array read from GPU memory";
         let by_sum = sum_mismatch(checked.word_sum, kernel.word_sum(&self.checker.stream)?, place);
         Ok(checked.wrong.map(|wrong| mismatch(wrong, place)).or(by_sum))
     }
 }
 
-struct Launches<'a> {
-    arrays: &'a Arrays,
+struct GpuLoad<'a> {
+    arrays: &'a GpuArrays,
     kernel: StreamKernel<'a>,
     flush: Option<StreamKernel<'a>>,
     gate: Gate,
@@ -97,16 +94,20 @@ struct Launches<'a> {
     bytes_moved: u64,
 }
 
-impl Load for Launches<'_> {
+impl Load for GpuLoad<'_> {
     fn batch(&mut self, _: &mut Context, count: u64) -> Result<Vec<f64>> {
-        let queue = &self.arrays.checker.stream;
-        let closed = self.gate.close(queue)?;
-        self.flush.iter().try_for_each(|flush| flush.queue(queue))?;
-        queue.record(&self.start)?;
-        (0..count).try_for_each(|_| self.kernel.queue(queue))?;
-        queue.record(&self.end)?;
-        drop(closed);
-        queue.synchronize()?;
+        let stream = &self.arrays.checker.stream;
+        let closed_gate = self.gate.close(stream)?;
+        if let Some(flush) = &self.flush {
+            flush.queue(stream)?;
+        }
+        stream.record(&self.start)?;
+        for _ in 0..count {
+            self.kernel.queue(stream)?;
+        }
+        stream.record(&self.end)?;
+        drop(closed_gate);
+        stream.synchronize()?;
         Ok(vec![self.end.seconds_since(&self.start)? / count as f64])
     }
 
@@ -123,45 +124,53 @@ impl Load for Launches<'_> {
     }
 }
 
-pub(super) fn measure(context: &mut Context, stream: &Stream, index: u32) -> Result<Reading> {
-    let arrays = Arrays::new(context, stream, index)?;
-    let (queue, device) = (&arrays.checker.stream, arrays.checker.stream.device());
-    let threads = stream.block_size.map_or(usual_threads(stream.op), |threads| threads.0);
-    let mut kernel = arrays.kernel(threads)?;
-    let full = threads_per_multiprocessor(device)?;
-    let by_share =
-        stream.occupancy.map(|share| ((share.0 * f64::from(full) + 0.5) as u32 / threads).max(1));
-    let blocks = kernel.limit_blocks(
-        device,
-        stream.blocks_per_sm.map(|most| most.0).or(by_share).unwrap_or(u32::MAX),
-    )?;
+/// The most blocks that the job lets a multiprocessor run at once.
+fn max_blocks(settings: &Stream, block_size: u32, max_threads: u32) -> u32 {
+    match (settings.blocks_per_sm, settings.occupancy) {
+        (Some(blocks), _) => blocks.0,
+        (None, Some(share)) => {
+            let threads = (share.0 * f64::from(max_threads)).round() as u32;
+            (threads / block_size).max(1)
+        }
+        (None, None) => u32::MAX,
+    }
+}
 
-    // Reading evicts the cache and leaves it clean, where a memset would leave lines to write back.
+/// A kernel that evicts the L2 cache by reading all of `buffer` but its last word, which takes the
+/// sum. Reading leaves the cache clean, where a memset would leave lines to write back.
+fn flush_kernel<'a>(stream: &CudaStream, buffer: &'a CudaBuffer) -> Result<StreamKernel<'a>> {
+    let all = buffer.region();
+    stream.poison(all)?;
+    let (array, sum) = (all.part(0, all.bytes() - 4), all.part(all.bytes() - 4, 4));
+    Ok(StreamKernel::reading(stream.device(), array, sum, default_block_size(Op::Read))?)
+}
+
+pub(super) fn measure(context: &mut Context, settings: &Stream, index: u32) -> Result<Reading> {
+    let arrays = GpuArrays::new(context, settings, index)?;
+    let stream = &arrays.checker.stream;
+    let device = stream.device();
+    let threads = settings.block_size.map_or(default_block_size(settings.op), |threads| threads.0);
+    let mut kernel = arrays.kernel(threads)?;
+    let max_threads = threads_per_multiprocessor(device)?;
+    let blocks = kernel.limit_blocks(device, max_blocks(settings, threads, max_threads))?;
+
     let flush_bytes = 4 * context.node.gpus[index as usize].l2.0;
-    let spare = (stream.flush_l2 == Some(true))
-        .then(|| CudaBuffer::on_device(device, flush_bytes + 4))
-        .transpose()?;
-    let flush = spare.as_ref().map(|spare| {
-        queue.poison(spare.region())?;
-        StreamKernel::reading(
-            device,
-            spare.region().part(0, flush_bytes),
-            spare.region().part(flush_bytes, 4),
-            256,
-        )
-    });
-    let flush = flush.transpose()?;
+    let flush_buffer = match settings.flush_l2 {
+        Some(true) => Some(CudaBuffer::on_device(device, flush_bytes + 4)?),
+        _ => None,
+    };
+    let flush = flush_buffer.as_ref().map(|buffer| flush_kernel(stream, buffer)).transpose()?;
 
     let pace = Pace::batches_up_to(if flush.is_some() { 1 } else { MAX_LAUNCHES });
     let (gate, start, end) = (Gate::new(device)?, CudaEvent::new(device)?, CudaEvent::new(device)?);
-    let bytes_moved = arrays.bytes * stream.op.arrays();
-    let mut launches = Launches { arrays: &arrays, kernel, flush, gate, start, end, bytes_moved };
-    let reading = context.sample(pace, &mut launches)?;
+    let bytes_moved = arrays.bytes * settings.op.arrays();
+    let mut load = GpuLoad { arrays: &arrays, kernel, flush, gate, start, end, bytes_moved };
+    let reading = context.sample(pace, &mut load)?;
 
     let mut details = Params::default();
     details.set("block_size", threads);
     details.set("blocks_per_sm", blocks);
-    details.set("occupancy", Value::Float(f64::from(blocks * threads) / f64::from(full)));
+    details.set("occupancy", Value::Float(f64::from(blocks * threads) / f64::from(max_threads)));
     Ok(Reading { details, ..reading })
 }
 
@@ -176,7 +185,8 @@ mod tests {
         for op in ["op=read", "op=copy", "op=triad", "op=stencil5"] {
             with_context("stream", &[op, "size=1000008"], true, |context| {
                 let arrays =
-                    Arrays::new(context, &Stream::read(&context.task.params).unwrap(), 0).unwrap();
+                    GpuArrays::new(context, &Stream::read(&context.task.params).unwrap(), 0)
+                        .unwrap();
                 let (kernel, queue) = (arrays.kernel(128).unwrap(), &arrays.checker.stream);
                 kernel.queue(queue).unwrap();
                 assert_eq!(arrays.check(&kernel).unwrap(), None);

@@ -10,15 +10,17 @@ use crate::engine::pinned_threads::{self, Barrier};
 use crate::engine::sampler::{Load, Pace, Samples};
 use crate::engine::{Context, Result, mismatch, must_fit_host, sum_mismatch};
 use crate::hardware::sys::pages::Pages;
-use crate::hardware::sys::pattern::{self, Checked, Real, Recipe};
+use crate::hardware::sys::pattern::{self, ArrayCheck, FloatElement, Recipe};
 use crate::hardware::sys::simd::{HAS_STREAMING_STORES, Vectors};
 use crate::model::{EngineError, EngineErrorKind, Mismatch, Params, Reading};
 
 /// What `write` stores. Computing a pattern would make it a test of arithmetic on narrow CPUs.
 const WRITTEN: f32 = 1234.5;
+/// Each array begins this many cache lines after the one before: a third of a 4 KiB page.
+const STAGGER_LINES: usize = 21;
 
 /// `N` elements make a cache line, and each input has a halo of one line on each side.
-struct Arrays<T, const N: usize> {
+struct HostArrays<T, const N: usize> {
     op: Op,
     count: usize,
     inputs: Vec<Pages>,
@@ -26,12 +28,19 @@ struct Arrays<T, const N: usize> {
     out: Pages,
     cpus: Vec<u32>,
     vectors: Vectors,
-    /// Of what `read` last read.
+    /// The checksum of what `read` last read.
     word_sum: u32,
     element: std::marker::PhantomData<T>,
 }
 
-impl<T: Real, const N: usize> Arrays<T, N> {
+/// One thread's share of a batch.
+struct ThreadRun {
+    began: Instant,
+    ended: Instant,
+    word_sum: u32,
+}
+
+impl<T: FloatElement, const N: usize> HostArrays<T, N> {
     fn new(op: Op, count: usize, cpus: Vec<u32>, vectors: Vectors) -> Result<Self> {
         let filled = |elements: usize, stagger: usize, recipe: Recipe| -> Result<Pages> {
             let pages = Pages::new(elements * size_of::<T>(), stagger);
@@ -43,10 +52,10 @@ impl<T: Real, const N: usize> Arrays<T, N> {
             })?;
             Ok(pages)
         };
-        let input =
-            |(at, seed): (usize, &u32)| filled(count + 2 * N, 21 * (at + 1), Recipe::of(*seed));
-        let inputs =
-            SEEDS[..op.inputs() as usize].iter().enumerate().map(input).collect::<Result<_>>()?;
+        let mut inputs = Vec::new();
+        for (number, seed) in (1..).zip(&SEEDS[..op.inputs() as usize]) {
+            inputs.push(filled(count + 2 * N, number * STAGGER_LINES, Recipe::of(*seed))?);
+        }
         let out = filled(if op.writes() { count } else { 0 }, 0, Recipe::constant(f32::NAN))?;
         Ok(Self {
             op,
@@ -64,13 +73,10 @@ impl<T: Real, const N: usize> Arrays<T, N> {
     fn time(&mut self, iterations: u64, streaming: bool) -> Result<f64> {
         let (op, vectors, threads) = (self.op, self.vectors, self.cpus.len());
         let inputs: Vec<&[T]> = self.inputs.iter().map(Pages::elements).collect();
-        let parts = pinned_threads::ranges(self.count, threads, N).zip(pinned_threads::split(
-            self.out.elements_mut::<T>(),
-            threads,
-            N,
-        ));
+        let outputs = pinned_threads::split(self.out.elements_mut::<T>(), threads, N);
+        let parts = pinned_threads::ranges(self.count, threads, N).zip(outputs);
         let barrier = Barrier::new(threads);
-        let ends = pinned_threads::run(&self.cpus, parts, |(range, (_, out))| {
+        let runs = pinned_threads::run(&self.cpus, parts, |(range, (_, out))| {
             // The part of input `at` that lies `shift` elements from this thread's.
             let input = |at: usize, shift: isize| {
                 &inputs[at][(range.start + N).strict_add_signed(shift)..][..range.len()]
@@ -81,18 +87,17 @@ impl<T: Real, const N: usize> Arrays<T, N> {
             for _ in 0..iterations {
                 word_sum = iterate::<T, N>(
                     op,
-                    Writer { vectors, streaming, out: black_box(&mut *out) },
+                    LineWriter { vectors, streaming, out: black_box(&mut *out) },
                     input,
                 );
                 // As in STREAM: a thread that ran ahead would have more of the cache to itself.
                 barrier.wait();
             }
-            (began, Instant::now(), word_sum)
+            ThreadRun { began, ended: Instant::now(), word_sum }
         })?;
-        self.word_sum = ends.iter().fold(0, |sum, end| sum.wrapping_add(end.2));
-        let (began, ended) = ends
-            .iter()
-            .fold((ends[0].0, ends[0].1), |all, one| (all.0.min(one.0), all.1.max(one.1)));
+        self.word_sum = runs.iter().map(|run| run.word_sum).fold(0, u32::wrapping_add);
+        let began = runs.iter().map(|run| run.began).fold(runs[0].began, Instant::min);
+        let ended = runs.iter().map(|run| run.ended).fold(runs[0].ended, Instant::max);
         Ok((ended - began).as_secs_f64() / iterations as f64)
     }
 
@@ -100,14 +105,14 @@ impl<T: Real, const N: usize> Arrays<T, N> {
     /// CPU gains by it.
     fn streaming_wins(&mut self) -> Result<bool> {
         let iterations = (0.002 / self.time(1, false)?).clamp(1.0, 1000.0) as u64;
-        let mut best = [f64::MAX; 2];
-        for streaming in [true, false, true, false, true, false] {
-            let slot = &mut best[usize::from(streaming)];
-            *slot = slot.min(self.time(iterations, streaming)?);
+        let (mut best_streaming, mut best_cached) = (f64::MAX, f64::MAX);
+        for _ in 0..3 {
+            best_streaming = best_streaming.min(self.time(iterations, true)?);
+            best_cached = best_cached.min(self.time(iterations, false)?);
         }
         // The check must see the output of the stores that get timed.
         self.poison()?;
-        Ok(best[1] < best[0])
+        Ok(best_streaming < best_cached)
     }
 
     fn poison(&mut self) -> Result<()> {
@@ -132,21 +137,21 @@ impl<T: Real, const N: usize> Arrays<T, N> {
         let parts = pinned_threads::run(&self.cpus, ranges, |range| {
             pattern::check(&array[range.clone()], range.start as u64, &expected)
         })?;
-        let checked = parts.into_iter().fold(Checked::default(), Checked::then);
+        let checked = parts.into_iter().fold(ArrayCheck::default(), ArrayCheck::then);
         let by_sum =
             sum_mismatch(checked.word_sum, self.word_sum, &place).filter(|_| self.op == Op::Read);
         Ok(checked.wrong.map(|wrong| mismatch(wrong, place)).or(by_sum))
     }
 }
 
-struct Passes<T, const N: usize> {
-    arrays: Arrays<T, N>,
+struct HostLoad<T, const N: usize> {
+    arrays: HostArrays<T, N>,
     streaming: bool,
     /// What one pass reads and writes.
     bytes_moved: u64,
 }
 
-impl<T: Real, const N: usize> Load for Passes<T, N> {
+impl<T: FloatElement, const N: usize> Load for HostLoad<T, N> {
     fn batch(&mut self, _: &mut Context, count: u64) -> Result<Vec<f64>> {
         Ok(vec![self.arrays.time(count, self.streaming)?])
     }
@@ -164,13 +169,13 @@ impl<T: Real, const N: usize> Load for Passes<T, N> {
     }
 }
 
-struct Writer<'a, T> {
+struct LineWriter<'a, T> {
     vectors: Vectors,
     streaming: bool,
     out: &'a mut [T],
 }
 
-impl<T: Real> Writer<'_, T> {
+impl<T: FloatElement> LineWriter<'_, T> {
     /// Sets each element of the output to `op` of the same element of each input.
     #[inline(always)]
     fn map<const N: usize, const M: usize>(self, inputs: [&[T]; M], op: impl Fn([T; M]) -> T) {
@@ -192,9 +197,9 @@ impl<T: Real> Writer<'_, T> {
 }
 
 /// One pass of one thread. Gives the sum of the words that `read` read.
-fn iterate<'a, T: Real, const N: usize>(
+fn iterate<'a, T: FloatElement, const N: usize>(
     op: Op,
-    out: Writer<T>,
+    out: LineWriter<T>,
     input: impl Fn(usize, isize) -> &'a [T],
 ) -> u32 {
     let [three, half, quarter, eighth] = [3.0, 0.5, 0.25, 0.125].map(T::from);
@@ -216,14 +221,14 @@ fn iterate<'a, T: Real, const N: usize>(
     0
 }
 
-fn word_sum<T: Real>(vectors: Vectors, array: &[T]) -> u32 {
+fn word_sum<T: FloatElement>(vectors: Vectors, array: &[T]) -> u32 {
     vectors.run(
         #[inline(always)]
         || array.iter().fold(0u32, |sum, element| sum.wrapping_add(element.word_sum())),
     )
 }
 
-pub(super) fn measure<T: Real, const N: usize>(
+pub(super) fn measure<T: FloatElement, const N: usize>(
     context: &mut Context,
     stream: &Stream,
 ) -> Result<Reading> {
@@ -233,7 +238,7 @@ pub(super) fn measure<T: Real, const N: usize>(
         .threads
         .map_or_else(|| pinned_threads::usual_count(place), |threads| threads.0 as usize);
     let vectors = Vectors::available()[0];
-    let mut arrays = Arrays::<T, N>::new(
+    let mut arrays = HostArrays::<T, N>::new(
         stream.op,
         bytes as usize / size_of::<T>(),
         pinned_threads::spread(place, threads),
@@ -250,8 +255,8 @@ pub(super) fn measure<T: Real, const N: usize>(
         stores => stores == Stores::Streaming,
     };
     context.holds(arrays.inputs.first().unwrap_or(&arrays.out).elements::<T>());
-    let mut passes = Passes { arrays, streaming, bytes_moved: bytes * stream.op.arrays() };
-    let reading = context.sample(Pace::batches_up_to(u64::MAX), &mut passes)?;
+    let mut load = HostLoad { arrays, streaming, bytes_moved: bytes * stream.op.arrays() };
+    let reading = context.sample(Pace::batches_up_to(u64::MAX), &mut load)?;
 
     let mut details = Params::default();
     details.set("threads", threads);
@@ -271,12 +276,16 @@ mod tests {
     const OPS: [Op; 8] =
         [Op::Read, Op::Write, Op::Copy, Op::Scale, Op::Add, Op::Triad, Op::Stencil3, Op::Stencil5];
 
-    fn arrays<T: Real, const N: usize>(op: Op, count: usize, vectors: Vectors) -> Arrays<T, N> {
-        Arrays::new(op, count, pinned_threads::spread(&allowed_cpus().unwrap(), 3), vectors)
+    fn arrays<T: FloatElement, const N: usize>(
+        op: Op,
+        count: usize,
+        vectors: Vectors,
+    ) -> HostArrays<T, N> {
+        HostArrays::new(op, count, pinned_threads::spread(&allowed_cpus().unwrap(), 3), vectors)
             .unwrap()
     }
 
-    fn all_right<T: Real, const N: usize>() {
+    fn all_right<T: FloatElement, const N: usize>() {
         for (op, vectors) in
             OPS.into_iter().flat_map(|op| Vectors::available().into_iter().map(move |v| (op, v)))
         {

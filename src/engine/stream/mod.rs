@@ -28,12 +28,14 @@ fn array_bytes(stream: &Stream) -> Result<u64> {
 /// What `op` gives from inputs that begin with a halo of `halo` elements. `read` gives its input.
 fn result_of(op: Op, halo: u32) -> Recipe {
     let [x, y] = SEEDS;
+    // The weighted sum of the elements of x around each element of the output.
     let window = |weights: &[f32]| {
         let first = halo - weights.len() as u32 / 2;
-        weights
-            .iter()
-            .zip(first..)
-            .fold(Recipe::default(), |sum, (weight, shift)| sum.plus(*weight, x, shift))
+        let mut sum = Recipe::default();
+        for (weight, shift) in weights.iter().zip(first..) {
+            sum = sum.plus(*weight, x, shift);
+        }
+        sum
     };
     match op {
         Op::Write => Recipe::of(x),

@@ -1,107 +1,145 @@
 //! Transfers that are queued on a GPU behind its gate, by copy engine or by kernel.
 
-use super::host_lane::Counts;
+use std::sync::Arc;
+
+use super::host_lane::Iterations;
 use super::payload::{CONSTANT, Payload};
+use super::storage::Storage;
 use crate::catalog::transfer::Executor;
 use crate::engine::Result;
-use crate::hardware::sys::cuda::check::Gate;
-use crate::hardware::sys::cuda::transfer::{Interleaved, Move, TransferKernel};
-use crate::hardware::sys::cuda::{CudaEvent, CudaStream};
+use crate::hardware::sys::cuda::check::{ClosedGate, Gate};
+use crate::hardware::sys::cuda::transfer::{
+    GpuTransfer, InterleavedKernel, TransferKernel, TransferTrace,
+};
+use crate::hardware::sys::cuda::{CudaDevice, CudaEvent, CudaStream};
 
-/// A GPU's gate, and the one event from which all its lanes are timed: streams can share a
-/// hardware queue, and a lane's own start would leave out its wait there.
-pub struct StartLine {
-    pub gate: Gate,
-    pub stream: CudaStream,
-    pub start: CudaEvent,
+/// A GPU's gate, and the one event from which all of its lanes are timed. Streams can share a
+/// hardware queue, so a start event on a lane's own stream would leave out its wait in that queue.
+pub struct GpuStart {
+    gate: Gate,
+    stream: CudaStream,
+    pub event: CudaEvent,
 }
 
-/// Seconds an iteration: of a lane, and of each of its transfers, with any word sum.
-pub struct Timing {
+impl GpuStart {
+    pub fn new(device: &Arc<CudaDevice>) -> Result<Self> {
+        Ok(Self {
+            gate: Gate::new(device)?,
+            stream: CudaStream::new(device)?,
+            event: CudaEvent::new(device)?,
+        })
+    }
+
+    /// The event happens when the result is dropped.
+    pub fn close_gate(&self) -> Result<ClosedGate<'_>> {
+        let closed = self.gate.close(&self.stream)?;
+        self.stream.record(&self.event)?;
+        Ok(closed)
+    }
+}
+
+/// What one iteration of a lane took.
+pub struct LaneTiming {
     pub seconds: f64,
-    pub each: Vec<(f64, Option<u32>)>,
+    pub transfers: Vec<TransferTiming>,
+}
+
+#[derive(Clone, Copy)]
+pub struct TransferTiming {
+    pub seconds: f64,
+    /// The checksum of what a kernel read.
+    pub word_sum: Option<u32>,
 }
 
 /// A GPU lane during one batch.
-pub struct Queued<'a> {
-    line: &'a StartLine,
+pub struct GpuBatch<'a> {
+    start: &'a CudaEvent,
     stream: &'a CudaStream,
     end: &'a CudaEvent,
-    pub counts: Counts,
-    moves: Vec<Move<'a>>,
-    by: By<'a>,
+    pub iterations: Iterations,
+    transfers: Vec<GpuTransfer<'a>>,
+    method: CopyMethod<'a>,
 }
 
-enum By<'a> {
+enum CopyMethod<'a> {
     CopyEngine,
     Kernel(TransferKernel<'a>),
-    InterleavedKernel(Interleaved),
+    InterleavedKernel(InterleavedKernel),
 }
 
-impl<'a> Queued<'a> {
+impl<'a> GpuBatch<'a> {
     pub fn new(
-        line: &'a StartLine,
+        start: &'a CudaEvent,
         stream: &'a CudaStream,
         end: &'a CudaEvent,
         payloads: &'a mut [Payload],
-        counts: Counts,
+        iterations: Iterations,
         interleave: bool,
     ) -> Result<Self> {
-        let by_kernel = matches!(payloads[0].transfer.executor, Executor::Kernel(_));
-        let one = |payload: &'a mut Payload| Move {
-            sources: payload.sources.iter_mut().map(|storage| storage.region()).collect(),
-            destinations: payload.destinations.iter_mut().map(|storage| storage.region()).collect(),
+        let executor = payloads[0].transfer.executor;
+        let describe = |payload: &'a mut Payload| GpuTransfer {
+            sources: payload.sources.iter_mut().map(Storage::region).collect(),
+            destinations: payload.destinations.iter_mut().map(Storage::region).collect(),
             bytes: payload.transfer.bytes,
             blocks: payload.transfer.units,
             constant: CONSTANT,
         };
-        let moves: Vec<Move> = payloads.iter_mut().map(one).collect();
-        let by = match (by_kernel, interleave) {
-            (false, _) => By::CopyEngine,
-            (true, false) => By::Kernel(TransferKernel::new(stream, &moves)?),
-            (true, true) => By::InterleavedKernel(Interleaved::new(stream)?),
-        };
-        Ok(Self { line, stream, end, counts, moves, by })
-    }
-
-    pub fn queue(&self, round: u64) -> Result<()> {
-        let is_last_timed = round + 1 == self.counts.timed;
-        if round == 0 {
-            self.stream.wait_for(&self.line.start)?;
-        }
-        match &self.by {
-            _ if round >= self.counts.timed + self.counts.filler => {}
-            By::Kernel(kernel) => kernel.queue(self.stream, is_last_timed)?,
-            By::InterleavedKernel(kernel) => self
-                .moves
-                .as_chunks()
-                .0
-                .iter()
-                .try_for_each(|pair| kernel.queue(self.stream, pair))?,
-            By::CopyEngine => self
-                .moves
-                .iter()
-                .try_for_each(|one| self.stream.copy(one.destinations[0], one.sources[0]))?,
-        }
-        Ok(if is_last_timed { self.stream.record(self.end) } else { Ok(()) }?)
-    }
-
-    pub fn finish(&self) -> Result<Timing> {
-        self.stream.synchronize()?;
-        let seconds = self.end.seconds_since(&self.line.start)? / self.counts.timed as f64;
-        let each = match &self.by {
-            By::CopyEngine | By::InterleavedKernel(_) => vec![(seconds, None); self.moves.len()],
-            By::Kernel(kernel) => {
-                let traces = kernel.traces(self.stream)?;
-                // The GPU's own clock apportions the lane's time, which the events give.
-                let longest = traces.iter().map(|trace| trace.seconds).fold(0.0, f64::max);
-                let share = |own: f64| if own > 0.0 { own / longest } else { 1.0 };
-                traces
-                    .iter()
-                    .map(|trace| (seconds * share(trace.seconds), Some(trace.word_sum)))
-                    .collect()
+        let transfers: Vec<GpuTransfer> = payloads.iter_mut().map(describe).collect();
+        let method = match executor {
+            Executor::Kernel(_) if interleave => {
+                CopyMethod::InterleavedKernel(InterleavedKernel::new(stream)?)
             }
+            Executor::Kernel(_) => CopyMethod::Kernel(TransferKernel::new(stream, &transfers)?),
+            _ => CopyMethod::CopyEngine,
         };
-        Ok(Timing { seconds, each })
+        Ok(Self { start, stream, end, iterations, transfers, method })
+    }
+
+    /// Queues the iteration with this number, if the lane has that many.
+    pub fn queue(&self, iteration: u64) -> Result<()> {
+        if iteration >= self.iterations.total() {
+            return Ok(());
+        }
+        if iteration == 0 {
+            self.stream.wait_for(self.start)?;
+        }
+        let is_last_timed = iteration + 1 == self.iterations.timed;
+        match &self.method {
+            CopyMethod::Kernel(kernel) => kernel.queue(self.stream, is_last_timed)?,
+            CopyMethod::InterleavedKernel(kernel) => {
+                let (pairs, _) = self.transfers.as_chunks();
+                for pair in pairs {
+                    kernel.queue(self.stream, pair)?;
+                }
+            }
+            CopyMethod::CopyEngine => {
+                for transfer in &self.transfers {
+                    self.stream.copy(transfer.destinations[0], transfer.sources[0])?;
+                }
+            }
+        }
+        if is_last_timed {
+            self.stream.record(self.end)?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the lane to end.
+    pub fn finish(&self) -> Result<LaneTiming> {
+        self.stream.synchronize()?;
+        let seconds = self.end.seconds_since(self.start)? / self.iterations.timed as f64;
+        let CopyMethod::Kernel(kernel) = &self.method else {
+            let each = TransferTiming { seconds, word_sum: None };
+            return Ok(LaneTiming { seconds, transfers: vec![each; self.transfers.len()] });
+        };
+        // The events give the lane's time. The kernel's own clock says what share of that time
+        // each of its transfers took.
+        let traces = kernel.traces(self.stream)?;
+        let longest = traces.iter().map(|trace| trace.seconds).fold(0.0, f64::max);
+        let timing = |trace: &TransferTrace| {
+            let share = if trace.seconds > 0.0 { trace.seconds / longest } else { 1.0 };
+            TransferTiming { seconds: seconds * share, word_sum: Some(trace.word_sum) }
+        };
+        Ok(LaneTiming { seconds, transfers: traces.iter().map(timing).collect() })
     }
 }

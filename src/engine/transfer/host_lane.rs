@@ -4,20 +4,20 @@ use std::hint::black_box;
 use std::sync::OnceLock;
 use std::time::Instant;
 
-use super::payload::{CONSTANT, Payload};
+use super::payload::{CONSTANT, FLOATS_IN_A_LINE, Payload};
 use crate::engine::Result;
 use crate::engine::pinned_threads::{self, Barrier};
 use crate::hardware::sys::cuda::CudaStream;
 use crate::hardware::sys::simd::Vectors;
 
 /// The moment at which every lane of a batch starts.
-pub struct Start {
+pub struct StartBarrier {
     /// For the lanes' threads and the caller's.
     ready: Barrier,
     at: OnceLock<Instant>,
 }
 
-impl Start {
+impl StartBarrier {
     pub fn new(threads: usize) -> Self {
         Self { ready: Barrier::new(threads + 1), at: OnceLock::new() }
     }
@@ -31,23 +31,36 @@ impl Start {
 
 /// Iterations to time, and more to run after them while other lanes finish.
 #[derive(Clone, Copy)]
-pub struct Counts {
+pub struct Iterations {
     pub timed: u64,
-    pub filler: u64,
+    pub untimed: u64,
 }
 
-impl Counts {
-    /// Gives the seconds from `start` to the end of the timed iterations.
-    fn run<T>(self, start: &Start, mut iterate: impl FnMut() -> T) -> (f64, Option<T>) {
+impl Iterations {
+    pub fn total(self) -> u64 {
+        self.timed + self.untimed
+    }
+
+    /// Gives the seconds from `start` to the end of the timed iterations, and the last one's result.
+    fn run<T>(self, start: &StartBarrier, mut iterate: impl FnMut() -> T) -> (f64, Option<T>) {
         let began = start.wait();
-        let last = (0..self.timed).fold(None, |_, _| Some(iterate()));
+        let mut last = None;
+        for _ in 0..self.timed {
+            last = Some(iterate());
+        }
         let seconds = began.elapsed().as_secs_f64();
-        (0..self.filler).for_each(|_| drop(iterate()));
+        for _ in 0..self.untimed {
+            iterate();
+        }
         (seconds, last)
     }
 
     /// As `run`, and after an error it does nothing more.
-    pub fn try_run(self, start: &Start, mut iterate: impl FnMut() -> Result<()>) -> Result<f64> {
+    pub fn try_run(
+        self,
+        start: &StartBarrier,
+        mut iterate: impl FnMut() -> Result<()>,
+    ) -> Result<f64> {
         let mut result = Ok(());
         let (seconds, _) = self.run(start, || {
             if result.is_ok() {
@@ -61,49 +74,59 @@ impl Counts {
 pub fn copy_pageable(
     payload: &mut Payload,
     stream: &CudaStream,
-    counts: Counts,
-    start: &Start,
+    iterations: Iterations,
+    start: &StartBarrier,
 ) -> Result<f64> {
     let (from, to) = (payload.sources[0].region(), payload.destinations[0].region());
-    counts.try_run(start, || Ok(stream.copy(to, from).and_then(|()| stream.synchronize())?))
+    iterations.try_run(start, || Ok(stream.copy(to, from).and_then(|()| stream.synchronize())?))
 }
 
 /// One thread's part of each source and of each destination.
-type Slices<'a> = (Vec<&'a [f32]>, Vec<&'a mut [f32]>);
+#[derive(Default)]
+struct ThreadSlices<'a> {
+    sources: Vec<&'a [f32]>,
+    destinations: Vec<&'a mut [f32]>,
+}
 
 pub fn run_on_cpus(
     payload: &mut Payload,
     cpus: &[u32],
-    counts: Counts,
-    start: &Start,
+    iterations: Iterations,
+    start: &StartBarrier,
 ) -> Result<f64> {
-    let mut parts: Vec<Slices> = cpus.iter().map(|_| Default::default()).collect();
-    let sources = payload.sources.iter_mut().map(|storage| (true, storage));
-    for (is_source, storage) in
-        sources.chain(payload.destinations.iter_mut().map(|storage| (false, storage)))
-    {
-        for (part, (_, slice)) in
-            parts.iter_mut().zip(pinned_threads::split(storage.on_host()?, cpus.len(), 16))
-        {
-            if is_source { part.0.push(slice) } else { part.1.push(slice) }
+    let mut parts: Vec<ThreadSlices> = cpus.iter().map(|_| ThreadSlices::default()).collect();
+    for source in &mut payload.sources {
+        let slices = pinned_threads::split(source.on_host()?, cpus.len(), FLOATS_IN_A_LINE);
+        for (part, (_, slice)) in parts.iter_mut().zip(slices) {
+            part.sources.push(slice);
         }
     }
-    let (vectors, in_step) = (Vectors::available()[0], Barrier::new(cpus.len()));
-    let ends = pinned_threads::run(cpus, parts, |(sources, mut destinations)| {
-        counts.run(start, || {
-            let word_sum = vectors.run(
-                #[inline(always)]
-                || move_once(black_box(&sources), black_box(&mut destinations)),
-            );
-            in_step.wait();
-            black_box(word_sum)
-        })
-    })?;
-    payload.word_sum = ends.iter().filter_map(|end| end.1).fold(0, u32::wrapping_add);
-    Ok(ends.iter().map(|end| end.0).fold(0.0, f64::max))
+    for destination in &mut payload.destinations {
+        let slices = pinned_threads::split(destination.on_host()?, cpus.len(), FLOATS_IN_A_LINE);
+        for (part, (_, slice)) in parts.iter_mut().zip(slices) {
+            part.destinations.push(slice);
+        }
+    }
+    let vectors = Vectors::available()[0];
+    let end_of_iteration = Barrier::new(cpus.len());
+    let results =
+        pinned_threads::run(cpus, parts, |ThreadSlices { sources, mut destinations }| {
+            iterations.run(start, || {
+                let word_sum = vectors.run(
+                    #[inline(always)]
+                    || move_once(black_box(&sources), black_box(&mut destinations)),
+                );
+                end_of_iteration.wait();
+                black_box(word_sum)
+            })
+        })?;
+    let (seconds, word_sums): (Vec<f64>, Vec<Option<u32>>) = results.into_iter().unzip();
+    payload.word_sum = word_sums.into_iter().flatten().fold(0, u32::wrapping_add);
+    Ok(seconds.into_iter().fold(0.0, f64::max))
 }
 
-/// Writes the sum of the sources to each destination. With none, gives the sum's word sum.
+/// Writes the sum of the sources to each destination. If there is no destination, it gives a
+/// checksum instead: the sum of the 32-bit words that it would have written.
 #[inline(always)]
 fn move_once(sources: &[&[f32]], destinations: &mut [&mut [f32]]) -> u32 {
     /// Elements that stay in the first-level cache between the sum and its stores.
@@ -127,7 +150,9 @@ fn move_once(sources: &[&[f32]], destinations: &mut [&mut [f32]]) -> u32 {
                 for destination in destinations.iter_mut() {
                     destination[at..][..sum.len()].copy_from_slice(sum);
                 }
-                total = total.wrapping_add(if destinations.is_empty() { word_sum(sum) } else { 0 });
+                if destinations.is_empty() {
+                    total = total.wrapping_add(word_sum(sum));
+                }
             }
             return total;
         }

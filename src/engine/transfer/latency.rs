@@ -5,18 +5,19 @@ use crate::catalog::transfer::{Memory, Transfer};
 use crate::engine::sampler::{Load, Pace, Samples};
 use crate::engine::{Context, Result};
 use crate::hardware::sys::cuda::CudaStream;
-use crate::hardware::sys::cuda::transfer::Chase;
+use crate::hardware::sys::cuda::transfer::PointerChase;
 use crate::model::{Mismatch, Reading};
 
-struct Hops<'a> {
-    chase: Chase<'a>,
+struct LatencyLoad<'a> {
+    chase: PointerChase<'a>,
     reader: &'a CudaStream,
     source: Memory,
 }
 
-impl Load for Hops<'_> {
+impl Load for LatencyLoad<'_> {
     fn batch(&mut self, _: &mut Context, count: u64) -> Result<Vec<f64>> {
-        Ok(vec![self.chase.run(self.reader, count)? / (count * u64::from(Chase::HOPS)) as f64])
+        let loads = count * u64::from(PointerChase::HOPS);
+        Ok(vec![self.chase.run(self.reader, count)? / loads as f64])
     }
 
     fn reading(&self, samples: &Samples) -> Reading {
@@ -36,15 +37,15 @@ impl Load for Hops<'_> {
 }
 
 pub(super) fn measure(context: &mut Context, transfer: &Transfer) -> Result<Reading> {
-    let (source, gpu) =
-        (transfer.sources[0], transfer.executor.gpu().ok_or("latency needs a GPU")?);
+    let source = transfer.sources[0];
+    let gpu = transfer.executor.gpu().ok_or("latency needs a GPU")?;
     let mut ring = Storage::new(context, source, transfer.bytes, Some(gpu))?;
     let reader = CudaStream::new(&context.device(gpu)?)?;
     let writer = CudaStream::new(&context.device(source.gpu().unwrap_or(gpu))?)?;
-    let chase = Chase::new(&writer, &reader, ring.region())?;
+    let chase = PointerChase::new(&writer, &reader, ring.region())?;
     // Several launches, so that each sample averages over multiprocessors.
     let pace = Pace { fewest_in_batch: 8, ..Pace::batches_up_to(256) };
-    let reading = context.sample(pace, &mut Hops { chase, reader: &reader, source })?;
+    let reading = context.sample(pace, &mut LatencyLoad { chase, reader: &reader, source })?;
     ring.release(context);
     Ok(reading)
 }

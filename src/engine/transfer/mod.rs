@@ -9,7 +9,7 @@ mod payload;
 mod storage;
 
 use lanes::{Lanes, MIN_ITERATIONS_TO_ADD_RATES};
-use payload::{Inspector, Payload};
+use payload::{BufferChecker, Payload};
 
 use super::sampler::{Load, Pace, Samples};
 use super::{Context, Result};
@@ -18,19 +18,19 @@ use crate::catalog::{Measure, Verify};
 use crate::model::{Dimension, Mismatch, Part, Reading};
 
 pub(super) fn measure(context: &mut Context) -> Result<Reading> {
-    let (asked, transfers) =
-        (Transfers::read(&context.task.params)?, transfer::stored(&context.task.params)?);
-    let own = |transfer: &Transfer| transfer.on(context.task.rank as u32);
-    let own: Vec<Transfer> = transfers.iter().filter_map(own).collect();
+    let settings = Transfers::read(&context.task.params)?;
+    let transfers = transfer::stored(&context.task.params)?;
+    let rank = context.task.rank as u32;
+    let own: Vec<Transfer> = transfers.iter().filter_map(|transfer| transfer.on(rank)).collect();
     storage::prepare(context, &own)?;
-    if asked.measure == Measure::Latency {
+    if settings.measure == Measure::Latency {
         return latency::measure(context, &transfers[0]);
     }
-    let inspector = Inspector::new(context)?;
-    let mut lanes = set_up(context, &inspector, &asked, transfers.clone())?;
+    let checker = BufferChecker::new(context)?;
+    let mut lanes = set_up(context, &checker, &settings, transfers.clone())?;
 
-    let every = asked.verify == Verify::Every;
-    let most = if every || context.sampling.keep_samples == Some(true) {
+    let checks_each_iteration = settings.verify == Verify::Every;
+    let most = if checks_each_iteration || context.sampling.keep_samples == Some(true) {
         1
     } else {
         lanes.most_in_batch()
@@ -41,12 +41,12 @@ pub(super) fn measure(context: &mut Context) -> Result<Reading> {
         fewest_in_batch: if adds_rates { MIN_ITERATIONS_TO_ADD_RATES } else { 1 },
         ..Pace::batches_up_to(most)
     };
-    let mut load = Checked {
+    let mut load = TransferLoad {
         lanes: &mut lanes,
-        inspector: &inspector,
+        checker: &checker,
         transfers: &transfers,
         adds_rates,
-        every,
+        checks_each_iteration,
     };
     let reading = context.sample(pace, &mut load)?;
 
@@ -54,20 +54,19 @@ pub(super) fn measure(context: &mut Context) -> Result<Reading> {
     Ok(reading)
 }
 
-struct Checked<'a> {
+struct TransferLoad<'a> {
     lanes: &'a mut Lanes,
-    inspector: &'a Inspector,
+    checker: &'a BufferChecker,
     transfers: &'a [Transfer],
     adds_rates: bool,
-    /// Each iteration is checked.
-    every: bool,
+    checks_each_iteration: bool,
 }
 
-impl Load for Checked<'_> {
+impl Load for TransferLoad<'_> {
     fn batch(&mut self, context: &mut Context, count: u64) -> Result<Vec<f64>> {
         let figures = self.lanes.time(count)?;
-        if self.every && context.mismatch.is_none() {
-            context.report_wrong(check(self.lanes, self.inspector)?);
+        if self.checks_each_iteration && context.mismatch.is_none() {
+            context.report_wrong(check(self.lanes, self.checker)?);
             self.spoil()?;
         }
         Ok(figures)
@@ -78,71 +77,82 @@ impl Load for Checked<'_> {
     }
 
     fn check(&mut self, _: &mut Context) -> Result<Option<Mismatch>> {
-        if self.every { Ok(None) } else { check(self.lanes, self.inspector) }
+        if self.checks_each_iteration { Ok(None) } else { check(self.lanes, self.checker) }
     }
 
     fn spoil(&mut self) -> Result<()> {
-        self.lanes.payloads().try_for_each(|payload| payload.poison(self.inspector))
+        self.lanes.payloads().try_for_each(|payload| payload.poison(self.checker))
     }
 }
 
 fn set_up(
     context: &mut Context,
-    inspector: &Inspector,
-    asked: &Transfers,
+    checker: &BufferChecker,
+    settings: &Transfers,
     mut transfers: Vec<Transfer>,
 ) -> Result<Lanes> {
     lanes::choose_units(&mut transfers, context);
     let (count, mut payloads) = (transfers.len(), Vec::new());
     for (number, transfer) in transfers.into_iter().enumerate() {
-        payloads.extend(Payload::new(context, inspector, transfer, number)?);
+        payloads.extend(Payload::new(context, checker, transfer, number)?);
     }
-    Lanes::new(context, payloads, count, asked)
+    Lanes::new(context, payloads, count, settings)
 }
 
-fn check(lanes: &mut Lanes, inspector: &Inspector) -> Result<Option<Mismatch>> {
-    lanes.payloads().find_map(|payload| payload.check(inspector).transpose()).transpose()
+fn check(lanes: &mut Lanes, checker: &BufferChecker) -> Result<Option<Mismatch>> {
+    for payload in lanes.payloads() {
+        if let Some(mismatch) = payload.check(checker)? {
+            return Ok(Some(mismatch));
+        }
+    }
+    Ok(None)
 }
 
+/// A batch holds the figures of `Lanes::time` for one rank after another.
 fn reading(samples: &Samples, transfers: &[Transfer], adds_rates: bool) -> Reading {
     // Only the rank that executes a transfer times it, and the job ends with its slowest rank.
     let longest = |batch: &[f64], figure: usize| {
-        batch.iter().skip(figure).step_by(transfers.len() + 1).copied().fold(0.0, f64::max)
+        let of_each_rank = batch.iter().skip(figure).step_by(1 + transfers.len());
+        of_each_rank.copied().fold(0.0, f64::max)
     };
-    let rate = |batch: &[f64], at: usize| transfers[at].bytes as f64 / longest(batch, at + 1);
-    let bytes = transfers.iter().map(|transfer| transfer.bytes as f64).sum();
-    let all = 0..transfers.len();
+    let seconds_of_all = |batch: &[f64]| longest(batch, 0);
+    let seconds_of = |batch: &[f64], index: usize| longest(batch, 1 + index);
+    let bytes_of = |index: usize| transfers[index].bytes as f64;
+    let rate_of = |batch: &[f64], index: usize| bytes_of(index) / seconds_of(batch, index);
+    let indices = || 0..transfers.len();
+
+    let lowest_rate =
+        |batch: &[f64]| indices().map(|index| rate_of(batch, index)).fold(f64::MAX, f64::min);
     let mut metrics = vec![
-        ("bandwidth", samples.rate_over(bytes, |batch| longest(batch, 0))),
-        ("latency", samples.metric(Dimension::Time, |batch| longest(batch, 0))),
-        (
-            "slowest",
-            samples.metric(Dimension::Rate, |batch| {
-                all.clone().map(|at| rate(batch, at)).fold(f64::MAX, f64::min)
-            }),
-        ),
+        ("bandwidth", samples.rate_over(indices().map(bytes_of).sum(), seconds_of_all)),
+        ("latency", samples.metric(Dimension::Time, seconds_of_all)),
+        ("slowest", samples.metric(Dimension::Rate, lowest_rate)),
     ];
-    for (name, goes) in [
-        ("to_device", Transfer::is_to_device as fn(&Transfer) -> bool),
-        ("to_host", Transfer::is_to_host),
-    ] {
-        let those: Vec<usize> = all.clone().filter(|at| goes(&transfers[*at])).collect();
-        let together = |batch: &[f64]| match adds_rates {
-            true => those.iter().map(|at| rate(batch, *at)).sum(),
-            false => {
-                let bytes: f64 = those.iter().map(|at| transfers[*at].bytes as f64).sum();
-                bytes / those.iter().map(|at| longest(batch, at + 1)).fold(0.0, f64::max)
-            }
-        };
-        metrics
-            .extend((!those.is_empty()).then(|| (name, samples.metric(Dimension::Rate, together))));
+
+    let joint_rate = |batch: &[f64], chosen: &[usize]| {
+        let chosen = || chosen.iter().copied();
+        if adds_rates {
+            return chosen().map(|index| rate_of(batch, index)).sum();
+        }
+        let seconds = chosen().map(|index| seconds_of(batch, index)).fold(0.0, f64::max);
+        chosen().map(bytes_of).sum::<f64>() / seconds
+    };
+    let to_device: Vec<usize> =
+        indices().filter(|index| transfers[*index].is_to_device()).collect();
+    let to_host: Vec<usize> = indices().filter(|index| transfers[*index].is_to_host()).collect();
+    for (name, chosen) in [("to_device", to_device), ("to_host", to_host)] {
+        if !chosen.is_empty() {
+            metrics
+                .push((name, samples.metric(Dimension::Rate, |batch| joint_rate(batch, &chosen))));
+        }
     }
-    let part = |at: usize| Part {
-        name: transfers[at].path(),
-        value: samples.metric(Dimension::Rate, |batch| rate(batch, at)).value,
+
+    let part = |index: usize| Part {
+        name: transfers[index].path(),
+        value: samples.metric(Dimension::Rate, |batch| rate_of(batch, index)).value,
         unit: Dimension::Rate,
     };
-    Reading { parts: all.clone().map(part).collect(), ..samples.reading(metrics) }
+    Reading { parts: indices().map(part).collect(), ..samples.reading(metrics) }
 }
 
 #[cfg(test)]
@@ -153,19 +163,16 @@ mod tests {
     /// Runs one iteration, lets `spoil` at the first transfer, and gives what the check finds.
     fn found(spec: &str, on_gpu: bool, spoil: impl Fn(&mut Payload)) -> Option<Mismatch> {
         with_context("transfer", &[&format!("spec={spec}"), "size=40004"], on_gpu, |context| {
-            let (asked, transfers) = (
+            let (settings, transfers) = (
                 Transfers::read(&context.task.params).unwrap(),
                 transfer::stored(&context.task.params).unwrap(),
             );
-            let inspector = Inspector::new(context).unwrap();
-            let mut lanes = set_up(context, &inspector, &asked, transfers).unwrap();
-            assert!(
-                check(&mut lanes, &inspector).unwrap().is_some(),
-                "{spec} passed before it ran"
-            );
+            let checker = BufferChecker::new(context).unwrap();
+            let mut lanes = set_up(context, &checker, &settings, transfers).unwrap();
+            assert!(check(&mut lanes, &checker).unwrap().is_some(), "{spec} passed before it ran");
             lanes.time(2).unwrap();
             spoil(lanes.payloads().next().unwrap());
-            check(&mut lanes, &inspector).unwrap()
+            check(&mut lanes, &checker).unwrap()
         })
     }
 

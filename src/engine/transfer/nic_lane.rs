@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use super::host_lane::{Counts, Start};
+use super::host_lane::{Iterations, StartBarrier};
 use super::payload::Payload;
 use super::storage::Storage;
 use crate::catalog::transfer::Executor;
@@ -29,7 +29,7 @@ pub struct Connections {
 }
 
 /// One end of a transfer, before it is connected.
-struct End {
+struct NicEnd {
     number: usize,
     is_source: bool,
     executes: bool,
@@ -50,7 +50,7 @@ fn register(
     })
 }
 
-fn open_ends(context: &mut Context, payloads: &mut [Payload]) -> Result<Vec<End>> {
+fn open_ends(context: &mut Context, payloads: &mut [Payload]) -> Result<Vec<NicEnd>> {
     let (mut ports, mut ends) = (BTreeMap::<u32, Arc<Port>>::new(), Vec::new());
     for Payload { transfer, number, sources, destinations, .. } in payloads {
         let Executor::Nic([from, to]) = transfer.executor else { continue };
@@ -64,7 +64,7 @@ fn open_ends(context: &mut Context, payloads: &mut [Payload]) -> Result<Vec<End>
             ports.insert(nic, port.clone());
             let queue_pairs = transfer.units;
             let shape = QueueSizes { queue_pairs, send_depth: DEPTH, receive_depth: 0, inline: 0 };
-            ends.push(End {
+            ends.push(NicEnd {
                 number: *number,
                 is_source,
                 executes: is_source == writes,
@@ -82,7 +82,7 @@ fn open_ends(context: &mut Context, payloads: &mut [Payload]) -> Result<Vec<End>
 pub fn connect(context: &mut Context, payloads: &mut [Payload]) -> Result<Connections> {
     let ends = open_ends(context, payloads)?;
     context.team.enter(Phase::Connect);
-    let offer = |end: &End| {
+    let offer = |end: &NicEnd| {
         let reach = (end.link.address(), end.registration.span, end.port.longest_message());
         ((end.number, end.is_source), reach)
     };
@@ -117,9 +117,9 @@ pub fn connect(context: &mut Context, payloads: &mut [Payload]) -> Result<Connec
 }
 
 /// As in TransferBench, an iteration ends before the next begins.
-pub fn run(pump: &Mutex<Pump>, counts: Counts, start: &Start) -> Result<f64> {
+pub fn run(pump: &Mutex<Pump>, iterations: Iterations, start: &StartBarrier) -> Result<f64> {
     let mut pump = pump.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-    counts.try_run(start, || {
+    iterations.try_run(start, || {
         let passes = pump.passes() + 1;
         pump.finish(passes, 0)
     })

@@ -6,19 +6,23 @@ use super::storage::Storage;
 use crate::catalog::transfer::Transfer;
 use crate::engine::{Context, Result, mismatch, pinned_threads, sum_mismatch};
 use crate::hardware::sys::cuda::check::Checker;
-use crate::hardware::sys::pattern::{self, Checked, Recipe};
+use crate::hardware::sys::pattern::{self, ArrayCheck, Recipe};
 use crate::model::Mismatch;
 
 /// What a transfer without sources writes.
 pub const CONSTANT: f32 = 1234.5;
+/// Threads divide a buffer at whole cache lines, so that no two write to one line.
+pub const FLOATS_IN_A_LINE: usize = 16;
+/// The most sources of a transfer, each of which has a pattern of its own.
+const SEEDS_OF_A_TRANSFER: u32 = 16;
 
 /// Fills and checks buffers: on a GPU where one can address them, which is far faster.
-pub struct Inspector {
+pub struct BufferChecker {
     checkers: BTreeMap<u32, Checker>,
     cpus: Vec<u32>,
 }
 
-impl Inspector {
+impl BufferChecker {
     pub fn new(context: &mut Context) -> Result<Self> {
         let own = &context.task.own;
         let checker = |index: &u32| Ok((*index, Checker::new(&context.device(*index)?)?));
@@ -30,16 +34,19 @@ impl Inspector {
         })
     }
 
-    fn checker(&self, storage: &Storage, transfer: &Transfer) -> Option<&Checker> {
-        let gpu = storage.memory.gpu().or(transfer.executor.gpu()).filter(|_| !storage.is_plain());
-        self.checkers.get(&gpu?)
+    /// The checker of the GPU that holds `storage`, or else of the one that executes `transfer`.
+    fn gpu_checker(&self, storage: &Storage, transfer: &Transfer) -> Option<&Checker> {
+        if storage.is_pageable() {
+            return None;
+        }
+        self.checkers.get(&storage.memory.gpu().or(transfer.executor.gpu())?)
     }
 
     fn fill(&self, storage: &mut Storage, transfer: &Transfer, recipe: &Recipe) -> Result<()> {
-        if let Some(checker) = self.checker(storage, transfer) {
+        if let Some(checker) = self.gpu_checker(storage, transfer) {
             return Ok(checker.fill(storage.region(), 4, recipe)?);
         }
-        let parts = pinned_threads::split(storage.on_host()?, self.cpus.len(), 16);
+        let parts = pinned_threads::split(storage.on_host()?, self.cpus.len(), FLOATS_IN_A_LINE);
         pinned_threads::run(&self.cpus, parts, |(first, part)| {
             pattern::fill(part, first as u64, recipe)
         })
@@ -51,15 +58,15 @@ impl Inspector {
         storage: &mut Storage,
         transfer: &Transfer,
         recipe: &Recipe,
-    ) -> Result<Checked> {
-        if let Some(checker) = self.checker(storage, transfer) {
+    ) -> Result<ArrayCheck> {
+        if let Some(checker) = self.gpu_checker(storage, transfer) {
             return Ok(checker.check(storage.region(), 4, recipe)?);
         }
-        let parts = pinned_threads::split(storage.on_host()?, self.cpus.len(), 16);
+        let parts = pinned_threads::split(storage.on_host()?, self.cpus.len(), FLOATS_IN_A_LINE);
         let parts = pinned_threads::run(&self.cpus, parts, |(first, part)| {
             pattern::check(part, first as u64, recipe)
         })?;
-        Ok(parts.into_iter().fold(Checked::default(), Checked::then))
+        Ok(parts.into_iter().fold(ArrayCheck::default(), ArrayCheck::then))
     }
 
     /// The word sum of what `transfer` reads, if `recipe` is the sum of its sources.
@@ -87,7 +94,7 @@ pub struct Payload {
     pub destinations: Vec<Storage>,
     /// Its place among the job's transfers.
     pub number: usize,
-    /// Of what a transfer without destinations last read.
+    /// The checksum of what a transfer without destinations last read.
     pub word_sum: u32,
 }
 
@@ -95,7 +102,7 @@ impl Payload {
     /// `number` tells the transfers of a job apart, so that data from the wrong one is wrong.
     pub fn new(
         context: &mut Context,
-        inspector: &Inspector,
+        checker: &BufferChecker,
         transfer: Transfer,
         number: usize,
     ) -> Result<Option<Self>> {
@@ -107,27 +114,27 @@ impl Payload {
         let mut payload = Self { transfer, sources, destinations, number, word_sum: 0 };
         let seeds = payload.seeds();
         for (source, seed) in payload.sources.iter_mut().zip(seeds) {
-            inspector.fill(source, &payload.transfer, &Recipe::of(seed))?;
+            checker.fill(source, &payload.transfer, &Recipe::of(seed))?;
         }
-        payload.poison(inspector)?;
+        payload.poison(checker)?;
         Ok(Some(payload))
     }
 
     /// The pattern of each source.
     fn seeds(&self) -> std::ops::Range<u32> {
-        let first = self.number as u32 * 16;
+        let first = self.number as u32 * SEEDS_OF_A_TRANSFER;
         first..first + self.transfer.sources.len() as u32
     }
 
-    /// Spoils the destinations, so that only a transfer can make them right.
-    pub fn poison(&mut self, inspector: &Inspector) -> Result<()> {
-        let nothing = Recipe::constant(f32::NAN);
-        self.destinations
-            .iter_mut()
-            .try_for_each(|storage| inspector.fill(storage, &self.transfer, &nothing))
+    /// Fills the destinations with NaN, so that only a transfer can make them right.
+    pub fn poison(&mut self, checker: &BufferChecker) -> Result<()> {
+        for destination in &mut self.destinations {
+            checker.fill(destination, &self.transfer, &Recipe::constant(f32::NAN))?;
+        }
+        Ok(())
     }
 
-    pub fn check(&mut self, inspector: &Inspector) -> Result<Option<Mismatch>> {
+    pub fn check(&mut self, checker: &BufferChecker) -> Result<Option<Mismatch>> {
         let (transfer, seeds) = (&self.transfer, self.seeds());
         let sum = match transfer.sources.is_empty() {
             true => Recipe::constant(CONSTANT),
@@ -142,27 +149,23 @@ impl Payload {
         let destinations =
             self.destinations.iter_mut().map(|storage| ("destination", storage, sum));
         for (role, storage, recipe) in sources.chain(destinations) {
-            if let Some(wrong) = inspector.check(storage, transfer, &recipe)?.wrong {
+            if let Some(wrong) = checker.check(storage, transfer, &recipe)?.wrong {
                 return Ok(Some(mismatch(
                     wrong,
                     format!("{role} {} of {}", storage.memory, transfer.path()),
                 )));
             }
         }
-        match transfer.destinations.is_empty() {
-            true => Ok(sum_mismatch(
-                inspector.word_sum(transfer, &sum)?,
-                self.word_sum,
-                &transfer.path(),
-            )),
-            false => Ok(None),
+        if !transfer.destinations.is_empty() {
+            return Ok(None);
         }
+        let expected = checker.word_sum(transfer, &sum)?;
+        Ok(sum_mismatch(expected, self.word_sum, &transfer.path()))
     }
 
     pub fn release(self, context: &mut Context) {
-        self.sources
-            .into_iter()
-            .chain(self.destinations)
-            .for_each(|storage| storage.release(context));
+        for storage in self.sources.into_iter().chain(self.destinations) {
+            storage.release(context);
+        }
     }
 }

@@ -67,7 +67,7 @@ impl Storage {
     }
 
     /// Whether only the CPU can fill and check it.
-    pub fn is_plain(&self) -> bool {
+    pub fn is_pageable(&self) -> bool {
         matches!(self.backing, Backing::Pages(_))
     }
 
@@ -86,9 +86,8 @@ impl Storage {
         if let (Memory::Pinned(numa), Backing::Cuda(buffer)) = (self.memory, self.backing) {
             let kept = &mut context.warm.pinned;
             kept.push((numa, buffer));
-            while kept.iter().map(|(_, buffer)| buffer.region().bytes()).sum::<u64>()
-                > MAX_PINNED_KEPT
-            {
+            let size = |(_, buffer): &(Option<u32>, CudaBuffer)| buffer.region().bytes();
+            while kept.iter().map(size).sum::<u64>() > MAX_PINNED_KEPT {
                 kept.remove(0);
             }
         }
@@ -112,31 +111,27 @@ fn on_numa_node<T>(
 
 /// Opens the GPUs of `transfers`, lets each executor reach its ends, and checks that they fit.
 pub fn prepare(context: &mut Context, transfers: &[Transfer]) -> Result<()> {
-    let taken = |gpu: Option<u32>| -> u64 {
-        transfers
-            .iter()
-            .map(|t| t.bytes * t.ends().filter(|end| end.gpu() == gpu).count() as u64)
-            .sum()
+    // The bytes of all buffers on this GPU or, for `None`, on the host.
+    let bytes_on = |gpu: Option<u32>| -> u64 {
+        let buffers = |transfer: &Transfer| transfer.ends().filter(|end| end.gpu() == gpu).count();
+        transfers.iter().map(|transfer| transfer.bytes * buffers(transfer) as u64).sum()
     };
-    if must_fit_host(taken(None)).is_err() {
+    if must_fit_host(bytes_on(None)).is_err() {
         context.warm.pinned.clear();
     }
-    must_fit_host(taken(None))?;
+    must_fit_host(bytes_on(None))?;
     for index in context.task.own.gpus.clone() {
-        must_fit(
-            taken(Some(index)),
-            Some(context.device(index)?.free_memory()?),
-            &format!("gpu{index}"),
-        )?;
+        let free = context.device(index)?.free_memory()?;
+        must_fit(bytes_on(Some(index)), Some(free), &format!("gpu{index}"))?;
     }
     for transfer in transfers {
         let Some(executor) = transfer.executor.gpu() else { continue };
         for other in transfer.gpus().filter(|other| *other != executor) {
             let (own, peer) = (context.device(executor)?, context.device(other)?);
-            own.reach(&peer)?;
+            own.enable_peer_access(&peer)?;
             // As nvbandwidth does: the driver may drive a copy from either end.
             if context.node.gpus[other as usize].peers.contains(&executor) {
-                peer.reach(&own)?;
+                peer.enable_peer_access(&own)?;
             }
         }
     }

@@ -11,7 +11,7 @@ macro_rules! calls {
         }
 
         impl Calls {
-            pub fn bind(library: &libloading::Library) -> Result<Self, libloading::Error> {
+            pub fn bind(library: &libloading::Library) -> std::result::Result<Self, libloading::Error> {
                 // SAFETY: each type is the one in the library's header, with addresses as 64-bit integers.
                 unsafe {
                     Ok(Self {

@@ -103,7 +103,7 @@ impl MpiBuffer {
     }
 
     /// Its address, which must have room for `bytes`.
-    fn holding(&self, bytes: usize) -> *mut c_void {
+    fn address_for(&self, bytes: usize) -> *mut c_void {
         assert!(bytes <= self.pages.bytes(), "a message is longer than its buffer");
         match &self.gpu {
             Some((buffer, _)) => {
@@ -137,7 +137,7 @@ pub struct CommWorld {
     thread: std::marker::PhantomData<*const ()>,
 }
 
-/// The elements of a reduce-scatter of `count` that `rank` gets: the first ranks take what is over.
+/// The elements of a reduce-scatter of `count` that `rank` gets: the first ranks get the remainder.
 pub fn share(count: usize, rank: usize, ranks: usize) -> std::ops::Range<usize> {
     let edge = |rank: usize| rank * (count / ranks) + rank.min(count % ranks);
     edge(rank)..edge(rank + 1)
@@ -190,7 +190,7 @@ impl CommWorld {
     }
 
     pub fn send(&self, message: &MpiBuffer, bytes: usize, peer: usize) -> Result<()> {
-        let address = message.holding(bytes);
+        let address = message.address_for(bytes);
         // SAFETY: the buffer holds `bytes`, and the call is done with it when it returns.
         unsafe {
             call!(MPI_Send(
@@ -205,7 +205,7 @@ impl CommWorld {
     }
 
     pub fn receive(&self, message: &mut MpiBuffer, bytes: usize, peer: usize) -> Result<()> {
-        let address = message.holding(bytes);
+        let address = message.address_for(bytes);
         // SAFETY: as in `send`, and the borrow is unique.
         unsafe {
             call!(MPI_Recv(
@@ -220,7 +220,7 @@ impl CommWorld {
         }
     }
 
-    /// Posts `window` receives and `window` sends, where each has a buffer, and waits for them all.
+    /// Posts `window` receives if there is an `into`, and as many sends if there is a `from`, and waits.
     /// After an error some may be pending, so the caller must not free the buffers.
     pub fn stream(
         &mut self,
@@ -231,22 +231,26 @@ impl CommWorld {
         window: usize,
     ) -> Result<()> {
         let (from, into) =
-            (from.map(|from| from.holding(bytes)), into.map(|into| into.holding(bytes)));
+            (from.map(|from| from.address_for(bytes)), into.map(|into| into.address_for(bytes)));
         let (count, peer) = (bytes as c_int, peer as c_int);
         // SAFETY: both buffers hold `bytes` and outlive the wait. The receives share a buffer, as
         // OSU's do; every message holds the same bytes, and Rust reads none meanwhile.
         unsafe {
             let (byte, world) = (ffi::RSMPI_UINT8_T, ffi::RSMPI_COMM_WORLD);
             self.requests.clear();
-            for into in into.into_iter().flat_map(|into| std::iter::repeat_n(into, window)) {
-                self.requests.push(ffi::RSMPI_REQUEST_NULL);
-                let request = self.requests.last_mut().expect("it was just pushed");
-                call!(MPI_Irecv(into, count, byte, peer, 2, world, request))?;
+            if let Some(into) = into {
+                for _ in 0..window {
+                    let mut request = ffi::RSMPI_REQUEST_NULL;
+                    call!(MPI_Irecv(into, count, byte, peer, 2, world, &mut request))?;
+                    self.requests.push(request);
+                }
             }
-            for from in from.into_iter().flat_map(|from| std::iter::repeat_n(from, window)) {
-                self.requests.push(ffi::RSMPI_REQUEST_NULL);
-                let request = self.requests.last_mut().expect("it was just pushed");
-                call!(MPI_Isend(from, count, byte, peer, 2, world, request))?;
+            if let Some(from) = from {
+                for _ in 0..window {
+                    let mut request = ffi::RSMPI_REQUEST_NULL;
+                    call!(MPI_Isend(from, count, byte, peer, 2, world, &mut request))?;
+                    self.requests.push(request);
+                }
             }
             call!(MPI_Waitall(
                 self.requests.len() as c_int,
@@ -266,8 +270,9 @@ impl CommWorld {
         use MpiCollective::*;
 
         let all = size * self.size;
-        let from = from.holding(if matches!(collective, AllToAll | Scatter) { all } else { size });
-        let into = into.holding(if matches!(collective, AllToAll | AllGather | Gather) {
+        let from =
+            from.address_for(if matches!(collective, AllToAll | Scatter) { all } else { size });
+        let into = into.address_for(if matches!(collective, AllToAll | AllGather | Gather) {
             all
         } else {
             size

@@ -3,7 +3,7 @@
 use std::io;
 use std::ptr::NonNull;
 
-use super::pattern::Real;
+use super::pattern::FloatElement;
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -68,12 +68,12 @@ impl Pages {
         unsafe { self.start().add(self.bytes.saturating_sub(1)).read_volatile() }
     }
 
-    pub fn elements<T: Real>(&self) -> &[T] {
-        // SAFETY: in bounds, aligned to 64 bytes, zeroed by the kernel, and any bits are a `Real`.
+    pub fn elements<T: FloatElement>(&self) -> &[T] {
+        // SAFETY: in bounds, aligned to 64 bytes, zeroed by the kernel, and any bits are a `FloatElement`.
         unsafe { std::slice::from_raw_parts(self.start().cast(), self.bytes / size_of::<T>()) }
     }
 
-    pub fn elements_mut<T: Real>(&mut self) -> &mut [T] {
+    pub fn elements_mut<T: FloatElement>(&mut self) -> &mut [T] {
         // SAFETY: as in `elements`, and `&mut self` makes the borrow unique.
         unsafe { std::slice::from_raw_parts_mut(self.start().cast(), self.bytes / size_of::<T>()) }
     }

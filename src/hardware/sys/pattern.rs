@@ -1,4 +1,6 @@
 //! The data that engines move, which the host and the GPU can each compute from an index.
+//!
+//! A "word sum" is the checksum of a test that only reads: the wrapping sum of its 32-bit words.
 
 /// A whole number from 1 to 2^20, so that sums and stencils of them are exact in f32.
 /// Mirrors `pattern` in cuda/kernels/common.cuh.
@@ -18,12 +20,12 @@ fn pattern(seed: u32, index: u64) -> u32 {
 pub struct Recipe {
     constant: f32,
     count: u32,
-    terms: [Term; 16],
+    terms: [PatternTerm; 16],
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
-struct Term {
+struct PatternTerm {
     seed: u32,
     shift: u32,
     weight: f32,
@@ -40,7 +42,7 @@ impl Recipe {
 
     /// Adds `weight` times the element `shift` places on in the pattern `seed`. At most 16 times.
     pub fn plus(mut self, weight: f32, seed: u32, shift: u32) -> Self {
-        self.terms[self.count as usize] = Term { seed, shift, weight };
+        self.terms[self.count as usize] = PatternTerm { seed, shift, weight };
         self.count += 1;
         self
     }
@@ -64,13 +66,13 @@ pub struct WrongElements {
 
 /// What a check of a whole array gives.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Checked {
+pub struct ArrayCheck {
     pub wrong: Option<WrongElements>,
     /// The wrapping sum of the 32-bit words that the array should hold.
     pub word_sum: u32,
 }
 
-impl Checked {
+impl ArrayCheck {
     /// Joins the checks of two parts of an array, the earlier part first.
     pub fn then(self, later: Self) -> Self {
         let wrong = match (self.wrong, later.wrong) {
@@ -87,7 +89,7 @@ impl Checked {
 ///
 /// # Safety
 /// Every bit pattern is a valid value, and there is no padding.
-pub unsafe trait Real:
+pub unsafe trait FloatElement:
     Copy
     + Send
     + Sync
@@ -102,7 +104,7 @@ pub unsafe trait Real:
 }
 
 // SAFETY: a primitive float.
-unsafe impl Real for f32 {
+unsafe impl FloatElement for f32 {
     #[inline(always)]
     fn word_sum(self) -> u32 {
         self.to_bits()
@@ -110,7 +112,7 @@ unsafe impl Real for f32 {
 }
 
 // SAFETY: a primitive float.
-unsafe impl Real for f64 {
+unsafe impl FloatElement for f64 {
     #[inline(always)]
     fn word_sum(self) -> u32 {
         (self.to_bits() as u32).wrapping_add((self.to_bits() >> 32) as u32)
@@ -118,15 +120,15 @@ unsafe impl Real for f64 {
 }
 
 /// Fills the part of an array that begins at element `first`.
-pub fn fill<T: Real>(part: &mut [T], first: u64, recipe: &Recipe) {
+pub fn fill<T: FloatElement>(part: &mut [T], first: u64, recipe: &Recipe) {
     for (element, index) in part.iter_mut().zip(first..) {
         *element = recipe.value(index).into();
     }
 }
 
 /// Checks the part of an array that begins at element `first`.
-pub fn check<T: Real>(part: &[T], first: u64, recipe: &Recipe) -> Checked {
-    let mut checked = Checked::default();
+pub fn check<T: FloatElement>(part: &[T], first: u64, recipe: &Recipe) -> ArrayCheck {
+    let mut checked = ArrayCheck::default();
     for (found, index) in part.iter().zip(first..) {
         let expected = T::from(recipe.value(index));
         checked.word_sum = checked.word_sum.wrapping_add(expected.word_sum());

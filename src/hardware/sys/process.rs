@@ -35,10 +35,11 @@ pub fn kill_children(keep: &[u32]) {
     }
 }
 
-/// Ends all that this process has started, as its last act: politely at first, if it leads their group.
+/// Kills every descendant, just before this process exits. If it leads their process group, they
+/// first get SIGTERM and `grace` to exit.
 pub fn end_children(grace: Duration) {
     let own = std::process::id();
-    let any_child = || processes().any(|(_, state, parent, _)| state != 'Z' && parent == own);
+    let any_child = || processes().any(|process| !process.is_zombie && process.parent == own);
     if process::getpgrp() == process::getpid()
         && any_child()
         && signal_hook::flag::register(Signal::TERM.as_raw(), Arc::new(AtomicBool::new(false)))
@@ -64,30 +65,37 @@ fn to_pid(pid: u32) -> Option<Pid> {
     Pid::from_raw(i32::try_from(pid).ok()?)
 }
 
-/// The live or unreaped processes, each with its state, parent and group.
-fn processes() -> impl Iterator<Item = (u32, char, u32, u32)> {
+/// Part of /proc/PID/stat.
+struct ProcessStat {
+    pid: u32,
+    is_zombie: bool,
+    parent: u32,
+    group: u32,
+}
+
+/// The processes that are alive or not yet reaped.
+fn processes() -> impl Iterator<Item = ProcessStat> {
     std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
-        let pid: u32 = entry.file_name().to_str()?.parse().ok()?;
+        let pid = entry.file_name().to_str()?.parse().ok()?;
         let stat = std::fs::read(entry.path().join("stat")).ok()?;
         let stat = String::from_utf8_lossy(&stat);
-        // The name before it may hold spaces and brackets.
-        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-        Some((
-            pid,
-            fields.next()?.chars().next()?,
-            fields.next()?.parse().ok()?,
-            fields.next()?.parse().ok()?,
-        ))
+        // The program's name is in brackets, and may itself hold spaces and brackets.
+        let (_, after_name) = stat.rsplit_once(')')?;
+        let mut fields = after_name.split_whitespace();
+        let is_zombie = fields.next()? == "Z";
+        let parent = fields.next()?.parse().ok()?;
+        let group = fields.next()?.parse().ok()?;
+        Some(ProcessStat { pid, is_zombie, parent, group })
     })
 }
 
 fn children() -> impl Iterator<Item = u32> {
-    processes().filter(|(_, _, parent, _)| *parent == std::process::id()).map(|(pid, ..)| pid)
+    processes().filter(|process| process.parent == std::process::id()).map(|process| process.pid)
 }
 
 /// Whether any process of these groups still runs.
 pub fn any_running(groups: &[u32]) -> bool {
-    processes().any(|(_, state, _, group)| state != 'Z' && groups.contains(&group))
+    processes().any(|process| !process.is_zombie && groups.contains(&process.group))
 }
 
 /// Signals a process group. It fails only if the group is gone, which is what callers want.
@@ -97,7 +105,7 @@ pub fn signal_group(leader: u32, signal: Signal) {
     }
 }
 
-/// Has the child sent SIGTERM if the thread that starts it dies.
+/// Makes the kernel send the child SIGTERM if the thread that starts it dies.
 pub fn end_with_parent(command: &mut Command) {
     // SAFETY: `prctl` is a bare system call, which is safe between fork and exec.
     unsafe {
@@ -135,7 +143,8 @@ pub fn print_to(log: std::os::fd::BorrowedFd) -> io::Result<()> {
     if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// Makes a crash of this process plain to its parent, with all that was printed before it.
+/// Makes a signal or a panic end this process at once, so that its parent sees which it was. Output
+/// is flushed after each line, so that none is lost.
 pub fn crash_plainly() {
     unsafe extern "C" {
         static stdout: *mut libc::FILE;

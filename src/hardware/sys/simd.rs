@@ -3,7 +3,7 @@
 //! The caller's closure is inlined into a function built for the CPU's widest instructions, so
 //! the arithmetic is written once, in safe code. Mark it `#[inline(always)]`.
 
-use super::pattern::Real;
+use super::pattern::FloatElement;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Width {
@@ -62,7 +62,7 @@ impl Vectors {
     /// Sets line `i` of `out` to `line(i)`, past the cache if `streaming`.
     /// A line is 64 bytes, and `out` is aligned to one.
     #[inline(always)]
-    pub fn write_lines<T: Real, const N: usize>(
+    pub fn write_lines<T: FloatElement, const N: usize>(
         self,
         out: &mut [[T; N]],
         streaming: bool,

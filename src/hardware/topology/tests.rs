@@ -136,5 +136,6 @@ fn gpus_that_cannot_be_used_are_a_fault_and_absent_ones_are_not() {
     assert!(fault(no_library(), 8, false).unwrap().missing_library);
     assert!(fault(Unavailable::NoDevice, 8, true).is_none());
     assert!(!fault(Unavailable::NoDevice, 8, false).unwrap().missing_library);
-    assert!(fault(Unavailable::Broken("802".into()), 0, true).is_some());
+    let not_ready = cuda::CudaError::Call { call: "cuInit", text: "not ready".into(), code: 802 };
+    assert!(fault(not_ready.into(), 0, true).is_some());
 }

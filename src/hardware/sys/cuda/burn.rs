@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::device::{Kernel, Module, Shape, arg, module};
-use super::queue::Plain;
+use super::device::{Kernel, LaunchShape, Module, arg, module};
+use super::queue::PlainData;
 use super::{CudaBuffer, CudaDevice, CudaError, CudaEvent, CudaStream, Result};
 
 const MODULE: Module = module!("burn");
@@ -23,7 +23,7 @@ const _: () = assert!(LARGEST[0] * LARGEST[1] * (INNER as i32) < 1 << f32::MANTI
 /// Wrong values, with one example. Mirrors `Fault` in kernels/burn.cu.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Fault {
+pub struct BurnErrors {
     pub count: u64,
     /// The index of a 64-bit word of memory, or the number of a multiprocessor.
     pub place: u64,
@@ -34,21 +34,21 @@ pub struct Fault {
 /// What passes did and found. Mirrors `Outcome` in kernels/burn.cu.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Outcome {
+pub struct BurnCounters {
     tiles: u64,
     pub products: u64,
-    pub memory: Fault,
-    pub tensor: Fault,
+    pub memory: BurnErrors,
+    pub tensor: BurnErrors,
 }
 
 // SAFETY: ten integers of one size.
-unsafe impl Plain for Outcome {}
+unsafe impl PlainData for BurnCounters {}
 
 /// The rows of the left matrix, or the columns of the right.
-type Matrix = Vec<[i32; INNER]>;
+type OperandLines = Vec<[i32; INNER]>;
 
 /// Power follows how many bits change, so the elements look random.
-fn matrix(seed: u64, largest: i32) -> Matrix {
+fn matrix(seed: u64, largest: i32) -> OperandLines {
     let mut state = seed.wrapping_mul(0x9E37_79B9_7F4A_7C15);
     let mut element = |_| {
         state = state.wrapping_mul(0xD134_2543_DE82_EF95).wrapping_add(1);
@@ -60,7 +60,8 @@ fn matrix(seed: u64, largest: i32) -> Matrix {
 /// The bits of an f16 that holds a whole number below 2048.
 fn half(whole: i32) -> u32 {
     let bits = (whole as f32).to_bits();
-    let (sign, magnitude) = (bits >> 31, bits << 1 >> 1);
+    let (sign, magnitude) = (bits >> 31, bits & 0x7FFF_FFFF);
+    // An f16 has 13 fewer bits of mantissa, and the bias of its exponent is 15 in place of 127.
     (sign << 15) | (magnitude >> 13).saturating_sub((127 - 15) << 10)
 }
 
@@ -100,8 +101,9 @@ pub struct Burner {
     kernel: Kernel,
     memory: CudaBuffer,
     sets: CudaBuffer,
-    outcome: CudaBuffer,
-    events: [CudaEvent; 2],
+    counters: CudaBuffer,
+    start: CudaEvent,
+    end: CudaEvent,
     intensity: u32,
     passes: u64,
 }
@@ -114,9 +116,10 @@ impl Burner {
             stream: CudaStream::new(device)?,
             kernel: device.kernel(&MODULE, "burn")?,
             sets: CudaBuffer::on_device(device, size_of_val(&words[..]) as u64)?,
-            outcome: CudaBuffer::on_device(device, size_of::<Outcome>() as u64)?,
+            counters: CudaBuffer::on_device(device, size_of::<BurnCounters>() as u64)?,
             memory: CudaBuffer::on_device(device, bytes / TILE_BYTES * TILE_BYTES)?,
-            events: [CudaEvent::new(device)?, CudaEvent::new(device)?],
+            start: CudaEvent::new(device)?,
+            end: CudaEvent::new(device)?,
             intensity,
             passes: 0,
         };
@@ -128,15 +131,18 @@ impl Burner {
         self.memory.region().bytes()
     }
 
-    /// Runs `count` passes, and gives the seconds that they took. The first ever only writes.
-    pub fn run(&mut self, count: u64) -> Result<(f64, Outcome)> {
-        let shape =
-            Shape { blocks: self.stream.device().multiprocessors, threads: THREADS, shared: 0 };
+    /// Runs `count` passes, and gives the seconds that they took. The very first pass only writes.
+    pub fn run(&mut self, count: u64) -> Result<(f64, BurnCounters)> {
+        let shape = LaunchShape {
+            blocks: self.stream.device().multiprocessors,
+            threads: THREADS,
+            shared: 0,
+        };
         let [memory, sets, found] =
-            [&self.memory, &self.sets, &self.outcome].map(|buffer| buffer.region().address());
-        let (tiles, mut outcome) = (self.bytes() / TILE_BYTES, [Outcome::default()]);
-        self.stream.upload(self.outcome.region(), &outcome)?;
-        self.stream.record(&self.events[0])?;
+            [&self.memory, &self.sets, &self.counters].map(|buffer| buffer.region().address());
+        let (tiles, mut counters) = (self.bytes() / TILE_BYTES, [BurnCounters::default()]);
+        self.stream.upload(self.counters.region(), &counters)?;
+        self.stream.record(&self.start)?;
         for pass in self.passes..self.passes + count {
             let arguments = &mut [
                 arg(&memory),
@@ -150,13 +156,13 @@ impl Burner {
             unsafe { self.kernel.launch(&self.stream, shape, arguments)? };
         }
         self.passes += count;
-        self.stream.record(&self.events[1])?;
-        self.stream.download(&mut outcome, self.outcome.region())?;
-        let [outcome] = outcome;
-        if outcome.tiles != count * tiles {
-            return Err(CudaError::TilesMissed { checked: outcome.tiles, due: count * tiles });
+        self.stream.record(&self.end)?;
+        self.stream.download(&mut counters, self.counters.region())?;
+        let [counters] = counters;
+        if counters.tiles != count * tiles {
+            return Err(CudaError::TilesMissed { checked: counters.tiles, due: count * tiles });
         }
-        Ok((self.events[1].seconds_since(&self.events[0])?, outcome))
+        Ok((self.end.seconds_since(&self.start)?, counters))
     }
 }
 
@@ -206,11 +212,12 @@ mod tests {
         super::super::init().unwrap();
         let device = CudaDevice::open(&super::super::gpus().unwrap()[0].0.uuid).unwrap();
         let mut burner = Burner::new(&device, 64 << 20, 128).unwrap();
-        let faults = |(_, outcome): (f64, Outcome)| (outcome.memory.count, outcome.tensor.count);
+        let faults =
+            |(_, counters): (f64, BurnCounters)| (counters.memory.count, counters.tensor.count);
         assert_eq!(faults(burner.run(3).unwrap()), (0, 0));
 
         burner.stream.poison(burner.memory.region().part(8 * 777, 8)).unwrap();
-        let Fault { count, place, found, .. } = burner.run(2).unwrap().1.memory;
+        let BurnErrors { count, place, found, .. } = burner.run(2).unwrap().1.memory;
         assert_eq!((count, place, found), (1, 777, u64::MAX));
 
         burner.stream.upload(burner.sets.region(), &[half(1)]).unwrap();

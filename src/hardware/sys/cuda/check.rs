@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::device::{Kernel, Module, Shape, arg, module};
-use super::queue::Plain;
+use super::device::{Kernel, LaunchShape, Module, arg, module};
+use super::queue::PlainData;
 use super::{CudaBuffer, CudaDevice, CudaStream, Region, Result};
-use crate::hardware::sys::pattern::{Checked, Recipe, WrongElements};
+use crate::hardware::sys::pattern::{ArrayCheck, Recipe, WrongElements};
 
 const MODULE: Module = module!("check");
 
 /// Mirrors `Findings` in kernels/common.cuh.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
-pub(super) struct Findings {
+pub(super) struct CheckCounters {
     wrong: u64,
     first: u64,
     expected: u64,
@@ -22,7 +22,7 @@ pub(super) struct Findings {
 }
 
 // SAFETY: five integers of one size.
-unsafe impl Plain for Findings {}
+unsafe impl PlainData for CheckCounters {}
 
 /// A stream for work outside timed windows, with room for a check's result.
 pub struct Checker {
@@ -43,7 +43,7 @@ impl Checker {
     /// Fills an array of floats of `width` bytes, and waits.
     pub fn fill(&self, array: Region, width: u64, recipe: &Recipe) -> Result<()> {
         let (kernel, count) = (self.kernel("fill", width)?, array.bytes() / width);
-        let shape = self.stream.device().striding(count);
+        let shape = self.stream.device().grid_stride_shape(count);
         // SAFETY: the kernel's arguments, and it writes `count` elements.
         unsafe {
             kernel.launch(
@@ -55,7 +55,7 @@ impl Checker {
         self.stream.synchronize()
     }
 
-    pub fn check(&self, array: Region, width: u64, recipe: &Recipe) -> Result<Checked> {
+    pub fn check(&self, array: Region, width: u64, recipe: &Recipe) -> Result<ArrayCheck> {
         self.check_at(array.address(), array.bytes() / width, width, recipe)
     }
 
@@ -64,7 +64,13 @@ impl Checker {
         Ok(self.check_at(0, count, width, recipe)?.word_sum)
     }
 
-    fn check_at(&self, address: u64, count: u64, width: u64, recipe: &Recipe) -> Result<Checked> {
+    fn check_at(
+        &self,
+        address: u64,
+        count: u64,
+        width: u64,
+        recipe: &Recipe,
+    ) -> Result<ArrayCheck> {
         let kernel = self.kernel("check", width)?;
         self.search(
             count,
@@ -83,13 +89,13 @@ impl Checker {
         &self,
         count: u64,
         show: impl Fn(u64) -> String,
-        launch: impl Fn(Shape, u64, u64, u64) -> Result<()>,
-    ) -> Result<Checked> {
-        let run = |from: u64, to: u64| -> Result<Findings> {
-            let mut findings = [Findings { first: u64::MAX, ..Findings::default() }];
+        launch: impl Fn(LaunchShape, u64, u64, u64) -> Result<()>,
+    ) -> Result<ArrayCheck> {
+        let run = |from: u64, to: u64| -> Result<CheckCounters> {
+            let mut findings = [CheckCounters { first: u64::MAX, ..CheckCounters::default() }];
             self.stream.upload(self.scratch.region(), &findings)?;
             launch(
-                self.stream.device().striding(to - from),
+                self.stream.device().grid_stride_shape(to - from),
                 from,
                 to,
                 self.scratch.region().address(),
@@ -98,11 +104,12 @@ impl Checker {
             Ok(findings[0])
         };
         let all = run(0, count)?;
-        let mut checked = Checked { wrong: None, word_sum: all.word_sum as u32 };
+        let mut checked = ArrayCheck { wrong: None, word_sum: all.word_sum as u32 };
         if all.wrong > 0 {
-            // An element that reads right the second time keeps the values of the first look.
-            let one =
-                Some(run(all.first, all.first + 1)?).filter(|one| one.wrong > 0).unwrap_or(all);
+            // Many threads report at once, so the values in `all` may be those of any wrong
+            // element. Check the first one alone, and fall back on `all` if it now reads right.
+            let again = run(all.first, all.first + 1)?;
+            let one = if again.wrong > 0 { again } else { all };
             checked.wrong = Some(WrongElements {
                 count: all.wrong,
                 first: all.first,
@@ -120,8 +127,8 @@ pub struct Gate {
     kernel: Kernel,
 }
 
-/// An open gate stays open; dropping this opens it.
-pub struct Closed<'a>(&'a Gate);
+/// The gate opens when this is dropped.
+pub struct ClosedGate<'a>(&'a Gate);
 
 impl Gate {
     /// Far longer than queueing a batch takes.
@@ -138,9 +145,9 @@ impl Gate {
     }
 
     /// `stream` is on the gate's GPU.
-    pub fn close(&self, stream: &CudaStream) -> Result<Closed<'_>> {
+    pub fn close(&self, stream: &CudaStream) -> Result<ClosedGate<'_>> {
         self.flag().store(0, Ordering::SeqCst);
-        let (closed, shape) = (Closed(self), Shape { blocks: 1, threads: 1, shared: 0 });
+        let (closed, shape) = (ClosedGate(self), LaunchShape { blocks: 1, threads: 1, shared: 0 });
         let (flag, timeout) = (self.flag.region().address(), Self::TIMEOUT_NANOSECONDS);
         // SAFETY: the kernel's arguments, and it reads the flag alone.
         unsafe { self.kernel.launch(stream, shape, &mut [arg(&flag), arg(&timeout)])? };
@@ -148,7 +155,7 @@ impl Gate {
     }
 }
 
-impl Drop for Closed<'_> {
+impl Drop for ClosedGate<'_> {
     fn drop(&mut self) {
         self.0.flag().store(1, Ordering::SeqCst);
     }

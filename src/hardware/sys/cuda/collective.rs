@@ -49,7 +49,7 @@ impl Operands {
         unsafe {
             kernel.launch(
                 &checker.stream,
-                device.striding(count),
+                device.grid_stride_shape(count),
                 &mut [arg(&address), arg(&count), arg(self), arg(&rank)],
             )
         }

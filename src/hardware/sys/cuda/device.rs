@@ -53,22 +53,22 @@ impl CudaDevice {
     }
 
     /// Makes this the calling thread's device.
-    pub fn enter(&self) -> Result<()> {
+    pub fn make_current(&self) -> Result<()> {
         // SAFETY: the context is never released.
         unsafe { cu!(cuCtxSetCurrent(self.context)) }
     }
 
     pub fn free_memory(&self) -> Result<u64> {
         let (mut free, mut total) = (0, 0);
-        self.enter()?;
+        self.make_current()?;
         // SAFETY: it writes two sizes.
         unsafe { cu!(cuMemGetInfo_v2(&mut free, &mut total))? };
         Ok(free as u64)
     }
 
     /// Lets this GPU address the memory of `peer`.
-    pub fn reach(&self, peer: &Self) -> Result<()> {
-        self.enter()?;
+    pub fn enable_peer_access(&self, peer: &Self) -> Result<()> {
+        self.make_current()?;
         // SAFETY: both contexts are live.
         match unsafe { raw::cuCtxEnablePeerAccess(peer.context, 0) } {
             CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED => Ok(()),
@@ -81,7 +81,7 @@ impl CudaDevice {
         if self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)? == 0 {
             return Err(CudaError::NoDmaBuf);
         }
-        self.enter()?;
+        self.make_current()?;
         let kind = raw::CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
         let mut file: std::ffi::c_int = -1;
         // SAFETY: the call writes one file descriptor, which nothing else owns.
@@ -106,7 +106,7 @@ impl CudaDevice {
     }
 
     pub(super) fn kernel(&self, module: &Module, name: &str) -> Result<Kernel> {
-        self.enter()?;
+        self.make_current()?;
         let mut modules = self.modules.lock().unwrap_or_else(PoisonError::into_inner);
         let loaded = match modules.get(module.name) {
             Some(loaded) => *loaded,
@@ -124,10 +124,10 @@ impl CudaDevice {
         Ok(Kernel(function))
     }
 
-    /// A shape for the kernels that stride through an array outside timed windows.
-    pub(super) fn striding(&self, elements: u64) -> Shape {
+    /// For the untimed kernels, each of whose threads loops over many elements of an array.
+    pub(super) fn grid_stride_shape(&self, elements: u64) -> LaunchShape {
         let blocks = elements.div_ceil(256).clamp(1, u64::from(self.multiprocessors) * 16);
-        Shape { blocks: blocks as u32, threads: 256, shared: 0 }
+        LaunchShape { blocks: blocks as u32, threads: 256, shared: 0 }
     }
 }
 
@@ -135,7 +135,7 @@ impl CudaDevice {
 pub(super) struct Kernel(pub CUfunction);
 
 #[derive(Clone, Copy)]
-pub(super) struct Shape {
+pub(super) struct LaunchShape {
     pub blocks: u32,
     pub threads: u32,
     /// Bytes of dynamic shared memory.
@@ -153,11 +153,11 @@ impl Kernel {
     pub unsafe fn launch(
         self,
         stream: &CudaStream,
-        shape: Shape,
+        shape: LaunchShape,
         arguments: &mut [*mut c_void],
     ) -> Result<()> {
-        stream.device().enter()?;
-        let Shape { blocks, threads, shared } = shape;
+        stream.device().make_current()?;
+        let LaunchShape { blocks, threads, shared } = shape;
         let (on, arguments) = (stream.raw().cast(), arguments.as_mut_ptr());
         // SAFETY: the caller's promise.
         unsafe {

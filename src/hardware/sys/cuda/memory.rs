@@ -8,10 +8,10 @@ use cudarc::driver::sys as raw;
 
 use super::{CudaDevice, Result};
 use crate::hardware::sys::pages::Pages;
-use crate::hardware::sys::pattern::Real;
+use crate::hardware::sys::pattern::FloatElement;
 
 #[derive(Clone, Copy)]
-enum Origin {
+enum Allocator {
     Device,
     Pinned,
     Managed,
@@ -24,22 +24,22 @@ pub struct CudaBuffer {
     device: Arc<CudaDevice>,
     address: u64,
     bytes: u64,
-    origin: Origin,
+    allocator: Allocator,
 }
 
 impl CudaBuffer {
     pub fn on_device(device: &Arc<CudaDevice>, bytes: u64) -> Result<Self> {
         let mut address = 0;
-        device.enter()?;
+        device.make_current()?;
         // SAFETY: it writes one address.
         unsafe { cu!(cuMemAlloc_v2(&mut address, bytes.max(1) as usize))? };
-        Ok(Self { device: device.clone(), address, bytes, origin: Origin::Device })
+        Ok(Self { device: device.clone(), address, bytes, allocator: Allocator::Device })
     }
 
     /// Page-locked host memory that every GPU can address, placed by the calling thread's binding.
     pub fn pinned(device: &Arc<CudaDevice>, bytes: u64) -> Result<Self> {
         let mut pointer = std::ptr::null_mut();
-        device.enter()?;
+        device.make_current()?;
         // SAFETY: it writes one pointer, which with unified addressing is the GPU's address too.
         unsafe {
             cu!(cuMemHostAlloc(&mut pointer, bytes.max(1) as usize, raw::CU_MEMHOSTALLOC_PORTABLE))?
@@ -48,16 +48,16 @@ impl CudaBuffer {
             device: device.clone(),
             address: pointer.expose_provenance() as u64,
             bytes,
-            origin: Origin::Pinned,
+            allocator: Allocator::Pinned,
         })
     }
 
     pub fn managed(device: &Arc<CudaDevice>, bytes: u64) -> Result<Self> {
         let (mut address, global) = (0, raw::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32);
-        device.enter()?;
+        device.make_current()?;
         // SAFETY: it writes one address.
         unsafe { cu!(cuMemAllocManaged(&mut address, bytes.max(1) as usize, global))? };
-        Ok(Self { device: device.clone(), address, bytes, origin: Origin::Managed })
+        Ok(Self { device: device.clone(), address, bytes, allocator: Allocator::Managed })
     }
 
     /// # Safety
@@ -68,7 +68,7 @@ impl CudaBuffer {
         bytes: u64,
         free: unsafe extern "C" fn(u64) -> c_int,
     ) -> Self {
-        Self { device: device.clone(), address, bytes, origin: Origin::Foreign(free) }
+        Self { device: device.clone(), address, bytes, allocator: Allocator::Foreign(free) }
     }
 
     pub fn region(&self) -> Region<'_> {
@@ -76,10 +76,10 @@ impl CudaBuffer {
     }
 
     /// The contents, if the CPU can address them. No GPU may be working on them meanwhile.
-    pub fn on_host<T: Real>(&mut self) -> Option<&mut [T]> {
+    pub fn on_host<T: FloatElement>(&mut self) -> Option<&mut [T]> {
         let start = std::ptr::with_exposed_provenance_mut::<T>(self.address as usize);
         // SAFETY: the driver mapped these bytes, page-aligned, for as long as `self` lives.
-        matches!(self.origin, Origin::Pinned | Origin::Managed).then(|| unsafe {
+        matches!(self.allocator, Allocator::Pinned | Allocator::Managed).then(|| unsafe {
             std::slice::from_raw_parts_mut(start, self.bytes as usize / size_of::<T>())
         })
     }
@@ -88,16 +88,16 @@ impl CudaBuffer {
 impl Drop for CudaBuffer {
     fn drop(&mut self) {
         // A failure here means a lost context, which the job has reported or the next one will.
-        let _ = self.device.enter();
-        // SAFETY: each allocation goes back, once, to the call that pairs with its origin.
+        let _ = self.device.make_current();
+        // SAFETY: each allocation goes back, once, to the call that pairs with its allocator.
         let _ = unsafe {
-            match self.origin {
-                Origin::Device | Origin::Managed => raw::cuMemFree_v2(self.address) as c_int,
-                Origin::Pinned => {
+            match self.allocator {
+                Allocator::Device | Allocator::Managed => raw::cuMemFree_v2(self.address) as c_int,
+                Allocator::Pinned => {
                     raw::cuMemFreeHost(std::ptr::with_exposed_provenance_mut(self.address as usize))
                         as c_int
                 }
-                Origin::Foreign(free) => free(self.address),
+                Allocator::Foreign(free) => free(self.address),
             }
         };
     }

@@ -81,18 +81,9 @@ fn devices() -> Result<Vec<(CUdevice, String)>> {
             cu!(cuDeviceGet(&mut device, ordinal))?;
             cu!(cuDeviceGetUuid(&mut uuid, device))?;
         }
-        let hex: String = uuid.bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-        Ok((
-            device,
-            format!(
-                "GPU-{}-{}-{}-{}-{}",
-                &hex[..8],
-                &hex[8..12],
-                &hex[12..16],
-                &hex[16..20],
-                &hex[20..]
-            ),
-        ))
+        let digits = hex::encode(uuid.bytes.map(|byte| u8::from_ne_bytes(byte.to_ne_bytes())));
+        let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &digits[group]);
+        Ok((device, format!("GPU-{}", groups.join("-"))))
     };
     (0..count).map(device).collect()
 }
@@ -101,20 +92,32 @@ fn devices() -> Result<Vec<(CUdevice, String)>> {
 /// host memory over a coherent link, as on Grace, in place of PCIe.
 pub fn gpus() -> Result<Vec<(Gpu, bool)>> {
     let mut found = devices()?.into_iter().map(describe).collect::<Result<Vec<_>>>()?;
-    found.sort_by(|a, b| a.1.bus_id.cmp(&b.1.bus_id));
-    let order: Vec<CUdevice> = found.iter().map(|(device, ..)| *device).collect();
-    for (device, gpu, _) in &mut found {
-        for (index, other) in (0..).zip(&order).filter(|(_, other)| *other != device) {
-            let mut reachable = 0;
-            // SAFETY: it writes one integer.
-            unsafe { cu!(cuDeviceCanAccessPeer(&mut reachable, *device, *other))? };
-            gpu.peers.extend((reachable != 0).then_some(index));
+    found.sort_by(|a, b| a.gpu.bus_id.cmp(&b.gpu.bus_id));
+    let handles: Vec<CUdevice> = found.iter().map(|one| one.handle).collect();
+    for one in &mut found {
+        for (index, other) in (0..).zip(&handles) {
+            if *other != one.handle && can_access_peer(one.handle, *other)? {
+                one.gpu.peers.push(index);
+            }
         }
     }
-    Ok(found.into_iter().map(|(_, gpu, coherent)| (gpu, coherent)).collect())
+    Ok(found.into_iter().map(|one| (one.gpu, one.is_coherent)).collect())
 }
 
-fn describe((device, uuid): (CUdevice, String)) -> Result<(CUdevice, Gpu, bool)> {
+fn can_access_peer(device: CUdevice, peer: CUdevice) -> Result<bool> {
+    let mut can = 0;
+    // SAFETY: it writes one integer.
+    unsafe { cu!(cuDeviceCanAccessPeer(&mut can, device, peer))? };
+    Ok(can != 0)
+}
+
+struct VisibleGpu {
+    handle: CUdevice,
+    gpu: Gpu,
+    is_coherent: bool,
+}
+
+fn describe((device, uuid): (CUdevice, String)) -> Result<VisibleGpu> {
     use Attribute::*;
     let (mut name, mut bus_id, mut memory) = ([0; 256], [0; 32], 0);
     // SAFETY: each is told a length short of its zeroed array, so both end in NUL.
@@ -126,8 +129,9 @@ fn describe((device, uuid): (CUdevice, String)) -> Result<(CUdevice, Gpu, bool)>
     };
     let get = |which: Attribute| attribute(device, which);
     let kilohertz = f64::from(get(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE).unwrap_or(0));
-    // Two transfers in each clock.
-    let pins = 2e3 * kilohertz * f64::from(get(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? / 8);
+    let bus_bytes = f64::from(get(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? / 8);
+    // The memory moves data twice in each cycle of its clock.
+    let peak = 2e3 * kilohertz * bus_bytes;
     let gpu = Gpu {
         model,
         uuid,
@@ -137,8 +141,9 @@ fn describe((device, uuid): (CUdevice, String)) -> Result<(CUdevice, Gpu, bool)>
         multiprocessors: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
         memory: Bytes(memory as u64),
         l2: Bytes(get(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into()),
-        memory_bandwidth: (pins > 0.0).then_some(Rate(pins)),
+        memory_bandwidth: (peak > 0.0).then_some(Rate(peak)),
         ..Gpu::default()
     };
-    Ok((device, gpu, get(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)? != 0))
+    let is_coherent = get(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)? != 0;
+    Ok(VisibleGpu { handle: device, gpu, is_coherent })
 }

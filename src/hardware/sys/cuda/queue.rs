@@ -22,19 +22,19 @@ unsafe impl Sync for CudaStream {}
 ///
 /// # Safety
 /// Every bit pattern is a valid value, and there is no padding.
-pub(super) unsafe trait Plain: Copy {}
+pub(super) unsafe trait PlainData: Copy {}
 
 // SAFETY: a primitive integer.
-unsafe impl Plain for u8 {}
+unsafe impl PlainData for u8 {}
 // SAFETY: a primitive integer.
-unsafe impl Plain for u32 {}
+unsafe impl PlainData for u32 {}
 // SAFETY: a primitive integer.
-unsafe impl Plain for u64 {}
+unsafe impl PlainData for u64 {}
 
 impl CudaStream {
     pub fn new(device: &Arc<CudaDevice>) -> Result<Self> {
         let mut handle = null_mut();
-        device.enter()?;
+        device.make_current()?;
         // SAFETY: it writes one handle.
         unsafe {
             cu!(cuStreamCreate(&mut handle, raw::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?
@@ -51,7 +51,7 @@ impl CudaStream {
     }
 
     pub fn synchronize(&self) -> Result<()> {
-        self.device.enter()?;
+        self.device.make_current()?;
         // SAFETY: the handle is live.
         unsafe { cu!(cuStreamSynchronize(self.handle)) }
     }
@@ -67,7 +67,7 @@ impl CudaStream {
     /// Queues a copy by copy engine.
     pub fn copy(&self, to: Region, from: Region) -> Result<()> {
         assert_eq!(to.bytes(), from.bytes());
-        self.device.enter()?;
+        self.device.make_current()?;
         // SAFETY: both regions hold this many bytes, and dropping the stream waits for the copy.
         unsafe {
             cu!(cuMemcpyAsync(to.address(), from.address(), to.bytes() as usize, self.handle))
@@ -76,7 +76,7 @@ impl CudaStream {
 
     /// Queues setting every byte to 0xFF, which is not a number in any floating-point type.
     pub fn poison(&self, region: Region) -> Result<()> {
-        self.device.enter()?;
+        self.device.make_current()?;
         // SAFETY: the region holds this many bytes.
         unsafe {
             cu!(cuMemsetD8Async(region.address(), 0xFF, region.bytes() as usize, self.handle))
@@ -84,9 +84,9 @@ impl CudaStream {
     }
 
     /// Writes `values` after the work queued so far, and waits.
-    pub(super) fn upload<T: Plain>(&self, to: Region, values: &[T]) -> Result<()> {
+    pub(super) fn upload<T: PlainData>(&self, to: Region, values: &[T]) -> Result<()> {
         let (to, bytes) = (to.part(0, size_of_val(values) as u64), size_of_val(values));
-        self.device.enter()?;
+        self.device.make_current()?;
         // SAFETY: both sides hold this many bytes, and `values` outlives the wait.
         unsafe {
             cu!(cuMemcpyHtoDAsync_v2(to.address(), values.as_ptr().cast(), bytes, self.handle))?
@@ -95,9 +95,9 @@ impl CudaStream {
     }
 
     /// Reads into `values` after the work queued so far.
-    pub(super) fn download<T: Plain>(&self, values: &mut [T], from: Region) -> Result<()> {
+    pub(super) fn download<T: PlainData>(&self, values: &mut [T], from: Region) -> Result<()> {
         let (from, bytes) = (from.part(0, size_of_val(values) as u64), size_of_val(values));
-        self.device.enter()?;
+        self.device.make_current()?;
         // SAFETY: both sides hold this many bytes, any bits are a `T`, and `values` outlives the wait.
         unsafe {
             cu!(cuMemcpyDtoHAsync_v2(
@@ -121,14 +121,14 @@ impl CudaStream {
     }
 
     pub fn record(&self, event: &CudaEvent) -> Result<()> {
-        self.device.enter()?;
+        self.device.make_current()?;
         // SAFETY: both handles are live.
         unsafe { cu!(cuEventRecord(event.0, self.handle)) }
     }
 
     /// Holds later work until `event` has happened.
     pub fn wait_for(&self, event: &CudaEvent) -> Result<()> {
-        self.device.enter()?;
+        self.device.make_current()?;
         // SAFETY: both handles are live.
         unsafe { cu!(cuStreamWaitEvent(self.handle, event.0, 0)) }
     }
@@ -139,7 +139,7 @@ impl CudaStream {
         queue: impl FnOnce() -> std::result::Result<(), E>,
     ) -> std::result::Result<Graph, E> {
         let (mut graph, mut executable) = (null_mut(), null_mut());
-        self.device.enter()?;
+        self.device.make_current()?;
         // Thread-local, because NCCL's own threads allocate while it connects.
         let mode = raw::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
         // SAFETY: the handle is live.
@@ -179,7 +179,7 @@ pub struct CudaEvent(raw::CUevent);
 impl CudaEvent {
     pub fn new(device: &CudaDevice) -> Result<Self> {
         let mut handle = null_mut();
-        device.enter()?;
+        device.make_current()?;
         // SAFETY: it writes one handle.
         unsafe { cu!(cuEventCreate(&mut handle, 0))? };
         Ok(Self(handle))

@@ -2,7 +2,7 @@
 
 use cudarc::driver::sys::CUfunction_attribute::*;
 
-use super::device::{Kernel, Module, Shape, arg, module};
+use super::device::{Kernel, LaunchShape, Module, arg, module};
 use super::{Attribute, CudaBuffer, CudaDevice, CudaError, CudaStream, Region, Result};
 
 const MODULE: Module = module!("stream");
@@ -14,12 +14,12 @@ pub const HALO: u64 = 1024;
 /// One kernel, ready to launch on its arrays.
 pub struct StreamKernel<'a> {
     kernel: Kernel,
-    shape: Shape,
+    shape: LaunchShape,
     /// For `read`, the word that receives the sum.
     out: Region<'a>,
     inputs: [u64; 2],
     count: u64,
-    /// The seed for `write`.
+    /// The last argument: the seed for `write`, and for `read` whether it stores its sum.
     extra: u32,
 }
 
@@ -103,8 +103,8 @@ impl<'a> StreamKernel<'a> {
         Ok(blocks as u32)
     }
 
-    /// Lets a multiprocessor run at most `most` blocks at once, by having each claim shared
-    /// memory that it never uses. Gives the number that will run.
+    /// Lets a multiprocessor run at most `most` blocks at once, by making each block reserve
+    /// shared memory that it never uses. Gives the number that will run.
     pub fn limit_blocks(&mut self, device: &CudaDevice, most: u32) -> Result<u32> {
         if self.resident_blocks(0)? > most {
             let largest = device
@@ -117,7 +117,7 @@ impl<'a> StreamKernel<'a> {
                     largest as i32
                 ))?
             };
-            // The smallest claim that works, because shared memory comes out of the L1 cache.
+            // Reserve as little as will do, because shared memory comes out of the L1 cache.
             while self.shape.shared + 128 <= largest
                 && self.resident_blocks(self.shape.shared)? > most
             {
@@ -133,8 +133,8 @@ pub fn threads_per_multiprocessor(device: &CudaDevice) -> Result<u32> {
     device.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)
 }
 
-fn shape(bytes: u64, bytes_per_thread: u64, threads: u32) -> Result<Shape> {
+fn shape(bytes: u64, bytes_per_thread: u64, threads: u32) -> Result<LaunchShape> {
     let blocks = i32::try_from(bytes.div_ceil(bytes_per_thread * u64::from(threads)));
     let blocks = blocks.map_err(|_| CudaError::GridTooLarge)?;
-    Ok(Shape { blocks: blocks as u32, threads, shared: 0 })
+    Ok(LaunchShape { blocks: blocks as u32, threads, shared: 0 })
 }

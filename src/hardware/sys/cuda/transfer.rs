@@ -2,8 +2,8 @@
 
 use std::marker::PhantomData;
 
-use super::device::{Kernel, Module, Shape, arg, module};
-use super::queue::Plain;
+use super::device::{Kernel, LaunchShape, Module, arg, module};
+use super::queue::PlainData;
 use super::{CudaBuffer, CudaStream, Region, Result};
 
 const MODULE: Module = module!("transfer");
@@ -15,7 +15,7 @@ pub const BLOCKS_PER_MULTIPROCESSOR: u32 = 2;
 /// Mirrors `Entry` in kernels/transfer.cu.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
-struct Entry {
+struct TransferEntry {
     sources: [u64; 16],
     destinations: [u64; 16],
     count: u64,
@@ -30,10 +30,10 @@ struct Entry {
 }
 
 // SAFETY: numbers only, with the 4-byte fields in pairs.
-unsafe impl Plain for Entry {}
+unsafe impl PlainData for TransferEntry {}
 
 /// One transfer for the kernel: arrays of f32 of one length, at most 16 on each side.
-pub struct Move<'a> {
+pub struct GpuTransfer<'a> {
     pub sources: Vec<Region<'a>>,
     pub destinations: Vec<Region<'a>>,
     pub bytes: u64,
@@ -42,46 +42,46 @@ pub struct Move<'a> {
     pub constant: f32,
 }
 
-/// What the one launch that stamped recorded of a transfer.
-pub struct Trace {
+/// What the kernel recorded of a transfer, in the launch that had `record_trace`.
+pub struct TransferTrace {
     pub seconds: f64,
-    /// Of what a transfer without destinations read.
+    /// The checksum of what a transfer without destinations read.
     pub word_sum: u32,
 }
 
 /// One launch that runs several transfers at once, each on its own blocks.
 pub struct TransferKernel<'a> {
     kernel: Kernel,
-    entries: Vec<Entry>,
+    entries: Vec<TransferEntry>,
     table: CudaBuffer,
     blocks: u32,
     arrays: PhantomData<Region<'a>>,
 }
 
 impl<'a> TransferKernel<'a> {
-    pub fn new(stream: &CudaStream, moves: &[Move<'a>]) -> Result<Self> {
+    pub fn new(stream: &CudaStream, transfers: &[GpuTransfer<'a>]) -> Result<Self> {
         let (mut entries, mut blocks) = (Vec::new(), 0);
-        for one in moves {
+        for transfer in transfers {
             let addresses = |regions: &[Region]| {
                 let mut addresses = [0; 16];
                 for (at, region) in regions.iter().enumerate() {
-                    addresses[at] = region.part(0, one.bytes).address();
+                    addresses[at] = region.part(0, transfer.bytes).address();
                 }
                 addresses
             };
-            entries.push(Entry {
-                sources: addresses(&one.sources),
-                destinations: addresses(&one.destinations),
-                count: one.bytes / 4,
-                source_count: one.sources.len() as u32,
-                destination_count: one.destinations.len() as u32,
+            entries.push(TransferEntry {
+                sources: addresses(&transfer.sources),
+                destinations: addresses(&transfer.destinations),
+                count: transfer.bytes / 4,
+                source_count: transfer.sources.len() as u32,
+                destination_count: transfer.destinations.len() as u32,
                 first_block: blocks,
-                blocks: one.blocks,
-                constant: one.constant,
+                blocks: transfer.blocks,
+                constant: transfer.constant,
                 began: u64::MAX,
-                ..Entry::default()
+                ..TransferEntry::default()
             });
-            blocks += one.blocks;
+            blocks += transfer.blocks;
         }
         let table = CudaBuffer::on_device(stream.device(), size_of_val(&entries[..]) as u64)?;
         stream.upload(table.region(), &entries)?;
@@ -94,19 +94,19 @@ impl<'a> TransferKernel<'a> {
         })
     }
 
-    pub fn queue(&self, stream: &CudaStream, stamp: bool) -> Result<()> {
-        let shape = Shape { blocks: self.blocks, threads: THREADS, shared: 0 };
-        let (table, stamp) = (self.table.region().address(), u32::from(stamp));
+    pub fn queue(&self, stream: &CudaStream, record_trace: bool) -> Result<()> {
+        let shape = LaunchShape { blocks: self.blocks, threads: THREADS, shared: 0 };
+        let (table, record_trace) = (self.table.region().address(), u32::from(record_trace));
         // SAFETY: the kernel's arguments. Every block has an entry, whose lengths `new` checked.
-        unsafe { self.kernel.launch(stream, shape, &mut [arg(&table), arg(&stamp)]) }
+        unsafe { self.kernel.launch(stream, shape, &mut [arg(&table), arg(&record_trace)]) }
     }
 
-    pub fn traces(&self, stream: &CudaStream) -> Result<Vec<Trace>> {
+    pub fn traces(&self, stream: &CudaStream) -> Result<Vec<TransferTrace>> {
         let mut entries = self.entries.clone();
         stream.download(&mut entries, self.table.region())?;
-        // From the launch's start, so that a transfer whose blocks had to wait is not flattered.
+        // Time counts from the start of the launch, so that it includes any wait for free blocks.
         let began = entries.iter().map(|entry| entry.began).min().unwrap_or(0);
-        let trace = |entry: &Entry| Trace {
+        let trace = |entry: &TransferEntry| TransferTrace {
             seconds: entry.ended.saturating_sub(began) as f64 / 1e9,
             word_sum: entry.word_sum,
         };
@@ -115,21 +115,21 @@ impl<'a> TransferKernel<'a> {
 }
 
 /// Two plain copies of one length in one launch, on alternate warps.
-pub struct Interleaved(Kernel);
+pub struct InterleavedKernel(Kernel);
 
-impl Interleaved {
+impl InterleavedKernel {
     pub fn new(stream: &CudaStream) -> Result<Self> {
         stream.device().kernel(&MODULE, "interleave").map(Self)
     }
 
-    pub fn queue(&self, stream: &CudaStream, pair: &[Move; 2]) -> Result<()> {
+    pub fn queue(&self, stream: &CudaStream, pair: &[GpuTransfer; 2]) -> Result<()> {
         const THREADS: u32 = 1024;
         let bytes = pair[0].bytes;
-        let [[from_a, to_a], [from_b, to_b]] = pair.each_ref().map(|one| {
-            [one.sources[0], one.destinations[0]].map(|end| end.part(0, bytes).address())
+        let [[from_a, to_a], [from_b, to_b]] = pair.each_ref().map(|transfer| {
+            [transfer.sources[0], transfer.destinations[0]].map(|end| end.part(0, bytes).address())
         });
         let (kernel, count) = (self.0, bytes / 4);
-        let shape = Shape {
+        let shape = LaunchShape {
             blocks: bytes.div_ceil(16 * u64::from(THREADS / 2)) as u32,
             threads: THREADS,
             shared: 0,
@@ -146,7 +146,7 @@ impl Interleaved {
 }
 
 /// A ring of pointers, one in each 128-byte line, and a GPU that follows it.
-pub struct Chase<'a> {
+pub struct PointerChase<'a> {
     kernel: Kernel,
     ring: Region<'a>,
     /// The address reached, and the nanoseconds taken.
@@ -155,7 +155,7 @@ pub struct Chase<'a> {
     reached: u64,
 }
 
-impl<'a> Chase<'a> {
+impl<'a> PointerChase<'a> {
     /// Dependent loads in one launch.
     pub const HOPS: u32 = 512;
     const LINE: u64 = 128;
@@ -167,7 +167,11 @@ impl<'a> Chase<'a> {
         let link = writer.device().kernel(&MODULE, "link_lines")?;
         // SAFETY: the kernel's arguments, and it writes within `lines` lines.
         unsafe {
-            link.launch(writer, writer.device().striding(lines), &mut [arg(&start), arg(&lines)])?
+            link.launch(
+                writer,
+                writer.device().grid_stride_shape(lines),
+                &mut [arg(&start), arg(&lines)],
+            )?
         };
         writer.synchronize()?;
         let (kernel, state) = (
@@ -181,9 +185,9 @@ impl<'a> Chase<'a> {
     pub fn run(&mut self, reader: &CudaStream, launches: u64) -> Result<f64> {
         let (mut state, address) = ([self.reached, 0], self.state.region().address());
         reader.upload(self.state.region(), &state)?;
-        let shape = Shape { blocks: reader.device().multiprocessors, threads: 1, shared: 0 };
+        let shape = LaunchShape { blocks: reader.device().multiprocessors, threads: 1, shared: 0 };
         for _ in 0..launches {
-            // A stride with no factor in common with a GPU's count of multiprocessors.
+            // Each launch runs on one block. Steps of 251, a prime, visit every multiprocessor.
             let (turn, hops) = ((self.launches * 251 % u64::from(shape.blocks)) as u32, Self::HOPS);
             // SAFETY: the kernel's arguments. Every pointer of the ring stays within it.
             unsafe {

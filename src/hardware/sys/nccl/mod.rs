@@ -138,7 +138,7 @@ impl NcclLibrary {
     ) -> Result<Communicator> {
         let id = UniqueId(id.try_into().map_err(|_| NcclError::NoId)?);
         let mut handle = null_mut();
-        device.enter()?;
+        device.make_current()?;
         // SAFETY: it writes one handle.
         let status = unsafe {
             (self.calls.ncclCommInitRank)(&mut handle, ranks as c_int, id, rank as c_int)
@@ -152,7 +152,7 @@ impl NcclLibrary {
         let calls = self.calls.ncclMemAlloc.zip(self.calls.ncclMemFree);
         let (allocate, free) = calls.ok_or_else(|| self.too_old("buffer registration"))?;
         let mut address = 0;
-        device.enter()?;
+        device.make_current()?;
         // SAFETY: it writes one address, of `bytes` bytes on the device, which `free` releases.
         unsafe {
             self.check("ncclMemAlloc", allocate(&mut address, bytes as usize))?;

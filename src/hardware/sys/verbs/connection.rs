@@ -81,13 +81,13 @@ pub struct RdmaConnection {
 unsafe impl std::marker::Send for RdmaConnection {}
 
 impl RdmaConnection {
-    pub fn new(port: &Arc<Port>, shape: QueueSizes) -> Result<Self> {
+    pub fn new(port: &Arc<Port>, sizes: QueueSizes) -> Result<Self> {
         let (device, name) = (&port.device, &port.name);
-        let entries = shape.queue_pairs * (shape.send_depth + shape.receive_depth);
-        if shape.send_depth > port.limits.max_qp_wr || entries > port.limits.max_cqe {
+        let entries = sizes.queue_pairs * (sizes.send_depth + sizes.receive_depth);
+        if sizes.send_depth > port.limits.max_qp_wr || entries > port.limits.max_cqe {
             return Err(VerbsError::QueueTooDeep {
                 port: name.clone(),
-                requests: shape.send_depth,
+                requests: sizes.send_depth,
                 completions: entries,
                 max_requests: port.limits.max_qp_wr,
                 max_completions: port.limits.max_cqe,
@@ -97,45 +97,45 @@ impl RdmaConnection {
         let completions = unsafe {
             (device.calls.ibv_create_cq)(device.context, entries as i32, null_mut(), null_mut(), 0)
         };
-        let mut link = Self {
+        let mut connection = Self {
             completions: check_pointer(completions, || format!("ibv_create_cq on {name}"))?,
             port: port.clone(),
             queue_pairs: Vec::new(),
-            // Unlike the last connection's, whose late packets could otherwise be taken.
-            first_packet: SystemTime::now()
-                .duration_since(UNIX_EPOCH)
-                .unwrap_or_default()
-                .subsec_nanos()
-                & 0xFF_FFFF,
+            first_packet: first_packet_number(),
             route: String::new(),
-            inline: shape.inline,
+            inline: sizes.inline,
         };
-        for _ in 0..shape.queue_pairs {
-            // No call tells how much a device can inline, other than this one by failing.
-            if link.add_queue_pair(shape).is_err() {
-                link.inline = 0;
-                link.add_queue_pair(shape)?;
+        for _ in 0..sizes.queue_pairs {
+            // The only way to learn that a device cannot inline this much is to try.
+            if connection.add_queue_pair(sizes).is_err() {
+                connection.inline = 0;
+                connection.add_queue_pair(sizes)?;
             }
         }
-        for at in 0..link.queue_pairs.len() {
+        for at in 0..connection.queue_pairs.len() {
             let change = Modification {
                 qp_state: IBV_QPS_INIT,
                 port_num: port.number,
                 qp_access_flags: ACCESS,
                 ..Modification::default()
             };
-            link.modify(at, "INIT", change, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)?;
+            connection.modify(
+                at,
+                "INIT",
+                change,
+                IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+            )?;
         }
-        Ok(link)
+        Ok(connection)
     }
 
-    fn add_queue_pair(&mut self, shape: QueueSizes) -> Result<()> {
+    fn add_queue_pair(&mut self, sizes: QueueSizes) -> Result<()> {
         let mut creation = Creation {
             send_cq: self.completions,
             recv_cq: self.completions,
             cap: Capacity {
-                max_send_wr: shape.send_depth,
-                max_recv_wr: shape.receive_depth.max(1),
+                max_send_wr: sizes.send_depth,
+                max_recv_wr: sizes.receive_depth.max(1),
                 max_send_sge: 1,
                 max_recv_sge: 1,
                 max_inline_data: self.inline,
@@ -320,6 +320,12 @@ impl RdmaConnection {
         let (port, route) = (self.port.name.clone(), self.route.clone());
         VerbsError::Completion { port, route, status, meaning, vendor_error: vendor_err }
     }
+}
+
+/// A 24-bit number that differs from the last connection's, whose late packets could otherwise be
+/// accepted by this one.
+fn first_packet_number() -> u32 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().subsec_nanos() & 0xFF_FFFF
 }
 
 fn segment(span: RegisteredRange) -> Segment {

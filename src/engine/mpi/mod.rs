@@ -35,7 +35,9 @@ fn run(context: &mut Context) -> Result<Reading> {
     // UCX looks for a GPU context when MPI starts.
     let device = task.own.binding.gpu.filter(|_| settings.memory == Memory::Gpu);
     let device = device.map(|index| context.device(index)).transpose()?;
-    device.iter().try_for_each(|device| device.make_current())?;
+    if let Some(device) = &device {
+        device.make_current()?;
+    }
 
     context.team.enter(Phase::Connect);
     let world = CommWorld::join()?;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::{Count, Engine, Kind, Misfit, RankShape, Typed, misfit};
-use crate::model::{Binding, Bytes, CpuList, Node, Value, names};
+use crate::model::{Binding, Bytes, Component, CpuList, Node, NodePart, Value, names};
 
 parameters! {
     #[derive(Default)]
@@ -202,15 +202,21 @@ impl Spot {
     }
 }
 
+impl From<Spot> for NodePart {
+    fn from(Spot { node, device }: Spot) -> Self {
+        let component = match device {
+            None => Component::WholeNode,
+            Some((Device::Gpu, index)) => Component::Gpu(index),
+            Some((Device::Nic, index)) => Component::Nic(index),
+            Some((Device::Numa, id)) => Component::Numa(id),
+        };
+        Self { node, component }
+    }
+}
+
 impl fmt::Display for Spot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "n{}", self.node)?;
-        match self.device {
-            None => Ok(()),
-            Some((Device::Gpu, index)) => write!(f, ".gpu{index}"),
-            Some((Device::Nic, index)) => write!(f, ".nic{index}"),
-            Some((Device::Numa, index)) => write!(f, ".numa{index}"),
-        }
+        NodePart::from(*self).fmt(f)
     }
 }
 

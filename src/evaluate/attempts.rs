@@ -1,6 +1,7 @@
 //! The figures that stand for all the attempts at a job.
 
 use crate::catalog::MetricInfo;
+use crate::model::stats::middle_item;
 use crate::model::{Bound, JudgedLimit, Measurement, Metric, Metrics};
 
 /// For each metric, the attempt in the middle, or the worse of the two there. A limit says which
@@ -10,7 +11,7 @@ pub fn medians(attempts: &[Measurement], known: &[MetricInfo], limits: &[JudgedL
         let limit = limits.iter().find(|limit| *limit.metric == **name);
         let guard = || known.iter().find(|info| *info.name == **name)?.guard;
         let bound = limit.map(|limit| limit.bound).or_else(guard).or(Bound::guarding(first.unit));
-        let middle = median(attempts, name, bound.unwrap_or(Bound::Min)).unwrap_or(first);
+        let middle = deciding_attempt(attempts, name, bound.unwrap_or(Bound::Min)).unwrap_or(first);
         (name.clone(), middle.clone())
     };
     attempts.iter().take(1).flat_map(|first| first.reading.metrics.iter()).map(of_metric).collect()
@@ -20,7 +21,7 @@ pub fn medians(attempts: &[Measurement], known: &[MetricInfo], limits: &[JudgedL
 /// metric's extremes to take in both, so that each limit meets the one that is worse for it.
 pub fn cover_both_sides(attempts: &[Measurement], limits: &[JudgedLimit], metrics: &mut Metrics) {
     for limit in limits {
-        let middle = median(attempts, &limit.metric, limit.bound);
+        let middle = deciding_attempt(attempts, &limit.metric, limit.bound);
         let Some((metric, middle)) = metrics.get_mut(&limit.metric).zip(middle) else { continue };
         let figure = middle.against(limit.bound);
         if !limit.bound.holds(figure, metric.against(limit.bound)) {
@@ -30,15 +31,18 @@ pub fn cover_both_sides(attempts: &[Measurement], limits: &[JudgedLimit], metric
     }
 }
 
-fn median<'a>(attempts: &'a [Measurement], name: &str, bound: Bound) -> Option<&'a Metric> {
-    let mut all: Vec<&Metric> =
-        attempts.iter().filter_map(|attempt| attempt.reading.metrics.get(name)).collect();
-    all.sort_by(|a, b| a.against(bound).total_cmp(&b.against(bound)));
-    let at = match bound {
-        Bound::Min => all.len().saturating_sub(1) / 2,
-        Bound::Max => all.len() / 2,
+/// The figure of the middle attempt, or of the two in the middle the one that is worse for `bound`.
+fn deciding_attempt<'a>(
+    attempts: &'a [Measurement],
+    name: &str,
+    bound: Bound,
+) -> Option<&'a Metric> {
+    let figures = attempts.iter().filter_map(|attempt| attempt.reading.metrics.get(name));
+    let worst_first = |a: &&Metric, b: &&Metric| match bound {
+        Bound::Min => a.against(bound).total_cmp(&b.against(bound)),
+        Bound::Max => b.against(bound).total_cmp(&a.against(bound)),
     };
-    all.get(at).copied()
+    middle_item(figures, worst_first)
 }
 
 /// Whether the attempts that ended well agree on having the figure, and each can be held to `limit`.

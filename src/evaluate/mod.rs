@@ -74,7 +74,7 @@ impl Common {
 fn conclude(run: &Run, mut jobs: Vec<JudgedJob>) -> Report {
     let record = &run.record;
     compare::mark_laggards(record, &mut jobs);
-    diagnose::mark_dips(&mut jobs);
+    diagnose::mark_dips(record, &mut jobs);
     let checkup = Checkup::of(&record.inventory, Some(&record.plan.nics));
     let (about_nodes, mut suspects) = (checkup.findings(), Vec::new());
     for (job, judged) in record.plan.jobs.iter().zip(&mut jobs) {

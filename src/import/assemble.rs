@@ -13,8 +13,8 @@ use crate::catalog::placement::Reach;
 use crate::catalog::{Engine, Layout, Site};
 use crate::model::names::counted;
 use crate::model::{
-    Binding, CpuList, Env, FORMAT_VERSION, Inventory, Job, Leg, Measurement, Medium, Observed,
-    Params, Rank, ResolvedPlan, Run, RunRecord, Text, Value,
+    AxisValue, Binding, CpuList, Env, FORMAT_VERSION, Inventory, Job, JobId, Leg, Measurement,
+    Medium, NodePart, Observed, Params, Place, Rank, ResolvedPlan, Run, RunRecord, Text, Value,
 };
 
 /// The most ranks of all jobs together, each of which `run.json` lists.
@@ -102,7 +102,7 @@ struct Jobs<'a> {
     all: Vec<Job>,
     attempts: Vec<Vec<Measurement>>,
     /// For each id, the latest job that would have it, and how many would.
-    ids: HashMap<String, (usize, u32)>,
+    ids: HashMap<JobId, (usize, u32)>,
     ranks: HashSet<Arc<[Rank]>>,
     bindings: usize,
     /// Each note with the logs that it is about.
@@ -154,8 +154,10 @@ impl<'a> Jobs<'a> {
             let placed = places
                 .entry(&row.place)
                 .or_insert_with(|| locate(&row.place, test, nodes, &self.assumed));
-            let place =
-                placed.as_ref().map_or(format!("n{}", nodes[0]), |placed| placed.name.clone());
+            let place = match placed {
+                Some(placed) => placed.name.clone(),
+                None => Place::of([NodePart::whole(nodes[0])]),
+            };
             let Some(id) = self.id(log, test.tool, engine, row, &place) else { continue };
             let (params, layout) = self.lay_out(engine, row, placed.as_ref(), nodes[0]);
             self.bindings += layout
@@ -214,11 +216,12 @@ impl<'a> Jobs<'a> {
         tool: Tool,
         engine: &Engine,
         row: &Row,
-        place: &str,
-    ) -> Option<Text> {
+        place: &Place,
+    ) -> Option<JobId> {
         let mut axes = row.shown_axes(engine);
-        let id = |axes: &[String]| {
-            format!("{tool}{}{}@{place}", if axes.is_empty() { "" } else { "/" }, axes.join(","))
+        let id = |axes: &[(Text, String)]| {
+            let axes = axes.iter().map(|(name, value)| AxisValue { name, value });
+            JobId::new(&tool.to_string(), axes, place.clone())
         };
         let (latest, count) = self.ids.entry(id(&axes)).or_insert((0, 0));
         let is_copy = tool == Tool::Perftest && *count > 0 && row.error.is_none() && {
@@ -235,8 +238,8 @@ impl<'a> Jobs<'a> {
             return None;
         }
         (*latest, *count) = (self.all.len(), *count + 1);
-        axes.extend((*count > 1).then(|| format!("nth={count}")));
-        Some(id(&axes).into())
+        axes.extend((*count > 1).then(|| ("nth".into(), count.to_string())));
+        Some(id(&axes))
     }
 
     /// A row that the native engine could not run keeps what its log states, and has no route.
@@ -303,12 +306,12 @@ impl<'a> Jobs<'a> {
         })
     }
 
-    fn measurement(&self, log: &str, id: &Text, row: &Row) -> Measurement {
+    fn measurement(&self, log: &str, id: &JobId, row: &Row) -> Measurement {
         let (mut reading, mut error) = (row.reading.clone(), row.error.clone());
         reading.details.set("source", format!("{log}:{}", row.line));
         error.iter_mut().for_each(|error| error.message = format!("{log}: {}", error.message));
         Measurement {
-            job: id.clone(),
+            job: id.text(),
             attempt: 1,
             started: self.started.into(),
             reading,

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::json::{items, number, whole};
-use super::test::{Host, Place};
+use super::test::{Host, RowPlace};
 use super::{Row, Test};
 use crate::catalog::command::Tool;
 use crate::model::{self, names};
@@ -75,7 +75,7 @@ fn row(document: &Value, line: usize) -> Option<Row> {
             Some(rate(sum)? * (1.0 - number(&sum["lost_percent"])?.min(100.0) / 100.0))
         }
     };
-    let mut row = Row::new(line, Place::Ends);
+    let mut row = Row::new(line, RowPlace::Ends);
     row.axis("streams", whole(&settings["num_streams"]).filter(|count| *count < 1 << 24)?);
     row.axis("size", whole(&settings["blksize"])?);
     if let Some(protocol) = settings["protocol"].as_str().filter(|protocol| *protocol != "TCP") {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::test::{Host, Place, mismatch};
+use super::test::{Host, RowPlace, mismatch};
 use super::text::{self, Line, fixed, pattern, slug, whole};
 use super::{Hints, MAX_RANKS, Row, Test};
 use crate::catalog::Typed;
@@ -136,7 +136,7 @@ impl Table {
 
     fn row(&self, line: &Line) -> Option<Row> {
         let words = Some(line.words()).filter(|words| words.len() == self.columns.len())?;
-        let mut row = Row::new(line.number, Place::Unknown);
+        let mut row = Row::new(line.number, RowPlace::Unknown);
         for (title, word) in self.columns.iter().zip(words) {
             let (name, unit) = title.trim_end_matches(')').rsplit_once('(').unwrap_or(("", title));
             match (name.trim(), text::unit(unit), unit) {
@@ -179,7 +179,7 @@ impl Table {
                 rows[*at].metric("message_rate", figure, Dimension::Number);
                 continue;
             }
-            let mut row = Row::new(line.number, Place::Unknown);
+            let mut row = Row::new(line.number, RowPlace::Unknown);
             row.axis("size", size);
             row.axis("window", *window);
             row.rate("bandwidth", figure * 1e6);
@@ -209,9 +209,9 @@ impl Table {
             if self.memory != "host" {
                 row.axis("memory", self.memory.as_str());
             }
-            if let Some(ranks) = ranks.filter(|ranks| *ranks != 2 || place != Place::Ends) {
+            if let Some(ranks) = ranks.filter(|ranks| *ranks != 2 || place != RowPlace::Ends) {
                 row.axis("ranks", ranks);
-                if ranks.is_multiple_of(hosts) && place != Place::Unknown {
+                if ranks.is_multiple_of(hosts) && place != RowPlace::Unknown {
                     row.fixed.set("ranks_per_node", ranks / hosts);
                 }
             }
@@ -227,7 +227,12 @@ impl Table {
     }
 
     /// Sets the hosts, and gives the place and the number of ranks.
-    fn ranks(&mut self, name: Option<&str>, op: Option<Op>, hints: &Hints) -> (Place, Option<u64>) {
+    fn ranks(
+        &mut self,
+        name: Option<&str>,
+        op: Option<Op>,
+        hints: &Hints,
+    ) -> (RowPlace, Option<u64>) {
         let is_one_sided =
             name.is_some_and(|name| pattern!("^(put|get|acc|fetch|compare)").is_match(name));
         let is_one_pair =
@@ -250,8 +255,15 @@ impl Table {
         }
         if ranks.is_none() || listed.is_none() && hints.nodes.is_none() && !is_pairs {
             self.test.note("the log does not list its ranks; --ranks and --nodes count them");
-            return (Place::Unknown, ranks);
+            return (RowPlace::Unknown, ranks);
         }
-        (if is_pairs && self.test.hosts.len() <= 2 { Place::Ends } else { Place::AllHosts }, ranks)
+        (
+            if is_pairs && self.test.hosts.len() <= 2 {
+                RowPlace::Ends
+            } else {
+                RowPlace::AllHosts
+            },
+            ranks,
+        )
     }
 }

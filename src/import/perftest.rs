@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::ends::Ends;
-use super::test::Place;
+use super::test::RowPlace;
 use super::text::{self, Line, fixed, pattern, slug, whole};
 use super::{Hints, Row, Test};
 use crate::catalog::command::Tool;
@@ -126,7 +126,7 @@ impl Table {
 
     fn row(&self, line: &Line) -> Option<Row> {
         let words = Some(line.words()).filter(|words| words.len() == self.columns.len())?;
-        let mut row = Row::new(line.number, Place::Ends);
+        let mut row = Row::new(line.number, RowPlace::Ends);
         let has_median = self.columns.iter().any(|title| title.starts_with("t_typical"));
         for (title, word) in self.columns.iter().zip(words) {
             let (name, unit) = title.trim_end_matches(']').split_once('[').unwrap_or((title, ""));

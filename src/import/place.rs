@@ -1,19 +1,24 @@
 //! A row's place, under the names that a plan's placement would give it.
 
-use super::test::{Place, Test};
+use super::test::{RowPlace, Test};
 use crate::catalog::placement::{Device, Placement, Spot};
-use crate::model::{Binding, Inventory};
+use crate::model::{Binding, Component, Inventory, NodePart, Place};
 
 pub struct Placed {
     /// As `each-gpu`.
     pub placement: Placement,
     /// As `n0.gpu3`.
-    pub name: String,
+    pub name: Place,
     pub bindings: Vec<Binding>,
 }
 
 /// `nodes` are the inventory's indices of the test's hosts. `None` for a place that is unknown.
-pub fn locate(place: &Place, test: &Test, nodes: &[u32], inventory: &Inventory) -> Option<Placed> {
+pub fn locate(
+    place: &RowPlace,
+    test: &Test,
+    nodes: &[u32],
+    inventory: &Inventory,
+) -> Option<Placed> {
     let gpu =
         |host: usize, index: u32| Spot { node: nodes[host], device: Some((Device::Gpu, index)) };
     let end = |host: usize| {
@@ -25,29 +30,30 @@ pub fn locate(place: &Place, test: &Test, nodes: &[u32], inventory: &Inventory) 
         Spot { node: nodes[host], device: nic.map(|index| (Device::Nic, index as u32)) }
     };
     let spots: Vec<Spot> = match place {
-        Place::Unknown => return None,
-        Place::Host => vec![Spot { node: nodes[0], device: None }],
-        Place::Ends | Place::AllHosts => (0..nodes.len()).map(end).collect(),
-        Place::Gpu(index) => vec![gpu(0, *index)],
-        Place::GpuPair(from, to) => vec![gpu(0, *from), gpu(0, *to)],
-        Place::Gpus(all) => all.iter().map(|(host, index)| gpu(*host, *index)).collect(),
+        RowPlace::Unknown => return None,
+        RowPlace::Host => vec![Spot { node: nodes[0], device: None }],
+        RowPlace::Ends | RowPlace::AllHosts => (0..nodes.len()).map(end).collect(),
+        RowPlace::Gpu(index) => vec![gpu(0, *index)],
+        RowPlace::GpuPair(from, to) => vec![gpu(0, *from), gpu(0, *to)],
+        RowPlace::Gpus(all) => all.iter().map(|(host, index)| gpu(*host, *index)).collect(),
     };
     let (first, listed) = (*spots.first()?, Placement::Explicit(spots.clone()));
-    let joined = || nodes.iter().map(|node| format!("n{node}")).collect::<Vec<_>>().join("+");
+    let joined = || Place::of(nodes.iter().copied().map(NodePart::whole));
     let gpus =
         || nodes.iter().map(|node| inventory.nodes[*node as usize].gpus.len()).sum::<usize>();
     let (placement, name) = match (place, nodes.len(), spots.len()) {
-        (Place::Gpus(_), 1, count) if count == gpus() => {
-            (Placement::AllGpus, Some(format!("n{}.gpus", first.node)))
-        }
-        (Place::Gpu(_) | Place::Gpus(_), _, 1) => (Placement::EachGpu, None),
-        (Place::GpuPair(..), ..) | (Place::Gpus(_), 1, 2) => (Placement::GpuPairs, None),
-        (Place::Gpus(_), _, count) if count != gpus() => (listed.clone(), None),
+        (RowPlace::Gpus(_), 1, count) if count == gpus() => (
+            Placement::AllGpus,
+            Some(Place::of([NodePart { node: first.node, component: Component::AllGpus }])),
+        ),
+        (RowPlace::Gpu(_) | RowPlace::Gpus(_), _, 1) => (Placement::EachGpu, None),
+        (RowPlace::GpuPair(..), ..) | (RowPlace::Gpus(_), 1, 2) => (Placement::GpuPairs, None),
+        (RowPlace::Gpus(_), _, count) if count != gpus() => (listed, None),
         (_, _, 1) if first.device.is_some() => (Placement::EachNic, None),
         (_, _, 1) => (Placement::Host, None),
-        (Place::Ends, ..) => (Placement::NodePairs, None),
+        (RowPlace::Ends, ..) => (Placement::NodePairs, None),
         (_, count, _) if count == inventory.nodes.len() => {
-            (Placement::Cluster, Some("cluster".into()))
+            (Placement::Cluster, Some(Place::Cluster))
         }
         (_, 2, _) => (Placement::NodePairs, Some(joined())),
         _ => (Placement::Cluster, Some(joined())),
@@ -65,6 +71,6 @@ pub fn locate(place: &Place, test: &Test, nodes: &[u32], inventory: &Inventory) 
             cpus,
         }
     };
-    let name = name.unwrap_or_else(|| listed.to_string());
+    let name = name.unwrap_or_else(|| Place::of(spots.iter().copied()));
     Some(Placed { placement, name, bindings: spots.iter().map(binding).collect() })
 }

@@ -1,6 +1,6 @@
 //! BabelStream, McCalpin's STREAM and the stream of gpu-benches, as jobs of `stream`.
 
-use super::test::{MAX_DEVICES, Place};
+use super::test::{MAX_DEVICES, RowPlace};
 use super::text::{self, Line, figure, fixed, pattern, slug, whole};
 use super::{Hints, Row, Test};
 use crate::catalog::Typed;
@@ -36,7 +36,7 @@ fn stated<'a>(lines: &'a [Line], pattern: &regex::Regex) -> Option<&'a str> {
 }
 
 /// A row of one kernel. `width` is the bytes of an element.
-fn kernel(line: &Line, place: Place, name: &str, width: u64, rate: f64) -> Row {
+fn kernel(line: &Line, place: RowPlace, name: &str, width: u64, rate: f64) -> Row {
     let mut row = Row::new(line.number, place);
     // A dot product only reads.
     let native = if name == "Dot" { Ok("read".into()) } else { Op::KIND.parse(&name.into()) };
@@ -123,7 +123,7 @@ fn babelstream(lines: &[Line], hints: &Hints) -> Test {
 fn babelstream_row(
     line: &Line,
     words: &[&str],
-    place: Place,
+    place: RowPlace,
     width: u64,
     scale: f64,
 ) -> Option<Row> {
@@ -154,7 +154,7 @@ fn array_size(lines: &[Line]) -> Option<u64> {
 }
 
 /// Whether BabelStream ran on a GPU, which it then adds to the test's host.
-fn babelstream_device(lines: &[Line], hints: &Hints, test: &mut Test) -> Place {
+fn babelstream_device(lines: &[Line], hints: &Hints, test: &mut Test) -> RowPlace {
     let model = stated(lines, pattern!(r#"^CUDA Device [0-9]+: "([^"]*)""#))
         .or_else(|| stated(lines, pattern!(r"^Using \w+ device:? ([^(]*[^( ](?:\([RTM]+\).*)?)")));
     let is_cpu = model.is_some_and(|model| pattern!(r"CPU|Xeon|EPYC|Ryzen|Core\(").is_match(model));
@@ -165,7 +165,7 @@ fn babelstream_device(lines: &[Line], hints: &Hints, test: &mut Test) -> Place {
                 "the log names no GPU, so host memory is assumed; --gpu-model says otherwise",
             );
         }
-        return Place::Host;
+        return RowPlace::Host;
     }
     let index =
         stated(lines, pattern!("^CUDA Device ([0-9]+):")).and_then(|index| index.parse().ok());
@@ -178,7 +178,7 @@ fn babelstream_device(lines: &[Line], hints: &Hints, test: &mut Test) -> Place {
         ..Gpu::default()
     };
     test.hosts[0].gpus.insert(index, gpu);
-    Place::Gpu(index)
+    RowPlace::Gpu(index)
 }
 
 pub fn parse_mccalpin(lines: &[Line], hints: &Hints) -> Vec<Test> {
@@ -201,7 +201,7 @@ fn mccalpin(lines: &[Line], hints: &Hints) -> Test {
             let row = || {
                 let [name, rate, _, best, worst] = line.words()[..] else { return None };
                 let rate = figure(rate)? * unit?.1;
-                let mut row = kernel(line, Place::Host, name.trim_end_matches(':'), width, rate);
+                let mut row = kernel(line, RowPlace::Host, name.trim_end_matches(':'), width, rate);
                 row.detail("best_time", Value::Float(figure(best)?));
                 threads.and_then(whole).iter().for_each(|count| row.fixed.set("threads", *count));
                 fixed(worst, 4).map(|_| row)
@@ -252,7 +252,7 @@ fn gpu_benches(lines: &[Line], hints: &Hints) -> Test {
             };
             (last, last_line) = (occupancy, line.number);
             for (name, rate) in kernels.iter().zip(rates) {
-                let mut row = kernel(line, Place::Gpu(0), name, 8, rate * scale);
+                let mut row = kernel(line, RowPlace::Gpu(0), name, 8, rate * scale);
                 if first_column == "blockSize" {
                     row.axis("block_size", blocks);
                     row.fixed.set("blocks_per_sm", 2u64);

@@ -71,7 +71,7 @@ impl Host {
 #[derive(Clone, Debug)]
 pub struct Row {
     pub line: usize,
-    pub place: Place,
+    pub place: RowPlace,
     /// The parameters that its id shows.
     pub axes: Params,
     /// The other parameters that the log states.
@@ -82,7 +82,7 @@ pub struct Row {
 
 /// Where a row was measured, among the hosts of its test.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Place {
+pub enum RowPlace {
     /// The first host.
     Host,
     /// From the first host to the second, by their NICs if they have one; or within the only host.
@@ -165,9 +165,9 @@ impl Test {
     pub(super) fn conclude(&mut self, hints: &Hints) {
         for place in self.rows.iter().map(|row| &row.place).collect::<HashSet<_>>() {
             let gpus = match place {
-                Place::Gpu(gpu) => vec![(0, *gpu)],
-                Place::GpuPair(from, to) => vec![(0, *from), (0, *to)],
-                Place::Gpus(all) => all.to_vec(),
+                RowPlace::Gpu(gpu) => vec![(0, *gpu)],
+                RowPlace::GpuPair(from, to) => vec![(0, *from), (0, *to)],
+                RowPlace::Gpus(all) => all.to_vec(),
                 _ => Vec::new(),
             };
             for (host, gpu) in gpus {
@@ -183,7 +183,7 @@ impl Test {
         }
         let error = self.error();
         if error.is_some() || self.mismatch.is_some() {
-            let mut row = Row::new(self.line, Place::Unknown);
+            let mut row = Row::new(self.line, RowPlace::Unknown);
             self.op.iter().for_each(|op| row.axis("op", op.as_str()));
             // Limits compare sizes, and `auto` is not one.
             row.fixed.set("size", 0u64);
@@ -219,7 +219,7 @@ pub(super) fn mismatch(tool: Tool, count: u64, found: String) -> Mismatch {
 }
 
 impl Row {
-    pub(super) fn new(line: usize, place: Place) -> Self {
+    pub(super) fn new(line: usize, place: RowPlace) -> Self {
         let (axes, fixed) = (Params::default(), Params::default());
         Self { line, place, axes, fixed, reading: Reading::default(), error: None }
     }
@@ -262,14 +262,11 @@ impl Row {
         }
     }
 
-    /// "op=triad" and "size=4GiB", as an id shows them.
-    pub fn shown_axes(&self, engine: &Engine) -> Vec<String> {
+    /// The name of each axis, with its value as an id shows it.
+    pub fn shown_axes(&self, engine: &Engine) -> Vec<(Text, String)> {
         let axis = |(name, value): (&Text, &Value)| {
             let param = engine.visible_params().find(|param| param.name == &**name);
-            format!(
-                "{name}={}",
-                param.map_or_else(|| value.to_string(), |param| param.kind.show(value))
-            )
+            (name.clone(), param.map_or_else(|| value.to_string(), |param| param.kind.show(value)))
         };
         self.axes.iter().map(axis).collect()
     }
@@ -277,8 +274,8 @@ impl Row {
     /// "@gpu0+gpu1", where the tool gives a figure for each GPU or pair.
     pub fn shown_gpus(&self) -> String {
         match self.place {
-            Place::Gpu(gpu) => format!("@gpu{gpu}"),
-            Place::GpuPair(from, to) => format!("@gpu{from}+gpu{to}"),
+            RowPlace::Gpu(gpu) => format!("@gpu{gpu}"),
+            RowPlace::GpuPair(from, to) => format!("@gpu{from}+gpu{to}"),
             _ => String::new(),
         }
     }

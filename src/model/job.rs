@@ -6,14 +6,14 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, CpuList, Inventory, Limit, Measurement, Params, Seconds, Text, Verdict};
+use super::{Bytes, CpuList, Inventory, JobId, Limit, Measurement, Params, Seconds, Text, Verdict};
 
 pub type Env = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Job {
     /// The suite, its axes as declared, and the logical place.
-    pub id: Text,
+    pub id: JobId,
     pub suite: Text,
     pub engine: Text,
     pub params: Params,

@@ -120,8 +120,8 @@ pub fn restore(stored: &mut [Job], fresh: &[Job]) {
     let with_secrets = fresh.iter().filter(|job| matches!(redact_job(job), Cow::Owned(_)));
     let by_id: HashMap<&str, &Job> = with_secrets.map(|job| (&*job.id, job)).collect();
     for job in stored {
-        let planned_id = job.follow_up.as_ref().map_or(&job.id, |follow_up| &follow_up.of);
-        let Some(fresh) = by_id.get(&**planned_id) else { continue };
+        let planned_id = job.follow_up.as_ref().map_or(&*job.id, |follow_up| &follow_up.of);
+        let Some(fresh) = by_id.get(planned_id) else { continue };
         if redact_env(&fresh.env) == *job.env {
             job.env = fresh.env.clone();
         }

@@ -38,7 +38,7 @@ impl<'de> Visitor<'de> for Jobs {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<Job>, A::Error> {
         let (mut texts, mut tags, mut envs, mut ranks, mut limits) = Default::default();
-        let mut jobs = Vec::new();
+        let mut jobs: Vec<Job> = Vec::new();
         while let Some(mut job) = list.next_element::<Job>()? {
             for text in [&mut job.suite, &mut job.engine, &mut job.placement] {
                 share(&mut texts, text);
@@ -51,6 +51,9 @@ impl<'de> Visitor<'de> for Jobs {
             share(&mut tags, &mut job.tags);
             share(&mut envs, &mut job.env);
             share(&mut ranks, &mut job.ranks);
+            if let Some(previous) = jobs.last() {
+                job.id.share_with(&previous.id);
+            }
             job.route.legs.shrink_to_fit();
             jobs.push(job);
         }

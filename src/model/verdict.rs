@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Bound, Code, Dimension, Finding, Inventory, LimitLevel, Metrics, Params, Part, Rank, Rate,
-    Soak, Text,
+    Bound, Code, Dimension, Finding, Inventory, JobId, LimitLevel, Metrics, Params, Part, Rank,
+    Rate, Soak, Text,
 };
 
 /// In rising order of what decides a run.
@@ -84,6 +84,11 @@ pub struct Check {
 }
 
 impl Check {
+    /// Its id without the node: what the same check of other nodes shares.
+    pub fn name(&self) -> &str {
+        self.id.rsplit_once('@').map_or(&self.id, |(name, _)| name)
+    }
+
     pub fn error(id: impl Into<String>, reason: impl Into<String>) -> Self {
         Self { id: id.into(), verdict: Verdict::Error, reason: reason.into() }
     }
@@ -91,7 +96,7 @@ impl Check {
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct JudgedJob {
-    pub id: Text,
+    pub id: JobId,
     pub suite: Text,
     pub engine: Text,
     pub params: Params,

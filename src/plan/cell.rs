@@ -10,7 +10,7 @@ use super::suite::Suite;
 use crate::catalog::Misfit;
 use crate::catalog::placement::{Most, Placing};
 use crate::catalog::sampling::Sampling;
-use crate::model::{Env, Params, Seconds, Text, Value};
+use crate::model::{AxisValue, Env, JobId, Params, Place, Seconds, Text, Value};
 
 /// What a job gets beyond the time that it asks to sample.
 const USUAL_TIMEOUT: f64 = 120.0;
@@ -20,8 +20,8 @@ pub struct Cell {
     pub params: Params,
     /// Parameters and settings that wait for a fact, each with that fact.
     pub unknown: Vec<(Text, String)>,
-    /// "op=triad,size=4GiB".
-    pub label: String,
+    /// The name and the printed value of each axis that its jobs' ids show.
+    axes: Vec<(Text, String)>,
     pub env: Env,
     pub timeout: Seconds,
     pub concurrency: Option<u32>,
@@ -86,7 +86,13 @@ impl Cell {
     /// Takes from `budget` what `jobs` of this cell need beyond the size of any usual job.
     pub fn spend(&self, jobs: usize, budget: &mut Budget) -> Result<(), String> {
         const USUAL_BYTES: usize = 1 << 10;
-        budget.spend((self.label.len() + self.rendered).saturating_sub(USUAL_BYTES) * jobs)
+        let id_bytes: usize = self.axes.iter().map(|(name, label)| name.len() + label.len()).sum();
+        budget.spend((id_bytes + self.rendered).saturating_sub(USUAL_BYTES) * jobs)
+    }
+
+    pub fn id_at(&self, suite: &Suite, place: Place) -> JobId {
+        let axes = self.axes.iter().map(|(name, value)| AxisValue { name, value });
+        JobId::new(&suite.name, axes, place)
     }
 
     pub fn subject<'a>(&'a self, suite: &'a Suite, scope: &'a Scope) -> Subject<'a> {
@@ -113,13 +119,8 @@ impl Maker<'_> {
             }
             // The place, which ends the id, says more than the placement does.
             if &*axis.name != "placement" {
-                let comma = if cell.label.is_empty() { "" } else { "," };
-                cell.label.extend([
-                    comma,
-                    &axis.name,
-                    "=",
-                    choice.map_or("?", |choice| &choice.label),
-                ]);
+                let label = choice.map_or("?", |choice| &choice.label);
+                cell.axes.push((axis.name.clone(), label.into()));
             }
         }
         for ((name, ..), constant) in suite.with.iter().zip(&self.constants) {

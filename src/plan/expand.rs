@@ -16,8 +16,8 @@ use super::subject::Subject;
 use super::suite::Suite;
 use crate::catalog::Size;
 use crate::catalog::{Engine, too_few_gpus};
-use crate::model::{Blocked, Env, Inventory, Job, Rank, Text, Value};
-use crate::plan::schedule::{Hardware, Place, Wish};
+use crate::model::{Blocked, Env, Inventory, Job, JobId, Rank, Text, Value};
+use crate::plan::schedule::{BoundPlace, Hardware, Wish};
 
 /// Checks every cell and threshold with all facts unknown, so that the answer is the same on any machine.
 pub fn validate(suites: &[Suite], scope: &Scope, has_groups: bool, problems: &mut Problems) {
@@ -90,7 +90,7 @@ pub struct Expander<'a> {
 }
 
 /// A placement's name and its places.
-type Placed = Rc<(Text, Vec<Place>)>;
+type Placed = Rc<(Text, Vec<BoundPlace>)>;
 
 #[derive(Default)]
 struct Shared {
@@ -98,7 +98,7 @@ struct Shared {
     places: HashMap<[Option<String>; Wish::PARAMS.len()], Placed>,
     ranks: HashSet<Arc<[Rank]>>,
     envs: HashSet<Arc<Env>>,
-    ids: HashSet<Text>,
+    ids: HashSet<JobId>,
 }
 
 fn intern<T: Eq + Hash + ?Sized>(all: &mut HashSet<Arc<T>>, value: Arc<T>) -> Arc<T> {
@@ -129,9 +129,8 @@ impl Expander<'_> {
                 cell.spend(places.len(), &mut budget).map_err(|why| suite.span.problem(why))?;
                 let env = intern(&mut shared.envs, Arc::new(cell.env.clone()));
                 for place in places {
-                    let slash = if cell.label.is_empty() { "" } else { "/" };
                     let mut job = Job {
-                        id: [&suite.name, slash, &cell.label, "@", &place.name].concat().into(),
+                        id: cell.id_at(suite, place.name.clone()),
                         suite: suite.name.clone(),
                         engine: engine.clone(),
                         params: cell
@@ -190,7 +189,7 @@ impl Expander<'_> {
         &self,
         suite: &Suite,
         cell: &Cell,
-        place: &Place,
+        place: &BoundPlace,
         job: &mut Job,
         shared: &mut Shared,
     ) -> Result<(), Blocked> {

@@ -33,8 +33,8 @@ impl Pattern {
     }
 
     fn matches(&self, job: &Job) -> bool {
-        [&job.id, &job.suite].into_iter().any(|name| {
-            **name == *self.text || self.glob.as_ref().is_some_and(|glob| glob.is_match(&**name))
+        [&*job.id, &*job.suite].into_iter().any(|name| {
+            name == self.text || self.glob.as_ref().is_some_and(|glob| glob.is_match(name))
         })
     }
 }

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
-use super::job_id::IdPieces;
 use super::shown_verdict::ShownVerdict;
 use super::summary::{grouped, leading_metric};
 use super::text;
@@ -17,12 +16,12 @@ pub struct PairMatrix {
 }
 
 /// What the jobs of one matrix share: their id without its place, and their node.
-pub type MatrixKey<'a> = (&'a str, usize);
+pub type MatrixKey<'a> = (&'a str, u32);
 
 /// For a job between two GPUs of a node, the matrix that it belongs in and its cell there.
 pub fn position_of(job: &JudgedJob) -> Option<(MatrixKey<'_>, (u32, u32))> {
-    let id = IdPieces::of(job);
-    id.gpu_pair().map(|pair| ((id.name, pair.node), pair.gpus))
+    let (node, [from, to]) = job.id.place().gpu_pair()?;
+    Some(((job.id.test(), node), (from, to)))
 }
 
 fn figure(value: f64, unit: Dimension) -> String {

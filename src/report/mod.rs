@@ -4,7 +4,7 @@ mod csv;
 pub mod diff;
 mod dry_run;
 pub mod html;
-mod job_id;
+
 mod json;
 mod junit;
 pub mod markdown;

@@ -118,7 +118,7 @@ impl Recorder {
 
     /// The next attempt at job `number`, which ended now, without its result.
     fn next_attempt(&self, number: usize, took: Duration) -> Measurement {
-        let job = self.run.record.plan.jobs[number].id.clone();
+        let job = self.run.record.plan.jobs[number].id.text();
         let earlier =
             self.set_aside.get(&job).unwrap_or(&0) + self.run.attempts[number].len() as u32;
         Measurement {

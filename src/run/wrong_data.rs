@@ -34,7 +34,7 @@ pub fn recover(folder: &mut Folder, run: &mut Run) -> io::Result<()> {
     // A kill may have cut the last line short.
     for noted in serde_json::Deserializer::from_slice(&text).into_iter().map_while(Result::ok) {
         let Measurement { job, attempt, .. } = &noted;
-        let Some(number) = run.record.plan.jobs.iter().position(|own| own.id == *job) else {
+        let Some(number) = run.record.plan.jobs.iter().position(|own| *own.id == **job) else {
             continue;
         };
         let attempts = &mut run.attempts[number];

@@ -84,7 +84,11 @@ impl Parsed {
             )
             .into());
         }
-        let label = |row: &Row| clip(&row.shown_axes(engine).join(","), 200) + &row.shown_gpus();
+        let label = |row: &Row| {
+            let axes =
+                row.shown_axes(engine).into_iter().map(|(name, value)| format!("{name}={value}"));
+            clip(&axes.collect::<Vec<_>>().join(","), 200) + &row.shown_gpus()
+        };
         if counted.is_empty() {
             let first = rows.first().map(label).unwrap_or_default();
             return Err(format!(

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Evidence;
-use super::outcome::{State, median};
+use super::outcome::{State, typical_score};
 use super::part::{Part, Way};
-use super::series::name_of;
+
 use super::tell::Charge;
 use crate::catalog::placement::Placement;
 
@@ -37,7 +37,7 @@ pub fn charges(evidence: &Evidence) -> Vec<Charge> {
         let gpus: Vec<u32> = job.ranks.iter().flat_map(|rank| &rank.gpus).copied().collect();
         let Ok(gpus) = gpus.try_into() else { continue };
         let pair = GpuPair { job: at, gpus, score, has_failed: outcome.state != State::Sound };
-        tests.entry((name_of(job), job.ranks[0].binding.node)).or_default().push(pair);
+        tests.entry((job.id.test(), job.ranks[0].binding.node)).or_default().push(pair);
     }
 
     let mut charges = Vec::new();
@@ -48,8 +48,8 @@ pub fn charges(evidence: &Evidence) -> Vec<Charge> {
             let Some(way) = ways.find(|way| is_at_fault(gpu, *way, &pairs)) else { continue };
             let own = || pairs.iter().filter(|pair| pair.partner_of(gpu, way).is_some());
             let sound = pairs.iter().filter(|pair| !pair.has_failed);
-            let with_it = median(own().map(|pair| pair.score));
-            let without_it = median(sound.map(|pair| pair.score));
+            let with_it = typical_score(own().map(|pair| pair.score));
+            let without_it = typical_score(sound.map(|pair| pair.score));
             charges.push(Charge {
                 part: Part::Gpu(node, gpu),
                 way,

@@ -21,7 +21,7 @@ use std::collections::{HashMap, HashSet};
 
 pub use outcome::Outcome;
 use pairs::Pairs;
-pub use series::{End, name_of};
+pub use series::End;
 
 use crate::model::{Check, Finding, Job, JudgedJob, Measurement, Purpose, Run, RunRecord, Verdict};
 

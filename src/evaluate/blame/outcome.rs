@@ -1,5 +1,6 @@
 //! What blame needs to know of a judged job.
 
+use crate::model::stats::{highest_first, middle_item};
 use crate::model::{Bound, Code, Dimension, EngineErrorKind, JudgedJob, Measurement, Verdict};
 
 /// A figure this far below another, as the logarithm of their ratio, is no noise: a third of it.
@@ -102,6 +103,7 @@ pub fn quantile(mut values: Vec<f64>, share: f64) -> Option<f64> {
     Some(*values.select_nth_unstable_by(at, f64::total_cmp).1)
 }
 
-pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    quantile(values.into_iter().collect(), 0.5)
+/// The middle score. Of two it is the better, so that it is a healthy one even if half are not.
+pub fn typical_score(scores: impl IntoIterator<Item = f64>) -> Option<f64> {
+    middle_item(scores, highest_first)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::outcome::{GROSS, State, least_loss, median};
+use super::outcome::{GROSS, State, least_loss, typical_score};
 use super::part::Part;
 use super::series::{self, End, Pair, Series};
 use super::suspects::{Analysis, Suspect, analyse};
@@ -37,8 +37,8 @@ impl Suspect {
     /// The typical score of its witnesses, and what they should have scored.
     fn scores(&self, series: &Series) -> [f64; 2] {
         let witnesses = || self.witnesses.iter().map(|at| &series.pairs[*at]);
-        let own = median(witnesses().map(|pair| pair.score));
-        let expected = median(witnesses().map(|pair| self.expected(series, pair)));
+        let own = typical_score(witnesses().map(|pair| pair.score));
+        let expected = typical_score(witnesses().map(|pair| self.expected(series, pair)));
         [own, expected].map(|score| score.unwrap_or(f64::NEG_INFINITY))
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::coverage::nic_name;
 use super::series::{End, Pair, Series};
-use crate::model::{Code, RunRecord, hostlist};
+use crate::model::{Code, Component, NodePart, Place, RunRecord, hostlist};
 
 /// The narrower come first, and win where two explain the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -66,10 +66,9 @@ pub fn on_path(series: &Series, pair: &Pair, mut visit: impl FnMut(Part, usize))
     }
 }
 
-impl fmt::Display for End {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "n{}", self.node)?;
-        self.nic.map_or(Ok(()), |nic| write!(f, ".nic{nic}"))
+impl From<End> for NodePart {
+    fn from(End { node, nic }: End) -> Self {
+        Self { node, component: nic.map_or(Component::WholeNode, Component::Nic) }
     }
 }
 
@@ -78,7 +77,7 @@ impl fmt::Display for Part {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let on = |rail: &Option<u32>| rail.map_or(String::new(), |rail| format!(".rail{rail}"));
         match self {
-            Self::Link(a, b) => write!(f, "{a}+{b}"),
+            Self::Link(a, b) => Place::of([*a, *b]).fmt(f),
             Self::Node(node) => write!(f, "n{node}"),
             Self::Nic(node, nic) => write!(f, "n{node}.nic{nic}"),
             Self::Gpu(node, gpu) => write!(f, "n{node}.gpu{gpu}"),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Evidence;
-use super::outcome::{GROSS, State, least_loss, median, quantile};
+use super::outcome::{GROSS, State, least_loss, quantile, typical_score};
 use crate::catalog::placement::{Device, Placement};
 use crate::catalog::{self, RankShape};
 use crate::model::{Binding, Job, Purpose};
@@ -63,11 +63,6 @@ pub struct Series {
     pub margin: f64,
 }
 
-/// A job's id without its place.
-pub fn name_of(job: &Job) -> &str {
-    job.id.rsplit_once('@').map_or(&job.id, |(name, _)| name)
-}
-
 /// The two ends of a job that runs between two nodes, or between a NIC of each.
 pub fn ends_of(job: &Job) -> Option<([&Binding; 2], RankShape)> {
     let (from, to) = (&job.ranks.first()?.binding, &job.ranks.last()?.binding);
@@ -104,7 +99,7 @@ pub fn collect(evidence: &Evidence) -> Vec<Series> {
         let purpose = job.follow_up.as_ref().map(|follow_up| &follow_up.purpose);
         let (Some(score), None | Some(Purpose::Probe)) = (outcome.score, purpose) else { continue };
         let Some((bindings, rank_shape)) = ends_of(job) else { continue };
-        let position = *positions.entry(name_of(job)).or_insert(all.len());
+        let position = *positions.entry(job.id.test()).or_insert(all.len());
         if position == all.len() {
             all.push(Series::default());
         }
@@ -178,7 +173,7 @@ impl Series {
             scores.sort_by_key(|(end, _)| *end);
             let better = (scores.chunk_by(|a, b| a.0 == b.0))
                 .filter_map(|own| quantile(own.iter().map(|(_, score)| *score).collect(), 0.75));
-            class.typical = median(better).unwrap_or(f64::NEG_INFINITY);
+            class.typical = typical_score(better).unwrap_or(f64::NEG_INFINITY);
             scores.retain(|(_, score)| *score > class.typical - GROSS);
             let neighbours = scores.windows(2).filter(|two| two[0].0 == two[1].0);
             distances.extend(neighbours.map(|two| (two[0].1 - two[1].1).abs()));
@@ -188,7 +183,7 @@ impl Series {
         for (class, pairs) in self.classes.iter_mut().zip(members) {
             let floor = class.typical - self.margin;
             let sound = pairs.iter().map(|pair| pair.score).filter(|score| *score > floor);
-            class.typical = median(sound).unwrap_or(class.typical);
+            class.typical = typical_score(sound).unwrap_or(class.typical);
         }
     }
 

@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
-use super::outcome::{GROSS, median};
+use super::outcome::GROSS;
 use super::part::{Part, Way, on_path};
 use super::series::{End, Pair, Series};
+use crate::model::stats::{highest_first, middle_item};
 
 /// The share of a part's pairs that must be slow.
 const MOSTLY: f64 = 0.8;
@@ -67,7 +68,8 @@ pub fn analyse(series: &Series) -> Analysis {
 fn fold_into_nodes(series: &Series, suspects: &mut Vec<Suspect>) {
     let lag = |suspect: &Suspect| {
         let pairs = suspect.pairs.iter().map(|at| &series.pairs[*at]);
-        median(pairs.map(|pair| series.typical(pair) - pair.score)).unwrap_or(f64::NAN)
+        middle_item(pairs.map(|pair| series.typical(pair) - pair.score), highest_first)
+            .unwrap_or(f64::NAN)
     };
     for at in (0..suspects.len()).rev() {
         let own = &suspects[at];

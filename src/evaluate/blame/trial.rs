@@ -1,6 +1,6 @@
 //! Whether a suspect is slow on its own, against controls that ran under the same conditions.
 
-use super::outcome::{GROSS, median};
+use super::outcome::{GROSS, typical_score};
 
 /// The jobs of a suspect in one batch, and as many controls.
 pub const BATCH: usize = 3;
@@ -94,7 +94,7 @@ impl Trial {
 
     /// The typical scores of the suspect and of the controls.
     pub fn medians(&self) -> Option<[f64; 2]> {
-        let typical = |samples: &[Sample]| median(samples.iter().map(|sample| sample.score));
+        let typical = |samples: &[Sample]| typical_score(samples.iter().map(|sample| sample.score));
         Some([typical(&self.suspect)?, typical(&self.controls)?])
     }
 }

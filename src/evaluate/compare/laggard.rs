@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use super::figures::{self, Ending, Steadiness};
-use super::stats::{median, robust_deviation};
-use crate::model::{Bound, Code, Finding, Job, JudgedJob, Metric, RunRecord};
+use super::stats::robust_deviation;
+use crate::model::stats::median;
+use crate::model::{Bound, Code, Component, Finding, Job, JudgedJob, Metric, RunRecord};
 
 /// Of two, nobody can say which is the usual one.
 const MIN_SIBLINGS: usize = 3;
@@ -61,7 +62,7 @@ pub fn mark_laggards(record: &RunRecord, jobs: &mut [JudgedJob]) {
         standing.lag > noise.max(Steadiness::of(&planned[standing.job]).scatter()) + doubt
     };
 
-    let part = |job: usize| (&*planned[job].suite, figures::split_id(&planned[job].id).1);
+    let part = |job: usize| (&*planned[job].suite, planned[job].id.place());
     let mut tallies: HashMap<_, (usize, usize)> = HashMap::new();
     let mut behind = Vec::new();
     for standing in &standings {
@@ -89,22 +90,20 @@ fn standings(record: &RunRecord, jobs: &[JudgedJob]) -> Vec<Standing> {
     // A sweep on one part has a family for each job, which would take more memory than the job.
     let mut places: HashMap<&str, usize> = HashMap::with_capacity(jobs.len());
     for job in jobs {
-        *places.entry(figures::split_id(&job.id).0).or_default() += 1;
+        *places.entry(job.id.test()).or_default() += 1;
     }
     places.retain(|_, count| *count >= MIN_SIBLINGS);
     places.shrink_to_fit();
     let mut families: HashMap<Kinship, Vec<(usize, f64)>> = HashMap::new();
     let all = record.plan.jobs.iter().zip(jobs).enumerate();
-    for (at, (job, judged)) in
-        all.filter(|(_, (job, _))| places.contains_key(figures::split_id(&job.id).0))
-    {
+    for (at, (job, judged)) in all.filter(|(_, (job, _))| places.contains_key(job.id.test())) {
         if let Some((kinship, value)) = kinship(record, job, judged) {
             families.entry(kinship).or_default().push((at, value));
         }
     }
     let mut standings = Vec::new();
     for (kinship, family) in families.iter().filter(|(_, family)| family.len() >= MIN_SIBLINGS) {
-        let centre = median(family.iter().map(|(_, value)| *value));
+        let Some(centre) = median(family.iter().map(|(_, value)| *value)) else { continue };
         let info = figures::shown_metrics(&jobs[family[0].0]).into_iter().next();
         let worse = match info.and_then(|info| info.guard) {
             Some(Bound::Min) if centre > 0.0 => -1.0,
@@ -133,10 +132,9 @@ fn kinship<'a>(
     job: &'a Job,
     judged: &'a JudgedJob,
 ) -> Option<(Kinship<'a>, f64)> {
-    let (test, place) = figures::split_id(&job.id);
     let (name, metric) = leading(judged)?;
     let first = job.ranks.first()?;
-    let is_one_part = !place.contains('+')
+    let is_one_part = job.id.place().parts().len() <= 1
         && job.ranks.iter().all(|rank| rank.binding.node == first.binding.node);
     let is_sound = Ending::of(judged) == Ending::Measured && metric.value.is_finite();
     if !is_one_part || !is_sound || job.shares_a_gpu() || job.follow_up.is_some() {
@@ -146,7 +144,7 @@ fn kinship<'a>(
     let gpu = first.gpus.first().and_then(|gpu| node.gpus.get(*gpu as usize));
     let nic = first.binding.nic.and_then(|nic| node.nics.get(nic as usize));
     let kinship = Kinship {
-        test,
+        test: job.id.test(),
         metric: name,
         size: job.params.size().map(|size| size.0),
         model: gpu.map_or(&node.cpu_model, |gpu| &gpu.model),
@@ -164,11 +162,11 @@ fn kinship<'a>(
 
 fn mark(standing: &Standing, judged: &mut JudgedJob) {
     let Some((name, metric)) = leading(judged) else { return };
-    let place = figures::split_id(&judged.id).1;
-    let host = judged.hosts.first().map_or(place, String::as_str);
-    let part = match place.split_once('.') {
-        Some((_, device)) if device != "gpus" => format!("{device} of {host}"),
-        _ => host.to_owned(),
+    let place = judged.id.place();
+    let host = judged.hosts.first().map_or_else(|| place.to_string(), String::clone);
+    let part = match place.parts().first().map(|part| part.component) {
+        None | Some(Component::WholeNode | Component::AllGpus) => host,
+        Some(device) => format!("{device} of {host}"),
     };
     let message = format!(
         "{part} is {:.0}% behind its {} siblings: {name} {metric}, against a median of {}",

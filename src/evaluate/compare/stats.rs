@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::function::gamma::digamma;
 
+use crate::model::stats::median;
+
 /// Siblings never count for more than this many degrees of freedom.
 const MAX_BORROWED: f64 = 30.0;
 /// Figures that are printed with few digits can agree exactly, which is no proof of no noise.
@@ -25,16 +27,10 @@ pub fn deviation(values: &[f64]) -> f64 {
     (squares(values) / (values.len() - 1).max(1) as f64).sqrt()
 }
 
-pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut sorted: Vec<f64> = values.into_iter().collect();
-    sorted.sort_unstable_by(f64::total_cmp);
-    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
-}
-
 /// The standard deviation that the median of these distances from a centre implies, which a
 /// minority of wild values cannot move.
 pub fn robust_deviation(distances: impl IntoIterator<Item = f64>) -> f64 {
-    1.4826 * median(distances.into_iter().map(f64::abs))
+    1.4826 * median(distances.into_iter().map(f64::abs)).unwrap_or(0.0)
 }
 
 /// An estimate of a variance, and how much is behind it.

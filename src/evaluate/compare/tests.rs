@@ -40,7 +40,7 @@ fn run(plan: &str, inventory: Inventory, mut rates: impl FnMut(&Job) -> Vec<f64>
     let attempts = |job: &Job| {
         let name = if &*job.engine == "nccl" { "busbw" } else { "bandwidth" };
         let attempt = |rate: f64| {
-            let mut attempt = Measurement { job: job.id.clone(), ..Measurement::default() };
+            let mut attempt = Measurement { job: job.id.text(), ..Measurement::default() };
             attempt
                 .reading
                 .metrics
@@ -316,7 +316,7 @@ proptest! {
         let mut dice = Dice(seed);
         // Each test has its own level, so that one held to another's limit fails.
         let level = |job: &Job| {
-            let test = format!("{}{}", super::figures::split_id(&job.id).0, job.placement);
+            let test = format!("{}{}", job.id.test(), job.placement);
             Dice(test.bytes().fold(0, |hash, byte| hash.wrapping_mul(31) ^ u64::from(byte))).uniform()
         };
         let mut rates = |job: &Job| vec![(1.0 + 30.0 * level(job)) * (noise * dice.normal()).exp()];

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::usual;
-use crate::model::{Bytes, Code, Dimension, JudgedJob};
+use crate::model::{Bytes, Code, Dimension, JudgedJob, RunRecord};
 
 /// A size dips below this share of its slower neighbour. NCCL's changes of protocol stay above it.
 const SWEEP_SHARE: f64 = 0.6;
@@ -14,22 +14,20 @@ struct Point {
     job: usize,
 }
 
-/// What an id has before and after its size, which all the jobs of a sweep share.
-fn around_size(id: &str) -> Option<(&str, &str)> {
-    let (before, rest) = id.split_once("/size=").or_else(|| id.split_once(",size="))?;
-    Some((before, &rest[rest.find([',', '@']).unwrap_or(rest.len())..]))
-}
-
 /// Adds `dip` to each job that is far slower than the sizes on both sides of it.
-pub fn mark_dips(jobs: &mut [JudgedJob]) {
+pub fn mark_dips(record: &RunRecord, jobs: &mut [JudgedJob]) {
     let mut sweeps: HashMap<_, Vec<Point>> = HashMap::new();
     for (at, job) in jobs.iter().enumerate() {
+        if record.plan.jobs[at].follow_up.is_some() {
+            continue;
+        }
         let point = || {
             let rate = job.metrics.get("busbw").or(job.metrics.get("bandwidth"))?;
             let point = Point { size: job.params.size()?.0 as f64, rate: rate.value, job: at };
             (rate.unit == Dimension::Rate && rate.value > 0.0).then_some(point)
         };
-        if let Some((sweep, point)) = around_size(&job.id).zip(point()) {
+        if let Some(point) = point().filter(|_| job.id.has_size_axis()) {
+            let sweep = (job.id.suite(), job.id.axes_but_size(), job.id.place());
             sweeps.entry(sweep).or_default().push(point);
         }
     }

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 pub use json::{from_json, from_records};
 pub use text::{SIGNATURE, parse};
 
-use super::test::{Host, MAX_DEVICES, Place, mismatch};
+use super::test::{Host, MAX_DEVICES, RowPlace, mismatch};
 use super::{Hints, Row, Test};
 use crate::catalog::Typed;
 use crate::catalog::command::Tool;
@@ -99,7 +99,7 @@ fn version_of(code: u64) -> String {
 struct Ranks {
     /// In each communicator.
     count: Option<u64>,
-    place: Place,
+    place: RowPlace,
     axes: Params,
 }
 
@@ -237,7 +237,7 @@ impl Table {
             axes.set("ranks_per_gpu", most);
         }
         self.test.hosts = hosts;
-        Ranks { count: Some(count as u64), place: Place::Gpus(bindings.into()), axes }
+        Ranks { count: Some(count as u64), place: RowPlace::Gpus(bindings.into()), axes }
     }
 
     /// How `NCCL_TESTS_SPLIT` divided the ranks into communicators of `each`.
@@ -261,7 +261,7 @@ impl Table {
             if !self.results.is_empty() {
                 self.test.note("the log does not list its ranks; --ranks and --nodes count them");
             }
-            return Ranks { count: None, place: Place::Unknown, axes: Params::default() };
+            return Ranks { count: None, place: RowPlace::Unknown, axes: Params::default() };
         };
         let mut axes = Params::default();
         axes.set("ranks", count);
@@ -269,7 +269,7 @@ impl Table {
         let each = count.div_ceil(nodes.unwrap_or(1));
         if nodes.is_none() && each > 8 || each > u64::from(MAX_DEVICES) {
             self.test.note("the log does not list its hosts; --nodes counts them");
-            return Ranks { count: Some(count), place: Place::Unknown, axes };
+            return Ranks { count: Some(count), place: RowPlace::Unknown, axes };
         }
         if nodes.is_none() {
             self.test
@@ -278,7 +278,7 @@ impl Table {
         let bindings: Vec<_> =
             (0..count).map(|n| ((n / each) as usize, (n % each) as u32)).collect();
         self.test.hosts = vec![Host::default(); count.div_ceil(each) as usize];
-        Ranks { count: Some(count), place: Place::Gpus(bindings.into()), axes }
+        Ranks { count: Some(count), place: RowPlace::Gpus(bindings.into()), axes }
     }
 }
 

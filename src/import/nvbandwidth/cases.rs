@@ -1,7 +1,7 @@
 //! What each of nvbandwidth's test cases measures, as rows of the native engine.
 
 use super::{Case, Matrix};
-use crate::import::test::{MAX_DEVICES, Place};
+use crate::import::test::{MAX_DEVICES, RowPlace};
 use crate::import::text::pattern;
 use crate::import::{MAX_JOBS, Row};
 use crate::model::quantity::MIB;
@@ -76,7 +76,8 @@ impl Case {
         if matrix.width > MAX_DEVICES as usize {
             return Err("has too many columns");
         }
-        let row = |place: Place, value: Option<f64>| native_row(self, &meaning, size, place, value);
+        let row =
+            |place: RowPlace, value: Option<f64>| native_row(self, &meaning, size, place, value);
         let (gpus, hosts) = (0..matrix.width, 0..matrix.rows.len());
         match meaning.shape {
             Shape::Pairs => pair_rows(self, &meaning, version, row),
@@ -84,7 +85,7 @@ impl Case {
             Shape::EachGpu => {
                 let cells = hosts.flat_map(|host| gpus.clone().map(move |gpu| (host, gpu)));
                 Ok(cells
-                    .map(|(host, gpu)| row(Place::Gpu(gpu as u32), matrix.cell(host, gpu)))
+                    .map(|(host, gpu)| row(RowPlace::Gpu(gpu as u32), matrix.cell(host, gpu)))
                     .collect())
             }
             Shape::AllGpus => {
@@ -93,7 +94,7 @@ impl Case {
                 let together = |host: usize| {
                     let cells: Option<Vec<f64>> =
                         gpus.clone().map(|gpu| matrix.cell(host, gpu)).collect();
-                    let place = Place::Gpus(gpus.clone().map(|gpu| (0, gpu as u32)).collect());
+                    let place = RowPlace::Gpus(gpus.clone().map(|gpu| (0, gpu as u32)).collect());
                     let mut all = row(place, cells.as_ref().map(|cells| cells.iter().sum()));
                     for (gpu, rate) in cells.iter().flatten().enumerate() {
                         all.part(format!("gpu{gpu} {way}"), *rate);
@@ -113,7 +114,7 @@ fn pair_rows(
     case: &Case,
     meaning: &Meaning,
     version: Option<(u32, u32)>,
-    row: impl Fn(Place, Option<f64>) -> Row,
+    row: impl Fn(RowPlace, Option<f64>) -> Row,
 ) -> Result<Vec<Row>, &'static str> {
     let matrix = &case.matrices[case.matrices.len() - 1];
     let (width, is_both_ways) = (matrix.width, meaning.direction == "peer_bidirectional");
@@ -127,7 +128,7 @@ fn pair_rows(
     let writes = meaning.initiator == Some("source");
     let pair = |(worker, peer): (usize, usize)| {
         let (from, to) = if writes { (worker, peer) } else { (peer, worker) };
-        let mut row = row(Place::GpuPair(from as u32, to as u32), matrix.cell(worker, peer));
+        let mut row = row(RowPlace::GpuPair(from as u32, to as u32), matrix.cell(worker, peer));
         let directions = match &case.matrices[..] {
             [first, second, _] => [first.cell(worker, peer), second.cell(worker, peer)],
             _ if is_total => [None; 2],
@@ -147,7 +148,13 @@ fn pair_rows(
     Ok(pairs.filter(|(worker, peer)| worker != peer).map(pair).collect())
 }
 
-fn native_row(case: &Case, meaning: &Meaning, size: u64, place: Place, value: Option<f64>) -> Row {
+fn native_row(
+    case: &Case,
+    meaning: &Meaning,
+    size: u64,
+    place: RowPlace,
+    value: Option<f64>,
+) -> Row {
     let (mut row, is_latency) = (Row::new(case.line, place), meaning.metric == "latency");
     row.axis("direction", meaning.direction);
     row.axis("executor", if case.name.ends_with("_sm") { "kernel" } else { "copy_engine" });
@@ -192,7 +199,7 @@ fn foreign_rows(case: &Case, size: u64) -> Vec<Row> {
             (0..matrix.rows.len()).flat_map(|at| (0..matrix.width).map(move |column| (at, column)))
         {
             let Some(value) = matrix.cell(at, column) else { continue };
-            let (mut row, unit) = (Row::new(case.line, Place::Unknown), matrix.unit().0);
+            let (mut row, unit) = (Row::new(case.line, RowPlace::Unknown), matrix.unit().0);
             row.axis("test", case.name.as_str());
             if case.matrices.len() > 1 {
                 row.axis("matrix", number);

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use serde_json::Value as Json;
 
 use super::json::{items, number};
-use super::test::{MAX_DEVICES, Place};
+use super::test::{MAX_DEVICES, RowPlace};
 use super::text::{self, Line, figure, fixed, pattern};
 use super::{Hints, MAX_JOBS, Test};
 use crate::catalog::command::Tool;
@@ -254,7 +254,7 @@ impl Session {
             self.test.note(format!("nvbandwidth waived {}", counted(self.waived, "test")));
         }
         // Two test cases give the two directions of one native job.
-        let mut halves: HashMap<(bool, Place), usize> = HashMap::new();
+        let mut halves: HashMap<(bool, RowPlace), usize> = HashMap::new();
         for case in std::mem::take(&mut self.cases) {
             if self.test.rows.len() > MAX_JOBS {
                 break;

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use presets::{AllToAll, Peers, Scaling};
 
-use super::test::{MAX_DEVICES, Place};
+use super::test::{MAX_DEVICES, RowPlace};
 use super::text::{Line, figure, pattern, whole};
 use super::{Hints, Row, Test};
 use crate::catalog::command::Tool;
@@ -109,7 +109,7 @@ impl Reader<'_> {
                 rows: 0,
             }));
         } else if let Some(found) = pattern!(r"^GPU-(\w+) All-To-All benchmark").captures(text) {
-            let mut row = Row::new(line.number, Place::Unknown);
+            let mut row = Row::new(line.number, RowPlace::Unknown);
             row.axis("direction", "all_to_all");
             row.axis("executor", if &found[1] == "DMA" { "copy_engine" } else { "kernel" });
             self.open(Open::AllToAll(Box::new(AllToAll { row, gpus: 0, rows: 0 })));
@@ -202,7 +202,7 @@ impl Reader<'_> {
     /// The row of transfers that ran at once, with the line that asks for them as its `spec`.
     fn spec_row(&mut self, line: usize, all: &[Transfer]) -> Option<Row> {
         let (first, mut row) =
-            (all.first().filter(|_| all.len() <= 4096)?, Row::new(line, Place::Host));
+            (all.first().filter(|_| all.len() <= 4096)?, Row::new(line, RowPlace::Host));
         let is_plain = all.iter().all(|one| (one.units, one.bytes) == (first.units, first.bytes));
         let mut spec = if is_plain {
             format!("{} {}", all.len(), first.units)

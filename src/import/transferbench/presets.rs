@@ -2,7 +2,7 @@
 
 use super::{Device, Open, Reader, Transfer};
 use crate::import::Row;
-use crate::import::test::{MAX_DEVICES, Place};
+use crate::import::test::{MAX_DEVICES, RowPlace};
 use crate::import::text::{Line, fixed, pattern, whole};
 use crate::model::Value;
 
@@ -122,16 +122,16 @@ impl Reader<'_> {
         };
         let transfers: Vec<Transfer> = ways.enumerate().map(transfer).collect();
         let (direction, place, numa) = match (from, to, table.both_ways, table.reads) {
-            (('G', a), ('G', b), false, _) if a == b => ("within_device", Place::Gpu(a), None),
-            (('G', a), ('G', b), false, _) => ("peer", Place::GpuPair(a, b), None),
-            (('G', a), ('G', b), true, _) => ("peer_bidirectional", Place::GpuPair(a, b), None),
+            (('G', a), ('G', b), false, _) if a == b => ("within_device", RowPlace::Gpu(a), None),
+            (('G', a), ('G', b), false, _) => ("peer", RowPlace::GpuPair(a, b), None),
+            (('G', a), ('G', b), true, _) => ("peer_bidirectional", RowPlace::GpuPair(a, b), None),
             (('G', gpu), ('C', numa), false, false) => {
-                ("device_to_host", Place::Gpu(gpu), Some(numa))
+                ("device_to_host", RowPlace::Gpu(gpu), Some(numa))
             }
             (('C', numa), ('G', gpu), false, true) => {
-                ("host_to_device", Place::Gpu(gpu), Some(numa))
+                ("host_to_device", RowPlace::Gpu(gpu), Some(numa))
             }
-            _ => ("", Place::Host, None),
+            _ => ("", RowPlace::Host, None),
         };
         let mut row = self.spec_row(line, &transfers)?;
         if each.len() != 2 {
@@ -178,7 +178,7 @@ impl Reader<'_> {
             }
             if gpus > 0 {
                 (0..gpus).for_each(|gpu| self.add(('G', gpu)));
-                row.place = Place::Gpus((0..gpus).map(|gpu| (0, gpu)).collect());
+                row.place = RowPlace::Gpus((0..gpus).map(|gpu| (0, gpu)).collect());
             }
             let reads = self.settings.get("USE_REMOTE_READ") == Some(&1);
             row.axis("initiator", if reads { "destination" } else { "source" });

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Gauges;
 use crate::model::Dimension;
+use crate::model::stats::{highest_first, middle_item};
 
 /// What a GPU's samples showed over a stretch of a long job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -46,13 +47,6 @@ pub struct SoakedGpu {
     pub stretches: Vec<Stretch>,
 }
 
-/// The middle value, or the lower of the two there.
-fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let mut sorted: Vec<f64> = values.collect();
-    sorted.sort_by(f64::total_cmp);
-    sorted.get(sorted.len().checked_sub(1)? / 2).copied()
-}
-
 impl Soak {
     /// Dips are told of from here on, with or without a limit on them.
     pub const NOTABLE_DIP: f64 = 0.1;
@@ -64,7 +58,8 @@ impl Soak {
 
     /// The median speed, or the better of the two there, so that a dip is never its own measure.
     fn usual_speed(&self, windows: &[Window]) -> f64 {
-        median(windows.iter().map(|window| -self.speed(window))).map_or(f64::NAN, |speed| -speed)
+        middle_item(windows.iter().map(|window| self.speed(window)), highest_first)
+            .unwrap_or(f64::NAN)
     }
 
     /// The share by which each window is slower than the soak's best tenth. The median of all would
@@ -94,8 +89,8 @@ impl Soak {
     pub fn power(&self) -> Option<f64> {
         let share = |gpu: &SoakedGpu| {
             let during = gpu.during([0.0, self.seconds()]);
-            let watts = median(during.filter_map(|stretch| stretch.mean_watts.map(f64::from)))?;
-            Some(watts / f64::from(gpu.power_limit?))
+            let watts = middle_item(during.filter_map(|stretch| stretch.mean_watts), u32::cmp)?;
+            Some(f64::from(watts) / f64::from(gpu.power_limit?))
         };
         self.gpus.iter().map(share).collect::<Option<Vec<f64>>>()?.into_iter().reduce(f64::min)
     }

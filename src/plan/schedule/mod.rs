@@ -8,5 +8,5 @@ mod rounds;
 mod tests;
 
 pub use pairing::sampled_partners;
-pub use places::{Hardware, Place, Wish};
+pub use places::{BoundPlace, Hardware, Wish};
 pub use rounds::{assign_rounds, estimate};

@@ -3,21 +3,21 @@
 use std::collections::HashSet;
 
 use super::pairing;
-use super::places::{Hardware, Place, Wish, absence, gather};
+use super::places::{BoundPlace, Hardware, Wish, absence, gather};
 use crate::catalog::RankShape;
 use crate::catalog::placement::{Device, Directions, Pairs, Placement, Spot};
-use crate::model::{Binding, Blocked};
+use crate::model::{Binding, Blocked, Component, NodePart, Place};
 
 /// One end of a pair of NICs: its part of the place's name, and its binding.
 #[derive(Clone)]
 struct End {
-    name: String,
+    name: NodePart,
     binding: Result<Binding, Blocked>,
 }
 
-fn join(from: &End, to: &End) -> Place {
+fn join(from: &End, to: &End) -> BoundPlace {
     let bindings = gather([&from.binding, &to.binding].into_iter().cloned());
-    Place { name: format!("{}+{}", from.name, to.name), bindings }
+    BoundPlace { name: Place::of([from.name, to.name]), bindings }
 }
 
 impl Hardware<'_> {
@@ -48,14 +48,14 @@ impl Hardware<'_> {
         found
     }
 
-    pub(super) fn paired_places(&self, wish: &Wish) -> Vec<Place> {
+    pub(super) fn paired_places(&self, wish: &Wish) -> Vec<BoundPlace> {
         let which = wish.placing.pairs.unwrap_or(Pairs::Any);
         let mut pairs =
             pairing::choose(&self.group_of_each(), which, wish.placing.partners, wish.most);
         if pairs.is_empty() {
             let needs = if which == Pairs::WithinGroups { "one host group" } else { "two groups" };
             let reason = format!("`pairs: {which}` needs 2 of the run's nodes in {needs}");
-            return vec![Place::skipped(wish.placement(), reason)];
+            return vec![BoundPlace::skipped(wish.placement(), reason)];
         }
         if !wish.sits_on_gpus() {
             pairing::direct(&mut pairs, self.inventory.nodes.len());
@@ -70,12 +70,12 @@ impl Hardware<'_> {
         }
         let place = |[from, to]: [u32; 2]| {
             let spots = [self.whole(from, wish), self.whole(to, wish)].concat();
-            self.place(format!("n{from}+n{to}"), &spots, wish)
+            self.place(Place::of([from, to].map(NodePart::whole)), &spots, wish)
         };
         pairs.into_iter().map(place).collect()
     }
 
-    fn nic_places(&self, pairs: &[[u32; 2]], wish: &Wish) -> Vec<Place> {
+    fn nic_places(&self, pairs: &[[u32; 2]], wish: &Wish) -> Vec<BoundPlace> {
         let is_on_rails = *wish.placement() != Placement::NicPairs;
         let nodes = 0..self.inventory.nodes.len() as u32;
         let ends: Vec<Vec<End>> = nodes.map(|node| self.ends(node, is_on_rails, wish)).collect();
@@ -89,8 +89,9 @@ impl Hardware<'_> {
             if from.is_empty() || to.is_empty() {
                 let lacking = pair.iter().filter(|node| ends[**node as usize].is_empty());
                 let bindings = gather(lacking.map(|node| Err(self.no_nic(*node))));
-                places
-                    .push(Place { name: format!("n{}.nics+n{}.nics", pair[0], pair[1]), bindings });
+                let name =
+                    Place::of(pair.map(|node| NodePart { node, component: Component::AllNics }));
+                places.push(BoundPlace { name, bindings });
             } else if is_on_rails {
                 let on = |node: u32, rail: usize| {
                     let found = ends[node as usize].get(rail).cloned();
@@ -119,7 +120,7 @@ impl Hardware<'_> {
             let spot = Spot { node, device: Some((Device::Nic, nic)) };
             let gpu = self.gpu_on(node, rail);
             End {
-                name: spot.to_string(),
+                name: spot.into(),
                 binding: self.binding(spot, wish).map(|own| Binding { gpu, ..own }),
             }
         };
@@ -135,7 +136,7 @@ impl Hardware<'_> {
         let node = self.node(index);
         let lacks = || Blocked::skip(format!("{} has no NIC on rail {rail}", node.host));
         End {
-            name: format!("n{index}.rail{rail}"),
+            name: NodePart { node: index, component: Component::Rail(rail as u32) },
             binding: Err(absence(node).unwrap_or_else(lacks)),
         }
     }

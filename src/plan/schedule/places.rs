@@ -5,20 +5,23 @@ use std::collections::BTreeMap;
 use crate::catalog::placement::{Bind, Device, Placement, Placing, Spot};
 use crate::catalog::{Engine, RankShape, Site, too_few_gpus};
 use crate::model::names::counted;
-use crate::model::{Binding, Blocked, Bytes, Env, Inventory, Node, Params, ResolvedPlan};
+use crate::model::{
+    Binding, Blocked, Bytes, Component, Env, Inventory, Node, NodePart, Params, Place, ResolvedPlan,
+};
 
-/// Where one job runs.
+/// A place, bound to the CPUs, memory and devices that its job gets.
 #[derive(Debug)]
-pub struct Place {
+pub struct BoundPlace {
     /// The logical name, which job ids end in.
-    pub name: String,
+    pub name: Place,
     /// At least one binding, or why the hardware cannot give them.
     pub bindings: Result<Vec<Binding>, Blocked>,
 }
 
-impl Place {
-    pub(super) fn skipped(name: impl ToString, reason: String) -> Self {
-        Self { name: name.to_string(), bindings: Err(Blocked::skip(reason)) }
+impl BoundPlace {
+    pub(super) fn skipped(placement: &Placement, reason: String) -> Self {
+        let name = Place::Unplaced(placement.to_string().into());
+        Self { name, bindings: Err(Blocked::skip(reason)) }
     }
 }
 
@@ -89,18 +92,21 @@ impl<'a> Hardware<'a> {
     }
 
     /// At least one place: what the hardware cannot give is a place that is blocked.
-    pub fn places(&self, wish: &Wish) -> Vec<Place> {
+    pub fn places(&self, wish: &Wish) -> Vec<BoundPlace> {
         let nodes = 0..self.inventory.nodes.len() as u32;
         let joined = |spots: &[Spot]| self.joined(spots, wish);
+        let all_of = |node: u32, component: Component| Place::of([NodePart { node, component }]);
         match wish.placement() {
             Placement::Explicit(spots) => vec![joined(spots)],
             Placement::Host => nodes.map(|node| joined(&[Spot { node, device: None }])).collect(),
             Placement::AllGpus => nodes
-                .map(|node| self.place(format!("n{node}.gpus"), &self.all_gpus(node), wish))
+                .map(|node| {
+                    self.place(all_of(node, Component::AllGpus), &self.all_gpus(node), wish)
+                })
                 .collect(),
             Placement::Cluster => {
                 let spots: Vec<Spot> = nodes.flat_map(|node| self.whole(node, wish)).collect();
-                vec![self.place("cluster".into(), &spots, wish)]
+                vec![self.place(Place::Cluster, &spots, wish)]
             }
             Placement::EachGpu => {
                 nodes.flat_map(|node| self.all_gpus(node)).map(|spot| joined(&[spot])).collect()
@@ -108,8 +114,8 @@ impl<'a> Hardware<'a> {
             Placement::EachNic => {
                 let each = |node: u32| match &self.nics[node as usize][..] {
                     [] => {
-                        vec![Place {
-                            name: format!("n{node}.nics"),
+                        vec![BoundPlace {
+                            name: all_of(node, Component::AllNics),
                             bindings: Err(self.no_nic(node)),
                         }]
                     }
@@ -140,14 +146,14 @@ impl<'a> Hardware<'a> {
             }
             placement if nodes.len() < 2 => {
                 let reason = format!("needs 2 nodes; the run has {}", nodes.len());
-                vec![Place::skipped(placement, reason)]
+                vec![BoundPlace::skipped(placement, reason)]
             }
             placement if placement.pairs_nodes(wish.rank_shape) => self.paired_places(wish),
             _ => {
                 let rail = |gpu: u32| {
                     let on_rail = |node| Spot { node, device: Some((Device::Gpu, gpu)) };
                     let spots: Vec<Spot> = nodes.clone().map(on_rail).collect();
-                    self.place(format!("rail{gpu}"), &spots, wish)
+                    self.place(Place::Rail(gpu), &spots, wish)
                 };
                 let rails = nodes.clone().map(|node| self.all_gpus(node).len()).max();
                 (0..rails.unwrap_or(1) as u32).map(rail).collect()
@@ -176,11 +182,11 @@ impl<'a> Hardware<'a> {
         })
     }
 
-    fn joined(&self, spots: &[Spot], wish: &Wish) -> Place {
-        self.place(Placement::Explicit(spots.to_vec()).to_string(), spots, wish)
+    fn joined(&self, spots: &[Spot], wish: &Wish) -> BoundPlace {
+        self.place(Place::of(spots.iter().copied()), spots, wish)
     }
 
-    pub fn place(&self, name: String, spots: &[Spot], wish: &Wish) -> Place {
+    pub fn place(&self, name: Place, spots: &[Spot], wish: &Wish) -> BoundPlace {
         let mut bindings = gather(spots.iter().map(|spot| self.binding(*spot, wish)));
         if wish.sits_on_gpus() && spots.iter().any(|spot| spot.node != spots[0].node) {
             for binding in bindings.iter_mut().flatten() {
@@ -196,7 +202,7 @@ impl<'a> Hardware<'a> {
                 binding.gpu = self.gpu_on(binding.node, rail);
             }
         }
-        Place { name, bindings }
+        BoundPlace { name, bindings }
     }
 
     pub(super) fn binding(&self, spot: Spot, wish: &Wish) -> Result<Binding, Blocked> {

@@ -7,7 +7,12 @@ use crate::catalog::RankShape;
 use crate::catalog::placement::Placing;
 use crate::model::{Blocked, GpuFault, Inventory, Verdict};
 
-fn placed(inventory: &Inventory, rank_shape: RankShape, placement: &str, bind: &str) -> Vec<Place> {
+fn placed(
+    inventory: &Inventory,
+    rank_shape: RankShape,
+    placement: &str,
+    bind: &str,
+) -> Vec<BoundPlace> {
     let selected = |node: &crate::model::Node| match rank_shape {
         RankShape::NicPairs => (0..node.nics.len() as u32).collect(),
         _ => [1, 5].into_iter().filter(|nic| (*nic as usize) < node.nics.len()).collect(),
@@ -28,15 +33,15 @@ fn placed(inventory: &Inventory, rank_shape: RankShape, placement: &str, bind: &
     .places(&Wish { placing, rank_shape, names_a_nic: false, most: usize::MAX })
 }
 
-fn places(inventory: &Inventory, placement: &str, bind: &str) -> Vec<Place> {
+fn places(inventory: &Inventory, placement: &str, bind: &str) -> Vec<BoundPlace> {
     placed(inventory, RankShape::Gpus, placement, bind)
 }
 
-fn names(places: &[Place]) -> Vec<&str> {
-    places.iter().map(|place| &*place.name).collect()
+fn names(places: &[BoundPlace]) -> Vec<String> {
+    places.iter().map(|place| place.name.to_string()).collect()
 }
 
-fn binding(place: &Place) -> (Option<u32>, String) {
+fn binding(place: &BoundPlace) -> (Option<u32>, String) {
     let binding = &place.bindings.as_ref().unwrap()[0];
     (binding.numa, binding.cpus.to_string())
 }
@@ -59,7 +64,7 @@ fn every_placement_on_two_eight_gpu_nodes() {
         let all = places(&inventory, placement, "nearest");
         let place = all.last().unwrap();
         assert_eq!(
-            (all.len(), place.name.as_str(), place.bindings.as_ref().unwrap().len()),
+            (all.len(), &*place.name.to_string(), place.bindings.as_ref().unwrap().len()),
             (count, last, bindings)
         );
     }
@@ -132,14 +137,14 @@ fn gpus_that_share_a_nic_share_its_jobs_and_a_missing_nic_is_a_skip() {
     inventory.nodes.iter_mut().for_each(|node| node.gpus.clear());
     inventory.nodes[1].nics.pop();
     let rails = placed(&inventory, RankShape::NicPairs, "node-pairs", "nearest");
-    assert_eq!(rails[1].name, "n0.nic1+n1.rail1");
+    assert_eq!(rails[1].name.to_string(), "n0.nic1+n1.rail1");
     assert_eq!(rails[1].bindings, Err(Blocked::skip("node1 has no NIC on rail 1")));
 }
 
 #[test]
 fn nic_pairs_has_every_nic_meet_every_nic_of_the_other_nodes() {
     let all = placed(&Inventory::sample(3, 4), RankShape::NicPairs, "nic-pairs", "nearest");
-    let ends = |place: &Place| place.name.split('+').map(String::from).collect::<BTreeSet<_>>();
+    let ends = |place: &BoundPlace| place.name.parts().iter().copied().collect::<BTreeSet<_>>();
     assert_eq!((all.len(), all.iter().map(ends).collect::<BTreeSet<_>>().len()), (48, 48));
 }
 
@@ -159,7 +164,10 @@ fn a_node_that_never_reported_makes_errors_of_its_own_places_only() {
     ] {
         for placement in placements.split(' ') {
             let all = placed(&inventory, rank_shape, placement, "nearest");
-            let has_it = |place: &Place| place.name.contains("n0") || !place.name.starts_with('n');
+            let has_it = |place: &BoundPlace| {
+                let parts = place.name.parts();
+                parts.is_empty() || parts.iter().any(|part| part.node == 0)
+            };
             assert!(all.iter().any(has_it), "{placement}");
             for place in all {
                 let expected = has_it(&place).then(|| Blocked::error("dead: no route"));

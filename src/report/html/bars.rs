@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use minijinja::{Value, context};
 
 use super::chart::Chart;
-use super::plotted::{PlottedJob, worst};
-use crate::report::job_id::caption;
+use super::plotted::{PlottedJob, caption, worst};
+
 use crate::report::shown_verdict::ShownVerdict;
 use crate::report::summary::grouped;
 
@@ -24,9 +24,9 @@ pub fn charts<'a>(jobs: &[&'a PlottedJob<'a>]) -> Vec<Chart<'a>> {
 fn lay_out(jobs: &[&PlottedJob]) -> Value {
     // A bar stands for all the places of one job, unless there is room for each to have its own.
     let has_a_bar_per_place =
-        jobs.len() <= MAX_BARS && jobs.iter().any(|job| job.id.place != jobs[0].id.place);
+        jobs.len() <= MAX_BARS && jobs.iter().any(|job| job.id.place() != jobs[0].id.place());
     let name = |job: &PlottedJob| match has_a_bar_per_place {
-        true => format!("{} {}", caption(job.id.axes()), job.id.place),
+        true => format!("{} {}", caption(job.id.axes()), job.id.place()),
         false => caption(job.id.axes()),
     };
     let mut groups = grouped(jobs.iter().map(|job| (name(job), *job)));
@@ -59,7 +59,7 @@ fn bar(name: &str, jobs: &[&PlottedJob], full_scale: f64) -> Value {
     }
     let names_its_place = name.is_empty() || (worst.verdict.needs_attention() && jobs.len() > 1);
     context! {
-        name => if names_its_place { format!("{name} {}", worst.id.place) } else { name.into() },
+        name => if names_its_place { format!("{name} {}", worst.id.place()) } else { name.into() },
         verdict => worst.verdict,
         tooltip,
         low => percent(worst.value.min(best.value)),

@@ -8,7 +8,7 @@ use minijinja::{Value, context};
 use super::{causes, inventory, page};
 use crate::model::names::counted;
 use crate::model::{Check, JudgedJob, Report, Verdict, hostlist};
-use crate::report::job_id::IdPieces;
+
 use crate::report::shown_verdict::ShownVerdict;
 use crate::report::summary::{self, grouped};
 
@@ -101,11 +101,11 @@ fn write_items(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let is_large = report.jobs.len() + report.checks.len() > MAX_ROWS;
     let checks = grouped(report.checks.iter().map(|check| {
         let is_folded = is_large && check.verdict == Verdict::Pass;
-        (if is_folded { IdPieces::parse(&check.id, "").name } else { &check.id }, check)
+        (if is_folded { check.name() } else { &check.id }, check)
     }));
     let jobs = grouped(report.jobs.iter().map(|job| {
         let is_folded = is_large && ShownVerdict::of(job) == ShownVerdict::Pass;
-        let name = if is_folded { IdPieces::of(job).name } else { &job.id };
+        let name = if is_folded { job.id.test() } else { &job.id };
         ((name, summary::limits(job)), job)
     }));
     let checks = checks.into_iter().map(|(name, checks)| check_item(name, &checks));

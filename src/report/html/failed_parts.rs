@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::model::names::counted;
-use crate::model::{Code, JudgedJob, Report, Verdict};
-use crate::report::job_id::{IdPieces, NodePart};
+use crate::model::{Code, JudgedJob, NodePart, Report, Verdict};
+
 use crate::report::summary::grouped;
 
 /// The jobs that did not pass and are put down to one part.
@@ -44,8 +44,8 @@ impl PartFailures {
     }
 }
 
-fn parts_of(job: &JudgedJob) -> Vec<NodePart<'_>> {
-    IdPieces::of(job).parts()
+fn parts_of(job: &JudgedJob) -> Vec<NodePart> {
+    job.id.place().parts().to_vec()
 }
 
 fn did_not_pass(job: &JudgedJob) -> bool {
@@ -61,7 +61,7 @@ fn blamed_cause(job: &JudgedJob) -> Option<&str> {
 /// A bad part fails its partners' jobs too, and the partners must not be marked for it. So jobs
 /// with one known cause mark what they have in common. Any other job marks those of its parts that
 /// failed most of the jobs like it.
-pub fn of(report: &Report) -> BTreeMap<NodePart<'_>, PartFailures> {
+pub fn of(report: &Report) -> BTreeMap<NodePart, PartFailures> {
     let mut failed: BTreeMap<NodePart, PartFailures> = BTreeMap::new();
     let ran = report.jobs.iter().filter(|job| job.finished && job.attempts > 0);
 
@@ -75,7 +75,7 @@ pub fn of(report: &Report) -> BTreeMap<NodePart<'_>, PartFailures> {
     }
 
     let unexplained = ran.filter(|job| blamed_cause(job).is_none());
-    for (_, alike) in grouped(unexplained.map(|job| (IdPieces::of(job).name, job))) {
+    for (_, alike) in grouped(unexplained.map(|job| (job.id.test(), job))) {
         let mut bad_less_good: HashMap<NodePart, i64> = HashMap::new();
         for job in &alike {
             for part in parts_of(job) {
@@ -97,9 +97,9 @@ pub fn of(report: &Report) -> BTreeMap<NodePart<'_>, PartFailures> {
 }
 
 /// The parts that are in all these jobs, or else the nodes that are.
-fn in_common<'a>(jobs: &[&'a JudgedJob]) -> Vec<NodePart<'a>> {
+fn in_common(jobs: &[&JudgedJob]) -> Vec<NodePart> {
     let mut parts = parts_of(jobs[0]);
-    let mut nodes: Vec<NodePart> = parts.iter().map(|own| NodePart { part: "", ..*own }).collect();
+    let mut nodes: Vec<NodePart> = parts.iter().map(|own| NodePart::whole(own.node)).collect();
     for job in jobs {
         let own = parts_of(job);
         parts.retain(|part| own.contains(part));

@@ -8,7 +8,7 @@ use super::chart::Chart;
 use super::plotted::{PlottedJob, score};
 use crate::model::quantity::significant;
 use crate::model::{Dimension, JudgedJob, Report};
-use crate::report::job_id::IdPieces;
+
 use crate::report::matrix;
 use crate::report::shown_verdict::ShownVerdict;
 use crate::report::summary::grouped;
@@ -42,22 +42,21 @@ struct HeatMap<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum MapScope {
     BetweenNodes,
-    WithinNode(usize),
+    WithinNode(u32),
     /// The pairs of GPUs of all the nodes on which no such pair needs attention.
     WithinHealthyNodes,
 }
 
 fn cell_of(job: &JudgedJob) -> Option<((&str, MapScope), HeatCell<'_>)> {
-    let id = IdPieces::of(job);
-    let [from, to] = id.ends()?;
+    let [from, to] = job.id.place().ends()?;
     let (scope, ends) = if from.node == to.node {
-        let (from_gpu, to_gpu) = id.gpu_pair()?.gpus;
-        (MapScope::WithinNode(from.node), [from_gpu as usize, to_gpu as usize])
+        (MapScope::WithinNode(from.node), job.id.place().gpu_pair()?.1)
     } else {
         (MapScope::BetweenNodes, [from.node, to.node])
     };
+    let ends = ends.map(|end| end as usize);
     let value = PlottedJob::of(job).map(|plotted| plotted.value);
-    Some(((id.name, scope), HeatCell { ends, value, verdict: ShownVerdict::of(job), job }))
+    Some(((job.id.test(), scope), HeatCell { ends, value, verdict: ShownVerdict::of(job), job }))
 }
 
 /// The maps of jobs that each measure one pair.

@@ -74,7 +74,7 @@ fn explained(jobs: &[&JudgedJob]) -> Value {
     let shown = by_turns.into_iter().take(MAX_EXPLAINED).map(|job| {
         context! {
             verdict => ShownVerdict::of(job),
-            id => &job.id,
+            id => &*job.id,
             hosts => clip(&summary::hosts(&job.hosts), 40),
             remark => summary::remark(job),
             explanation => explanation(job),

@@ -1,13 +1,13 @@
 //! A job as charts see it: its leading figure, with the limit and the peak.
 
-use crate::model::{Bound, Dimension, JudgedJob};
-use crate::report::job_id::IdPieces;
+use crate::model::{AxisValue, Bound, Dimension, JobId, JudgedJob};
+
 use crate::report::shown_verdict::ShownVerdict;
 use crate::report::summary::{leading_metric, strictest, strictest_warning};
 
 pub struct PlottedJob<'a> {
     pub job: &'a JudgedJob,
-    pub id: IdPieces<'a>,
+    pub id: &'a JobId,
     pub verdict: ShownVerdict,
     pub metric: &'a str,
     pub unit: Dimension,
@@ -30,7 +30,7 @@ impl<'a> PlottedJob<'a> {
         let has_a_peak = metric.unit == Dimension::Rate && name != "algbw";
         Some(Self {
             job,
-            id: IdPieces::of(job),
+            id: &job.id,
             verdict,
             metric: name,
             unit: metric.unit,
@@ -68,4 +68,14 @@ pub fn worst<'a>(jobs: &[&'a PlottedJob<'a>]) -> &'a PlottedJob<'a> {
     let worst =
         jobs.iter().min_by(|a, b| b.verdict.cmp(&a.verdict).then(a.score().total_cmp(&b.score())));
     worst.expect("a group has a job")
+}
+
+/// `op=read` and `dtype=f64` as "read, f64". A number or a flag keeps its name, as it means
+/// nothing alone.
+pub fn caption<'a>(axes: impl IntoIterator<Item = AxisValue<'a>>) -> String {
+    let shorten = |AxisValue { name, value }| {
+        let needs_its_name = value.parse::<f64>().is_ok() || value.parse::<bool>().is_ok();
+        if needs_its_name { format!("{name}={value}") } else { value.to_owned() }
+    };
+    axes.into_iter().map(shorten).collect::<Vec<_>>().join(", ")
 }

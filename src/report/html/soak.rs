@@ -5,7 +5,7 @@ use minijinja::{Value, context};
 use super::chart::{COLOURS, Chart, LEFT, RIGHT};
 use crate::model::quantity::significant;
 use crate::model::{Dimension, JudgedJob, Report, Soak, SoakedGpu, Stretch};
-use crate::report::job_id::IdPieces;
+
 use crate::report::shown_verdict::ShownVerdict;
 use crate::report::summary::grouped;
 
@@ -136,7 +136,7 @@ fn lay_out(jobs: &[SoakedJob]) -> Value {
     });
     let legend = jobs.iter().zip(COLOURS).map(|((job, _), colour)| {
         let alert = Some(ShownVerdict::of(job)).filter(|verdict| verdict.needs_attention());
-        context! { colour, name => IdPieces::of(job).after_suite, alert }
+        context! { colour, name => job.id.without_suite(), alert }
     });
     context! {
         title => &jobs[0].0.suite,

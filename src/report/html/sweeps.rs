@@ -3,10 +3,11 @@
 use minijinja::{Value, context};
 
 use super::chart::{COLOURS, Chart, LEFT, RIGHT};
-use super::plotted::{PlottedJob, worst};
+use super::plotted::{PlottedJob, caption, worst};
 use crate::model::quantity::significant;
+use crate::model::stats::{highest_first, middle_item};
 use crate::model::{Bytes, Dimension};
-use crate::report::job_id::caption;
+
 use crate::report::shown_verdict::ShownVerdict;
 use crate::report::summary::grouped;
 
@@ -42,9 +43,7 @@ impl<'a> SizeSweep<'a> {
     /// For each size, the middle one of a figure over the places.
     fn medians(&self, figure: fn(&PlottedJob) -> Option<f64>) -> Curve {
         let median = |(size, jobs): &(u64, Vec<&PlottedJob>)| {
-            let mut values: Vec<f64> = jobs.iter().filter_map(|job| figure(job)).collect();
-            values.sort_by(f64::total_cmp);
-            (*size, values.get(values.len() / 2).copied())
+            (*size, middle_item(jobs.iter().filter_map(|job| figure(job)), highest_first))
         };
         self.steps.iter().map(median).collect()
     }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use minijinja::{Value, context};
 
 use super::failed_parts::{self, PartFailures};
-use crate::model::{Endpoint, Report, Verdict};
+use crate::model::{Component, Endpoint, Report, Verdict};
 use crate::report::summary::grouped;
 use crate::report::topo::outline::{self, Branch, BranchKind, PORT_IS};
 
@@ -14,15 +14,14 @@ const MAX_DRAWN: usize = 4;
 /// With more nodes than this, only the tiles of faulty ones have names.
 const MAX_NAMED: usize = 128;
 
-/// By the part's name in job ids.
-type FailuresByPart<'a> = BTreeMap<&'a str, PartFailures>;
+type FailuresByPart = BTreeMap<Component, PartFailures>;
 
-struct MarkedNode<'a> {
+struct MarkedNode {
     root: Branch,
-    failures: FailuresByPart<'a>,
+    failures: FailuresByPart,
 }
 
-impl MarkedNode<'_> {
+impl MarkedNode {
     fn verdict(&self) -> Verdict {
         let mut has_a_fault = false;
         self.root.walk(&mut |part| has_a_fault |= !part.faults.is_empty());
@@ -45,8 +44,8 @@ pub fn of(report: &Report) -> Value {
         nodes.push(MarkedNode { root, failures: BTreeMap::new() });
     }
     for (place, failures) in failed_parts::of(report) {
-        if let Some(node) = nodes.get_mut(place.node) {
-            node.failures.insert(place.part, failures);
+        if let Some(node) = nodes.get_mut(place.node as usize) {
+            node.failures.insert(place.component, failures);
         }
     }
     let tiles = Value::from_iter(nodes.iter().map(|node| {
@@ -70,7 +69,7 @@ fn lay_out_node(MarkedNode { root, mut failures }: MarkedNode) -> Value {
     let parts = lay_out_children(&root, &mut failures);
     // What is left is on the node as a whole, or on a part that is not drawn.
     let remaining = failures.iter().map(|(part, failures)| {
-        (failures.verdict(), format!("{} on {}", failures.describe(), describe_place(part)))
+        (failures.verdict(), format!("{} on {}", failures.describe(), describe_place(*part)))
     });
     context! {
         name => &root.name,
@@ -81,12 +80,12 @@ fn lay_out_node(MarkedNode { root, mut failures }: MarkedNode) -> Value {
 }
 
 /// Puts into words a place that is no single part.
-fn describe_place(part: &str) -> &str {
+fn describe_place(part: Component) -> String {
     match part {
-        "" => "the node",
-        "gpus" => "all its GPUs",
-        "nics" => "all its NICs",
-        _ => part,
+        Component::WholeNode => "the node".into(),
+        Component::AllGpus => "all its GPUs".into(),
+        Component::AllNics => "all its NICs".into(),
+        _ => part.to_string(),
     }
 }
 
@@ -120,18 +119,19 @@ fn lay_out_children(part: &Branch, failures: &mut FailuresByPart) -> Value {
 
 /// A part as a box around those below it. Takes what it shows out of `failures`.
 fn lay_out_part(part: &Branch, failures: &mut FailuresByPart) -> Value {
-    let (class, name_in_ids) = match part.kind {
+    let (class, component) = match part.kind {
         // A host bridge with one thing on it would only be one more frame around that.
         BranchKind::HostBridge if part.children.len() == 1 => {
             return lay_out_part(&part.children[0], failures);
         }
-        BranchKind::Device(Endpoint::Gpu(_)) => ("gpu", part.name.clone()),
-        BranchKind::Device(Endpoint::Nic(_)) => ("nic", part.name.clone()),
-        BranchKind::Numa(Some(id)) => ("numa", format!("numa{id}")),
-        BranchKind::Numa(None) | BranchKind::Nvswitches => ("numa", part.name.clone()),
-        _ => ("bridge", part.name.clone()),
+        BranchKind::Device(Endpoint::Gpu(gpu)) => ("gpu", Some(Component::Gpu(gpu))),
+        BranchKind::Device(Endpoint::Nic(nic)) => ("nic", Some(Component::Nic(nic))),
+        BranchKind::Numa(Some(id)) => ("numa", Some(Component::Numa(id))),
+        BranchKind::Numa(None) | BranchKind::Nvswitches => ("numa", None),
+        _ => ("bridge", None),
     };
-    let own = failures.remove(&*name_in_ids).map(|own| (own.verdict(), own.describe()));
+    let own = component.and_then(|component| failures.remove(&component));
+    let own = own.map(|own| (own.verdict(), own.describe()));
     context! {
         class,
         name => &part.name,

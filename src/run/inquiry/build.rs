@@ -3,8 +3,8 @@
 use crate::catalog::placement::{Device, Placement, Spot};
 use crate::catalog::sampling::Sampling;
 use crate::catalog::{self, Engine, RankShape};
-use crate::evaluate::blame::{self, Change, End, Outcome, Question};
-use crate::model::{Binding, FollowUp, Job, RunRecord, Seconds, Sharing, Value};
+use crate::evaluate::blame::{Change, End, Outcome, Question};
+use crate::model::{Binding, FollowUp, Job, Place, RunRecord, Seconds, Sharing, Value};
 use crate::plan::schedule::{Hardware, Wish};
 
 /// A job with a `duration` is followed up for this long at most.
@@ -17,15 +17,10 @@ pub fn job(record: &RunRecord, question: &Question, outcome: &Outcome) -> Option
     let source = &record.plan.jobs[question.job];
     let engine = catalog::engine(&source.engine).ok()?;
     let mut job = Job {
-        id: source
-            .id
-            .rsplit_once('#')
-            .filter(|_| source.follow_up.is_some())
-            .map_or(source.id.clone(), |(id, _)| id.into()),
         limits: Default::default(),
         required: false,
         follow_up: Some(Box::new(FollowUp {
-            of: source.id.clone(),
+            of: source.id.text(),
             purpose: question.purpose.clone(),
         })),
         ..source.clone()
@@ -56,7 +51,7 @@ pub fn job(record: &RunRecord, question: &Question, outcome: &Outcome) -> Option
             };
             let spots: Vec<Spot> = ends.iter().flat_map(spots).collect();
             lay_out(&mut job, engine, &spots, &hardware)?;
-            job.id = format!("{}@{}+{}", blame::name_of(source), ends[0], ends[1]).into();
+            job.id = source.id.at(Place::of(*ends));
         }
         Change::Nodes(nodes) => {
             let all = spots_of(source, engine);
@@ -118,7 +113,8 @@ fn spots_of(job: &Job, engine: &Engine) -> Vec<Spot> {
 
 /// Fits `job` to these spots as planning would.
 fn lay_out(job: &mut Job, engine: &Engine, spots: &[Spot], hardware: &Hardware) -> Option<()> {
-    let bindings = hardware.place(String::new(), spots, &Wish::of(engine, &job.params, 1)).bindings;
+    let bindings =
+        hardware.place(job.id.place().clone(), spots, &Wish::of(engine, &job.params, 1)).bindings;
     let bindings = bindings.ok().filter(|bindings| !bindings.is_empty())?;
     let layout = (engine.fit)(&mut job.params, &hardware.site(&bindings, &job.env)).ok()?;
     (job.ranks, job.route) = (layout.ranks.into(), layout.route);

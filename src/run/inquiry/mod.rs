@@ -90,7 +90,7 @@ impl Inquiry {
         // A low `concurrency` must not stretch one batch without bound.
         jobs.retain(|job| job.round < MAX_ROUNDS);
         for (job, number) in jobs.iter_mut().zip(count + 1..) {
-            job.id = format!("{}#{number}", job.id).into();
+            job.id = job.id.numbered(number);
         }
         jobs
     }

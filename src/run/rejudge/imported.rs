@@ -5,7 +5,9 @@ use std::collections::{HashMap, HashSet};
 
 use super::{LACKING, Tried};
 use crate::catalog::{self, Engine, Param, RankDevices};
-use crate::model::{Blocked, Check, Job, Measurement, Rank, ResolvedPlan, Text, Value, Verdict};
+use crate::model::{
+    Blocked, Check, Job, JobId, Measurement, Rank, ResolvedPlan, Text, Value, Verdict,
+};
 
 /// Parameters that bear on how a figure is checked or where a library is, and not on the figure.
 const IMMATERIAL: [&str; 4] = ["library", "verify", "tolerance", "config"];
@@ -21,7 +23,7 @@ pub fn pair(asked: Vec<Job>, due: Vec<Tried>) -> (Vec<Tried>, Vec<Tried>) {
     {
         by_place.entry(place(job)).or_default().push(at);
     }
-    let asked_places: HashSet<Place> = asked.iter().map(place).collect();
+    let asked_places: HashSet<EngineAndDevices> = asked.iter().map(place).collect();
     let (mut paired, mut is_taken) = (Vec::new(), vec![false; due.len()]);
     for mut job in asked {
         let Some(engine) = catalog::engine(&job.engine).ok().filter(|_| job.blocked.is_none())
@@ -119,7 +121,8 @@ fn answer(asked: &Job, ran: &Job, is_one_of_several: bool) -> Job {
     let own = ran.limits.iter().filter(|limit| !asked.limits.contains(limit));
     let limits = asked.limits.iter().chain(own).cloned().collect();
     let id = if is_one_of_several {
-        format!("{} by {}", asked.id, ran.id).into()
+        let suite = format!("{} by {}", asked.id, ran.id.suite());
+        JobId::new(&suite, ran.id.axes(), ran.id.place().clone())
     } else {
         asked.id.clone()
     };
@@ -149,14 +152,14 @@ fn is_known(engine: &Engine, name: &str) -> bool {
 }
 
 /// The engine, and each rank's node and devices.
-type Place = (Text, Vec<(u32, RankDevices)>);
+type EngineAndDevices = (Text, Vec<(u32, RankDevices)>);
 
-fn reversed(job: &Job) -> Place {
+fn reversed(job: &Job) -> EngineAndDevices {
     let (engine, ranks) = place(job);
     (engine, ranks.into_iter().rev().collect())
 }
 
-fn place(job: &Job) -> Place {
+fn place(job: &Job) -> EngineAndDevices {
     let traits = catalog::traits(&job.engine);
     let located = |rank: &Rank| (rank.binding.node, (traits.devices_of)(&job.params, rank));
     let mut ranks: Vec<_> = job.ranks.iter().map(located).collect();

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::evaluate::judge_job;
 use crate::model::{
-    Blocked, Bound, Code, Job, Limit, LimitLevel, Measurement, ResolvedPlan, Run, RunRecord,
+    Blocked, Bound, Code, Job, JobId, Limit, LimitLevel, Measurement, ResolvedPlan, Run, RunRecord,
     Target, Text, secrets,
 };
 use crate::plan::{Limits, Plan, Problems, Selection};
@@ -118,7 +118,7 @@ pub fn hold_to_peak(record: &mut RunRecord, attempts: &[Vec<Measurement>]) {
 /// Each job that is asked for with the attempts of the run's job of that id, or else of one with
 /// the same settings and place; and then the run's other jobs.
 fn pair(asked: Vec<Job>, due: Vec<Tried>) -> (Vec<Tried>, Vec<Tried>) {
-    let by_id: HashMap<Text, usize> =
+    let by_id: HashMap<JobId, usize> =
         due.iter().zip(0..).map(|((job, _), at)| (job.id.clone(), at)).collect();
     let mut due: Vec<Option<Tried>> = due.into_iter().map(Some).collect();
     let mut found: Vec<Option<Tried>> =

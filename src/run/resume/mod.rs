@@ -196,7 +196,7 @@ pub fn merge(old: Run, mut new: RunRecord, failed: bool) -> Result<Run, String> 
 fn first_result(old: &RunRecord, job: &Job, tried: &[Measurement], why: String) -> SetAside {
     let first = evaluate::judge_job(old, job, tried);
     let (verdict, reason) = (first.verdict, first.reason);
-    SetAside { job: job.id.clone(), attempts: tried.len() as u32, verdict, reason, why }
+    SetAside { job: job.id.text(), attempts: tried.len() as u32, verdict, reason, why }
 }
 
 /// Sets aside the passes of jobs that are `together` with one that is due on their nodes. Without

@@ -9,10 +9,11 @@ use keys::{Keys, MatchKey};
 
 use super::Judge;
 use super::figures::{self, Ending, Steadiness};
-use super::stats::{deviation, median, robust_deviation};
+use super::stats::{deviation, robust_deviation};
 use crate::catalog::MetricInfo;
 use crate::model::names::counted;
 use crate::model::quantity::show_percent;
+use crate::model::stats::median;
 use crate::model::{
     Bound, Dimension, Job, JudgedJob, Measurement, RunRecord, Text, Value, Verdict,
 };
@@ -157,7 +158,7 @@ impl Survey {
                     between_attempts: deviation(&own.map(|own| own.value).collect::<Vec<_>>()),
                     range: [Bound::Min, Bound::Max].map(|bound| metric.against(bound)),
                     run: self.sources.len(),
-                    job: job.id.clone(),
+                    job: job.id.text(),
                     host: judged.hosts.join("+").into(),
                 };
                 self.tests[at].add(info, [figure]);
@@ -244,7 +245,7 @@ fn derive<'a>(
     figures: &'a [Figure],
     steadiness: Steadiness,
 ) -> Result<(Derived, Vec<&'a Figure>), &'static str> {
-    let middle = median(figures.iter().map(|figure| figure.value(info)));
+    let middle = median(figures.iter().map(|figure| figure.value(info))).unwrap_or_default();
     let jitter = figures::jitter(&info.name);
     let spread = robust_deviation(figures.iter().map(|figure| figure.value(info) - middle));
     let far = (OUTLIER_DEVIATIONS * spread).max(steadiness.scatter() * middle.abs()).max(jitter);
@@ -253,7 +254,7 @@ fn derive<'a>(
     });
 
     let values: Vec<f64> = kept.iter().map(|figure| figure.value(info)).collect();
-    let (centre, count) = (median(values.iter().copied()), values.len() as f64);
+    let (centre, count) = (median(values.iter().copied()).unwrap_or_default(), values.len() as f64);
     if centre == 0.0 || centre < 0.0 && info.dimension != Dimension::Number {
         return Err("is not above zero, so no tolerance can be a share of it");
     }
@@ -265,7 +266,8 @@ fn derive<'a>(
         None => (centre - lowest).max(highest - centre),
     } / centre.abs();
     // The run that is held to the limit may have only one attempt.
-    let noise = deviation(&values).max(median(kept.iter().map(|figure| figure.between_attempts)));
+    let noise = deviation(&values)
+        .max(median(kept.iter().map(|figure| figure.between_attempts)).unwrap_or_default());
     let likely = TOLERATED_DEVIATIONS * noise / centre.abs() * (1.0 + count.recip()).sqrt();
     let least = least_tolerance(steadiness, values.len()).max(jitter / centre.abs());
     // The margin over the worst figure also covers the rounding of the centre.

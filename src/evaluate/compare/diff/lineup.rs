@@ -103,7 +103,7 @@ impl Lineup {
         let run = self.sources.iter().map(Vec::len).sum::<usize>() + 1;
         let is_imported = record.is_imported();
         self.context.add_run(side, &record, &numbers);
-        let ids = record.plan.jobs.iter().map(|job| job.id.clone());
+        let ids = record.plan.jobs.iter().map(|job| job.id.text());
         let pairs: HashSet<Text> = ids.filter(|id| turn(id).is_some()).collect();
         let judge = self.judge;
         let jobs = std::mem::take(&mut record.plan.jobs).into_iter().enumerate();
@@ -235,7 +235,7 @@ impl Seen {
             _ => Some((ending, clip(judged.reason.lines().next().unwrap_or(""), 300))),
         };
         Self {
-            id: job.id.clone(),
+            id: job.id.text(),
             suite: job.suite.clone(),
             engine: job.engine.clone(),
             params: job.params.clone(),

@@ -120,7 +120,7 @@ impl Samples {
         for run in series.values.chunk_by(|a, b| a.0 == b.0) {
             let own;
             (own, rest) = rest.split_at(run.len());
-            runs.push(stats::median(own.iter().copied()));
+            runs.extend(crate::model::stats::median(own.iter().copied()));
             within_runs += squares(own);
         }
         Self { attempts, runs, within_runs }

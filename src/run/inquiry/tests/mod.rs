@@ -48,7 +48,7 @@ fn plan(yaml: &str, inventory: Inventory) -> RunRecord {
 /// A rate of `value` GB/s, or for a latency as many microseconds. Zero hangs.
 fn measurement(job: &Job, value: f64) -> Measurement {
     let mut attempt =
-        Measurement { job: job.id.clone(), attempt: 1, seconds: 0.3, ..Measurement::default() };
+        Measurement { job: job.id.text(), attempt: 1, seconds: 0.3, ..Measurement::default() };
     let (name, metric) =
         match (&*job.engine, job.params.get("measure").and_then(|own| own.as_str())) {
             (_, Some("latency")) => ("latency", Metric::single(value * 1e-6, Dimension::Time)),

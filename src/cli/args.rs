@@ -29,7 +29,9 @@ pub enum Command {
     /// Judge a stored run
     Report(super::report::Args),
     /// Find regressions between runs
-    Diff(super::diff::Args),
+    Diff(super::diff::DiffArgs),
+    /// Run a plan on two versions by turns, until it is clear whether the second is slower
+    Ab(Box<super::ab::AbArgs>),
     /// Derive a baseline file from good runs, or from one run of a fleet
     Baseline(super::baseline::Args),
     /// Turn other tools' logs into a run
@@ -72,7 +74,7 @@ pub enum Command {
     },
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct PlanArgs {
     /// A path, or the name of a built-in plan. Default: auto
     pub plan: Option<String>,
@@ -105,7 +107,7 @@ impl PlanArgs {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct FilterArgs {
     /// Only jobs whose id or suite matches one of these
     #[arg(long, value_name = "GLOB")]
@@ -115,7 +117,7 @@ pub struct FilterArgs {
     pub skip: Vec<String>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct LimitArgs {
     /// Add this file's limits to the plan's
     #[arg(long, value_name = "FILE")]

@@ -1,5 +1,6 @@
 //! Arguments in, library calls out, and an exit status.
 
+mod ab;
 mod args;
 mod baseline;
 mod bench;
@@ -62,6 +63,7 @@ fn dispatch(command: Command) -> Result<u8, Failure> {
         Command::Check(args) => check::main(args),
         Command::Report(args) => start_threads().and_then(|()| report::main(args)),
         Command::Diff(args) => start_threads().and_then(|()| diff::main(args)),
+        Command::Ab(args) => ab::main(*args),
         Command::Baseline(args) => baseline::main(args),
         Command::Import(args) => import::main(args),
         Command::Topo(args) => topo::main(args),

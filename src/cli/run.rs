@@ -138,6 +138,7 @@ fn execute(
         repeat: args.repeat,
         experiments: !args.no_experiments,
         hold: args.hold,
+        directory: None,
     };
     let mut request =
         request().map_err(|problems| run::refuse(&options.cluster, problems.into()))?;

@@ -186,7 +186,7 @@ impl Agent {
         self.node.address = address.or_else(|| by_ssh?.split(' ').nth(2)?.parse().ok());
         (self.node.host, self.pool.base) = (name, env);
         // In a worker, because a sick driver can crash or hang whoever loads it.
-        self.pool.workers.push(Worker::start(&self.node, &self.pool.base, Env::new(), true)?);
+        self.pool.workers.push(Worker::start(&self.node, &self.pool.base, Env::new(), None, true)?);
         self.probe_deadline = Some(Instant::now() + PROBE_TIMEOUT);
         Ok(())
     }
@@ -211,9 +211,11 @@ impl Agent {
                 .iter()
                 .map(|world| (relay::SOCKET_VARIABLE.into(), relay::socket_name(world, task.rank))),
         );
+        // This also keeps a warm worker from serving a job in another directory.
+        env.extend(options.directory.clone().map(|directory| ("PWD".into(), directory)));
         let worker = self
             .pool
-            .take(&self.node, env, &task.own.gpus, options.fresh)
+            .take(&self.node, env, &task.own.gpus, options)
             .map_err(|error| format!("cannot start a worker: {error}"))?;
         worker.duty = Duty::Rank(ticket);
         self.monitor.begin(worker.id(), &task.own, &self.node);

@@ -11,7 +11,7 @@ use rustix::process::Signal;
 
 use super::log::Log;
 use super::presence::Presence;
-use super::protocol::{Ending, FromWorker, Inbox, Ticket, ToWorker, send};
+use super::protocol::{AttemptOptions, Ending, FromWorker, Inbox, Ticket, ToWorker, send};
 use super::relay::SOCKET_VARIABLE;
 use crate::hardware::sys::process;
 use crate::model::{Env, Node};
@@ -53,13 +53,23 @@ pub struct Worker {
 
 impl Worker {
     /// `base` is what the coordinator adds to the environment of every worker.
-    pub fn start(node: &Node, base: &Env, env: Env, probe: bool) -> io::Result<Self> {
+    pub fn start(
+        node: &Node,
+        base: &Env,
+        env: Env,
+        directory: Option<&str>,
+        probe: bool,
+    ) -> io::Result<Self> {
         let ((socket, theirs), (output, printed)) = (UnixStream::pair()?, io::pipe()?);
         let mut command = super::own_executable(if env.contains_key(SOCKET_VARIABLE) {
             super::RELAY
         } else {
             super::WORKER
         })?;
+        if let Some(directory) = directory {
+            let cannot_enter = |error| io::Error::other(format!("{directory}: {error}"));
+            command.current_dir(std::fs::canonicalize(directory).map_err(cannot_enter)?);
+        }
         let child = command
             .envs(base)
             .envs(&env)
@@ -169,7 +179,7 @@ impl Pool {
         node: &Node,
         env: Env,
         gpus: &[u32],
-        fresh: bool,
+        options: &AttemptOptions,
     ) -> io::Result<&mut Worker> {
         let idle: Vec<&Worker> =
             self.workers.iter().filter(|worker| worker.duty == Duty::Idle).collect();
@@ -177,14 +187,14 @@ impl Pool {
             .iter()
             .map(|worker| Idle { has_the_env: worker.env == env, held: worker.gpus.as_deref() })
             .collect();
-        let (warm, mut doomed) = choose(&described, gpus, fresh);
+        let (warm, mut doomed) = choose(&described, gpus, options.fresh);
         doomed.extend((warm.is_none() && idle.len() >= MAX_WARM).then_some(0));
         let (spared, doomed): (_, Vec<u32>) =
             (warm.map(|at| idle[at].id()), doomed.iter().map(|at| idle[*at].id()).collect());
         self.end(|worker| doomed.contains(&worker.id()));
         let mut worker = match self.workers.iter().position(|worker| Some(worker.id()) == spared) {
             Some(at) => self.workers.remove(at),
-            None => Worker::start(node, &self.base, env, false)?,
+            None => Worker::start(node, &self.base, env, options.directory.as_deref(), false)?,
         };
         let held = worker.gpus.get_or_insert_default();
         held.extend(gpus.iter().filter(|gpu| !held.contains(gpu)).collect::<Vec<_>>());

@@ -78,6 +78,8 @@ pub struct AttemptOptions {
     pub held: bool,
     /// The MPI world whose ranks serve as the workers.
     pub world: Option<String>,
+    /// Where the workers run, in place of the agent's own directory.
+    pub directory: Option<String>,
 }
 
 /// What a rank leaves beside its result.

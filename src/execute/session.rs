@@ -152,7 +152,7 @@ impl Session {
         let is_reachable =
             job.ranks.iter().all(|rank| self.agents[rank.binding.node as usize].lost.is_none());
         if is_reachable {
-            match self.worlds.enter(number, job, inventory, options.fresh) {
+            match self.worlds.enter(number, job, inventory, &options) {
                 Ok(world) => options.world = world,
                 Err(error) => {
                     return self.coordinator.finished.push(Attempt::refused(number, error));

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::child::{self, Started};
 use super::cluster::{Cluster, Start};
-use super::coordinator::Attempt;
+use super::coordinator::{Attempt, AttemptOptions};
 use super::handshake::random_text;
 use crate::catalog::{self, CollectiveLibrary};
 use crate::execute::launch::environment;
@@ -113,10 +113,12 @@ impl Worlds {
         number: usize,
         job: &Job,
         inventory: &Inventory,
-        fresh: bool,
+        options: &AttemptOptions,
     ) -> Result<Option<String>, EngineError> {
         let is_mpi = catalog::traits(&job.engine).collective == Some(CollectiveLibrary::Mpi);
-        for world in self.live.iter_mut().filter(|world| is_mpi && !fresh && world.job.is_none()) {
+        for world in
+            self.live.iter_mut().filter(|world| is_mpi && !options.fresh && world.job.is_none())
+        {
             if world.ranks == job.ranks && world.env == job.env && !world.launcher.has_ended() {
                 world.job = Some(number);
                 return Ok(Some(world.name.clone()));
@@ -132,7 +134,7 @@ impl Worlds {
                         .any(|rank| nodes.binary_search(&rank.binding.node).is_ok())
             });
         }
-        is_mpi.then(|| self.launch(number, job, inventory)).transpose()
+        is_mpi.then(|| self.launch(number, job, inventory, options)).transpose()
     }
 
     fn launch(
@@ -140,6 +142,7 @@ impl Worlds {
         number: usize,
         job: &Job,
         inventory: &Inventory,
+        options: &AttemptOptions,
     ) -> Result<String, EngineError> {
         let Tools { worker, launcher, interface } =
             self.tools.get_or_insert_with(|| find_tools(&self.cluster)).clone()?;
@@ -163,6 +166,9 @@ impl Worlds {
             environment::travelling().into_keys().chain(job.env.keys().cloned()).collect();
         let mut command = child::command(&launcher.ranks(&shares, &passed, interface));
         command.envs(&*job.env);
+        if let Some(directory) = &options.directory {
+            command.current_dir(directory).env("PWD", directory);
+        }
         let launcher = Started::new(command, false).map_err(|error| error.to_string())?;
         self.live.push(World {
             name: name.clone(),

@@ -10,7 +10,7 @@ use super::{Bytes, CpuList, Inventory, JobId, Limit, Measurement, Params, Second
 
 pub type Env = BTreeMap<String, String>;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Job {
     /// The suite, its axes as declared, and the logical place.
     pub id: JobId,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Check, Code, Expect, Inventory, Job, Measurement, Text, Verdict};
+use super::{Check, Code, Expect, Inventory, Job, Measurement, Pairing, Text, Verdict};
 
 /// The version of plans, baselines, runs and reports that this build writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -30,6 +30,9 @@ pub struct RunRecord {
     /// Results that a resume replaced. Their lines stay in `results.jsonl`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub set_aside: Vec<SetAside>,
+    /// Set in the two runs of an `ab`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pairing: Option<Pairing>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -1,5 +1,6 @@
 //! The whole path: take the inventory, expand the plan, execute its rounds, store and judge.
 
+pub mod ab;
 mod bench;
 mod inquiry;
 mod recorder;
@@ -10,7 +11,7 @@ pub mod store;
 mod wrong_data;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use sha2::{Digest, Sha256};
@@ -122,11 +123,13 @@ pub struct Options {
     pub experiments: bool,
     /// The jobs whose workers wait for a debugger.
     pub hold: Vec<String>,
+    /// Where the workers run, as an absolute path. Default: the working directory.
+    pub directory: Option<String>,
 }
 
 /// Whoever watches a run, and can interrupt it.
 pub trait Watcher: Observer {
-    fn began(&mut self, _jobs: usize, _folder: Option<&std::path::Path>) {}
+    fn began(&mut self, _jobs: usize, _folder: Option<&Path>) {}
 
     fn started(&mut self, _job: &Job) {}
 
@@ -217,23 +220,14 @@ pub fn execute(
     };
     let (mut folder, stored) =
         claimed.transpose().map_err(|why| refuse(&options.cluster, Failure::invalid(why)))?.unzip();
-    let (session, inventory) = Session::open(&options.cluster, watcher)?;
+    let (mut session, inventory) = Session::open(&options.cluster, watcher)?;
     let mut stored = stored.flatten();
     if let (Some(folder), Some(stored)) = (&mut folder, &mut stored) {
         wrong_data::recover(folder, stored)?;
     }
     let mut record = resolve(request, inventory)?;
     record.plan.repeat = options.repeat;
-    // Where a launcher or an allocation chose the nodes, a rerun must name them.
-    let is_named = |word: &String| word.starts_with("--hosts=") || word.starts_with("--hostfile=");
-    if matches!(options.cluster.start, Start::Lead(_) | Start::Launch { .. })
-        && !record.command.iter().any(is_named)
-    {
-        let hosts: Vec<String> =
-            record.inventory.nodes.iter().map(|node| node.host.clone()).collect();
-        record.command =
-            record.command_with([format!("--hosts={}", crate::model::hostlist::compress(&hosts))]);
-    }
+    name_the_nodes(&mut record, &options.cluster);
     if let Keep::InNewFolder = options.keep {
         folder = Some(
             Folder::create_named(&record.plan.name, jiff::Timestamp::now())
@@ -246,7 +240,7 @@ pub fn execute(
             Failure::invalid(format!("cannot resume {}: {why}", folder.display()))
         })?,
         _ => {
-            record.commit = folder.as_ref().and_then(|_| git_commit());
+            record.commit = folder.as_ref().and_then(|_| git_commit(Path::new(".")));
             Run { attempts: vec![Vec::new(); record.plan.jobs.len()], record }
         }
     };
@@ -262,7 +256,7 @@ pub fn execute(
             .map_err(Failure::invalid)?;
     let mut recorder = Recorder::begin(run, folder, options.junit.clone())?;
     let ran = rounds::Runner {
-        session,
+        session: &mut session,
         recorder: &mut recorder,
         watcher,
         options: &options,
@@ -270,12 +264,27 @@ pub fn execute(
         is_bad,
     }
     .run();
+    drop(session);
     ran.and_then(|()| recorder.finish()).map_err(|error| recorder.explain(error).into())
 }
 
-fn git_commit() -> Option<String> {
+/// Where a launcher or an allocation chose the nodes, a rerun must name them.
+fn name_the_nodes(record: &mut RunRecord, cluster: &Cluster) {
+    let is_named = |word: &String| word.starts_with("--hosts=") || word.starts_with("--hostfile=");
+    if matches!(cluster.start, Start::Lead(_) | Start::Launch { .. })
+        && !record.command.iter().any(is_named)
+    {
+        let hosts: Vec<String> =
+            record.inventory.nodes.iter().map(|node| node.host.clone()).collect();
+        record.command =
+            record.command_with([format!("--hosts={}", crate::model::hostlist::compress(&hosts))]);
+    }
+}
+
+fn git_commit(directory: &Path) -> Option<String> {
     let output = Command::new("git")
         .args(["rev-parse", "--verify", "HEAD"])
+        .current_dir(directory)
         .stdin(Stdio::null())
         .output()
         .ok()?;

@@ -74,7 +74,7 @@ impl Recorder {
         attempts.reserve_exact(1);
         attempts.push(measurement);
         let again = lacks_repeats(record, job, attempts)
-            || evaluate::wants_another_attempt(record, job, attempts);
+            || record.pairing.is_none() && evaluate::wants_another_attempt(record, job, attempts);
         let last = attempts.len() - 1;
         attempts[last].again = again;
         self.folder.iter_mut().try_for_each(|folder| folder.append(&attempts[last]))?;
@@ -198,6 +198,13 @@ impl Recorder {
         })?;
         self.has_news = false;
         Ok(report)
+    }
+
+    /// Records that the `ab` which this run is a side of has come to its end.
+    pub fn finish_pairing(&mut self) {
+        if let Some(pairing) = &mut self.run.record.pairing {
+            (pairing.finished, self.record_is_stale) = (true, true);
+        }
     }
 
     pub fn finish(&mut self) -> io::Result<Report> {

@@ -10,7 +10,7 @@ use crate::execute::{AttemptOptions, Session};
 use crate::model::{Run, RunRecord, Verdict};
 
 pub struct Runner<'a> {
-    pub session: Session,
+    pub session: &'a mut Session,
     pub recorder: &'a mut Recorder,
     pub watcher: &'a mut dyn Watcher,
     pub options: &'a Options,
@@ -39,7 +39,28 @@ pub fn has_failed_already(record: &RunRecord) -> bool {
     checks.iter().map(|check| check.verdict).chain(blocked).any(|verdict| verdict > Verdict::Pass)
 }
 
-impl Runner<'_> {
+impl<'a> Runner<'a> {
+    /// One that holds no job for a debugger, and has seen nothing fail.
+    pub fn new(
+        session: &'a mut Session,
+        recorder: &'a mut Recorder,
+        watcher: &'a mut dyn Watcher,
+        options: &'a Options,
+    ) -> Self {
+        Self { session, recorder, watcher, options, held: globset::GlobSet::empty(), is_bad: false }
+    }
+
+    /// Measures the jobs of these rounds once more, in workers that serve nothing afterwards.
+    pub fn take_turn(mut self, rounds: Vec<Vec<usize>>) -> io::Result<()> {
+        for round in rounds {
+            if !self.must_stop() {
+                self.round(round)?;
+            }
+        }
+        self.session.retire_workers();
+        Ok(())
+    }
+
     fn must_stop(&self) -> bool {
         self.watcher.is_interrupted() || self.options.fail_fast && self.is_bad
     }
@@ -80,7 +101,7 @@ impl Runner<'_> {
             number,
             job,
             &record.inventory,
-            AttemptOptions { fresh, held, world: None },
+            AttemptOptions { fresh, held, world: None, directory: self.options.directory.clone() },
         );
     }
 

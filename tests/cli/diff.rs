@@ -1,5 +1,7 @@
 //! `diff`, on runs of scripts whose figures each test chooses.
 
+use std::path::Path;
+
 use serde_json::Value;
 
 use crate::support::*;
@@ -53,7 +55,7 @@ fn each_kind_of_change_is_named_in_every_format() {
     assert_eq!(changes(&diff), wanted);
     let slower = &diff["jobs"][1]["metrics"]["bandwidth"];
     assert_eq!([&slower["before"], &slower["after"], &slower["shift"]], [4e9, 3e9, -0.25]);
-    assert_has(&diff["notes"], &["the minimum effect of 1% alone decides"]);
+    assert_has(&diff["notes"], &["one figure a side cannot prove", "benchplan ab"]);
 
     for format in ["table", "markdown", "html", "junit"] {
         let ran = site.run(&format!("diff old new --format {format}"));
@@ -99,6 +101,125 @@ fn several_runs_a_side_tell_a_loss_from_noise() {
     assert_has(&diff(&noisy, "").exits(3).out, &["INCONCLUSIVE", "the data cannot tell"]);
     diff(&noisy, "--resolution 50%").exits(0);
     site.run("diff --before slower0 --before slower1 --after steady0 --after steady1").exits(0);
+}
+
+#[test]
+fn one_bare_figure_a_side_proves_no_small_loss() {
+    let site = Site::new();
+    series(&site, "run", &[100.0, 93.0, 60.0]);
+    let ran = site.run("diff run0 run1");
+    assert_has(
+        &ran.exits(3).out,
+        &["fell 7%, which one figure a side cannot prove", "benchplan ab"],
+    );
+    site.run("diff run0 run2 --inconclusive pass").exits(1);
+
+    let ran = site.run("diff run0 run1 --inconclusive pass");
+    assert_has(&ran.exits(0).out, &["inconclusive  a ", "leaves 1 inconclusive job out"]);
+    site.write(
+        "junit",
+        &site.run("diff run0 run1 --inconclusive pass --format junit").exits(0).out,
+    );
+    assert_eq!(site.junit("junit"), (0, 2));
+    measure(&site, "both", &[("a", "cat rate"), ("b", "echo 4")]);
+    site.run("diff both run2 --inconclusive pass").exits(3);
+}
+
+#[test]
+fn a_job_that_crossed_its_limit_says_so_even_if_it_is_the_same() {
+    let suite = speed("a", "cat rate", "thresholds: [{ bandwidth: { min: 100 GB/s } }]");
+    let site = Site::with_plan(&suites(&[suite]));
+    for (out, rate) in [("over", "100.1"), ("under", "99.9")] {
+        site.write("rate", rate);
+        site.run(&format!("run plan.yaml --out {out}"));
+    }
+    let said =
+        ["1 same; 1 crossed a limit", "it now misses its limit (bandwidth >= 100 GB/s) with 99.9"];
+    assert_has(&site.run("diff over under").exits(0).out, &said);
+    let diff = site.run("diff under over --format json").json(0);
+    assert_eq!(diff["jobs"][0]["crossed_limit"]["missed"], false);
+}
+
+#[test]
+fn a_sweep_is_one_row_for_each_change() {
+    let site = Site::new();
+    let table = |rate: &str, out: &str| {
+        let with = format!(
+            r"command: [echo, '{{{{ {rate} }}}}'], metrics: {{ bandwidth: {{ pattern: '(\S+)', unit: GB/s }} }}"
+        );
+        let matrix = "size: { from: 1KiB, to: 1MiB, factor: 2 }";
+        let suite = format!("name: s, engine: command, matrix: {{ {matrix} }}, with: {{ {with} }}");
+        site.write("plan.yaml", format!("suites: [{{ {suite} }}]"));
+        site.run(&format!("run plan.yaml --out {out}")).exits(0);
+    };
+    table("100 if size else 0", "old");
+    table("100 if size < 64 * KiB else 50 if size < MiB else 40", "new");
+    let ran = site.run("diff old new");
+    assert!(
+        ran.exits(1).out.starts_with("REGRESSION: 11 jobs: 5 regressed, 6 same\n"),
+        "{}",
+        ran.out
+    );
+    let rows: Vec<&str> = ran.out.lines().filter(|line| line.contains("GB/s")).collect();
+    assert_eq!(rows.len(), 2, "{}", ran.out);
+    assert_has(
+        rows[0],
+        &["s, 64KiB to 1MiB", "-60.0% to -50.0%", "5 jobs; at 1MiB: bandwidth fell 60%"],
+    );
+    assert_has(rows[1], &["same", "s, 1KiB to 32KiB"]);
+}
+
+/// A copy of a stored run in which every rate of the suite `hbm` is 2% lower.
+fn with_slower_hbm(site: &Site, run: &Path) {
+    fn scale(value: &mut Value) {
+        match value {
+            Value::Number(rate) if rate.as_f64() > Some(1e9) => {
+                *value = (rate.as_f64().unwrap() * 0.98).into()
+            }
+            Value::Array(items) => items.iter_mut().for_each(scale),
+            Value::Object(fields) => fields.values_mut().for_each(scale),
+            _ => {}
+        }
+    }
+    let slower = |line: &str| {
+        let mut result: Value = serde_json::from_str(line).unwrap();
+        if result["job"].as_str().unwrap().starts_with("hbm/") {
+            scale(&mut result["reading"]["metrics"]);
+        }
+        format!("{result}\n")
+    };
+    let read = |name: &str| std::fs::read_to_string(run.join(name)).unwrap();
+    site.write("slower/run.json", read("run.json"));
+    site.write(
+        "slower/results.jsonl",
+        read("results.jsonl").lines().map(slower).collect::<String>(),
+    );
+}
+
+#[test]
+fn unchanged_runs_of_real_gpus_never_regress_and_slower_memory_always_does() {
+    let site = Site::new();
+    for set in ["runs/h200-once", "runs/h100-repeat-5"] {
+        let Some(folder) = test_data(set) else { return };
+        let runs: Vec<_> = folder.read_dir().unwrap().map(|run| run.unwrap().path()).collect();
+        assert!(runs.len() >= 3);
+        for after in &runs {
+            with_slower_hbm(&site, after);
+            for before in &runs {
+                let diff = |after: &Path, flags: &str| {
+                    site.run(&format!("diff '{}' '{}' {flags}", before.display(), after.display()))
+                };
+                if before != after {
+                    diff(after, "--inconclusive pass").exits(0);
+                }
+                for (suite, change) in changes(&diff(Path::new("slower"), "--format json").json(1))
+                {
+                    assert_eq!(change == "regressed", suite == "hbm", "{suite} is {change}");
+                    assert_eq!(change == "ignored", suite == "nccl-check", "{suite} is {change}");
+                }
+            }
+        }
+    }
 }
 
 #[test]
@@ -184,6 +305,7 @@ fn a_log_taken_far_from_the_nic_is_a_regression_from_one_taken_near_it() {
 fn bad_usage_is_refused() {
     let site = Site::new();
     measure(&site, "a", &[("a", "echo 4")]);
+    measure(&site, "b", &[("a", "echo 4")]);
     for (words, cause) in [
         ("", "BEFORE"),
         ("a", "AFTER"),
@@ -193,7 +315,7 @@ fn bad_usage_is_refused() {
         ("a absent", "absent/run.json"),
         ("--before a ./a/run.json --after a", "named twice"),
         ("a a --min-effect 2", "write it like 8%"),
-        ("a a --resolution 0.5%", "less than the minimum effect"),
+        ("a b --resolution 0.5%", "less than the minimum effect"),
     ] {
         assert_has(&site.run(&format!("diff {words}")).exits(2).err, &[cause]);
     }

@@ -1,5 +1,6 @@
 //! The `benchplan` command, run as users run it.
 
+mod ab;
 mod bad_input;
 mod baseline;
 mod blame;

@@ -1,11 +1,20 @@
 //! What a job brings to a comparison: which of its figures count, and how steady they usually are.
 
 use crate::catalog::{self, MetricInfo, command::WALL_TIME};
-use crate::model::{Effect, Job, JudgedJob, Leg, Medium, Params, Value, Verdict};
+use crate::model::{Code, Effect, Job, JudgedJob, Leg, Medium, Params, Text, Value, Verdict};
 
 /// The part of an id before its place, and the place.
 pub fn split_id(id: &str) -> (&str, &str) {
     id.rsplit_once('@').unwrap_or((id, ""))
+}
+
+/// An id without its axis `name`.
+pub fn without_axis(id: &str, name: &str) -> Text {
+    let (test, place) = split_id(id);
+    let (suite, axes) = test.split_once('/').unwrap_or((test, ""));
+    let kept: Vec<&str> =
+        axes.split(',').filter(|axis| axis.split('=').next() != Some(name)).collect();
+    format!("{suite}/{}@{place}", kept.join(",")).into()
 }
 
 /// What became of a job, whatever its limits say of its speed. The worst is last.
@@ -36,6 +45,18 @@ impl Ending {
 pub fn voided_by(judged: &JudgedJob) -> Option<&'static str> {
     let mut codes = judged.findings.iter().map(|finding| finding.code);
     codes.find(|code| code.effect() == Effect::VoidsLimits).map(|code| code.name())
+}
+
+/// The finding which says that the job's figures are no measure of its memory or link, so that a
+/// change in them means nothing.
+pub fn measures_something_else(judged: &JudgedJob) -> Option<Code> {
+    let mut codes = judged.findings.iter().map(|finding| finding.code);
+    codes.find(|code| code.effect() == Effect::VoidsLimits || *code == Code::SharedGpu)
+}
+
+/// Whether the engine times this metric itself, as against reading it in a program's output.
+pub fn is_timed_by_engine(engine: &str, metric: &str) -> bool {
+    catalog::engine(engine).is_ok_and(|engine| engine.metrics.iter().any(|own| own.name == metric))
 }
 
 /// Whether the job is a command that names this metric itself.
@@ -102,6 +123,12 @@ impl Steadiness {
 /// A difference in this metric that means nothing, in base units: starting a process jitters.
 pub fn jitter(metric: &str) -> f64 {
     if metric == WALL_TIME { 0.05 } else { 0.0 }
+}
+
+/// As `jitter`, between the sides of an `ab`. Its pairs measure the jitter, but the time to start a
+/// process also depends a little on its folder and its environment.
+pub fn paired_jitter(metric: &str) -> f64 {
+    if metric == WALL_TIME { 0.001 } else { 0.0 }
 }
 
 /// Jobs of one suite whose sizes are of one class are likely to be about as noisy as each other.

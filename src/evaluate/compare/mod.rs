@@ -2,9 +2,11 @@
 
 pub mod baseline;
 pub mod diff;
-mod figures;
+pub mod figures;
 mod laggard;
-mod stats;
+mod sequential;
+pub mod setup;
+pub mod stats;
 #[cfg(test)]
 mod tests;
 

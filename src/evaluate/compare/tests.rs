@@ -5,10 +5,11 @@ use std::rc::Rc;
 use proptest::prelude::*;
 
 use super::baseline::{Baseline, Survey};
-use super::diff::{Change, Diff, Lineup, NoiseFrom, Rules, Side};
+use super::diff::{Diff, JobChange, Lineup, NoiseFrom};
 use crate::evaluate::{judge, judge_job};
 use crate::model::{
-    Code, Dimension, Inventory, Job, Library, Measurement, Metric, Run, RunRecord, Spread, Verdict,
+    Code, DiffRules, Dimension, Inventory, Job, Library, Measurement, Metric, Run, RunRecord, Side,
+    Spread, Verdict,
 };
 use crate::plan::{Limits, Origin, Plan, Selection, Source};
 
@@ -62,11 +63,11 @@ fn diff(before: Vec<Run>, after: Vec<Run>) -> Diff {
     after.into_iter().for_each(|run| {
         run.visit(|record, attempts| lineup.add(Side::After, "after", record, attempts))
     });
-    Diff::of(lineup, Rules::new(None, None))
+    Diff::of(lineup, DiffRules::default())
 }
 
-fn changed(diff: &Diff) -> Vec<(&str, Change)> {
-    let changed = diff.jobs.iter().filter(|job| job.change != Change::Same);
+fn changed(diff: &Diff) -> Vec<(&str, JobChange)> {
+    let changed = diff.jobs.iter().filter(|job| job.change != JobChange::Same);
     changed.map(|job| (&*job.id, job.change)).collect()
 }
 
@@ -95,13 +96,18 @@ fn nodes_and_their_pairs_are_lined_up_by_host() {
     let fewer = diff(vec![on(&["a", "b", "c", "d"])], vec![on(&["a", "c", "d"])]);
     for job in &fewer.jobs {
         let is_gone = job.hosts.iter().any(|host| host == "b");
-        assert_eq!(job.change, if is_gone { Change::Removed } else { Change::Same }, "{}", job.id);
+        assert_eq!(
+            job.change,
+            if is_gone { JobChange::Removed } else { JobChange::Same },
+            "{}",
+            job.id
+        );
     }
 
     let swapped = diff(vec![on(&["a", "b"])], vec![on(&["d", "a"])]);
     let listed: Vec<String> = swapped.differences.iter().map(ToString::to_string).collect();
     assert_eq!(listed, ["gpu0 identity: GPU-b -> GPU-d (d)", "host: b -> d"]);
-    assert_eq!(changed(&swapped)[0], ("hbm@n0.gpu0", Change::Improved));
+    assert_eq!(changed(&swapped)[0], ("hbm@n0.gpu0", JobChange::Improved));
 }
 
 #[test]
@@ -114,7 +120,7 @@ fn what_else_changed_is_listed_once_with_its_hosts() {
             node.health.env.insert("NCCL_IB_TC".into(), version.into());
         }
         let nccl = Library { name: "nccl".into(), path: "/lib".into(), version: version.into() };
-        run.attempts[0][0].libraries.push(nccl);
+        run.record.inventory.nodes.iter_mut().for_each(|node| node.libraries.push(nccl.clone()));
         run
     };
     let other = HBM.replace("matrix:", "with: { occupancy: 25% }, env: { UCX_TLS: rc }, matrix:");
@@ -140,7 +146,7 @@ fn an_imported_job_meets_the_native_one_with_its_parameters() {
     };
     let native = || run(&plan("own", "[auto, ring]"), Inventory::sample(1, 8), |_| vec![400.0]);
     let mut logged = run(&plan("log", "auto"), Inventory::sample(1, 8), |_| vec![300.0]);
-    assert!(diff(vec![native()], vec![logged.clone()]).compared_nothing());
+    assert!(diff(vec![native()], vec![logged.clone()]).missing_evidence.is_some());
 
     logged.record.command.clear();
     for job in &mut logged.record.plan.jobs {
@@ -149,7 +155,7 @@ fn an_imported_job_meets_the_native_one_with_its_parameters() {
         job.params = shown.map(|(name, value)| (name.clone(), value.clone())).collect();
     }
     let diff = diff(vec![native()], vec![logged]);
-    assert_eq!((diff.summary[&Change::Regressed], diff.summary[&Change::Removed]), (2, 2));
+    assert_eq!((diff.summary[&JobChange::Regressed], diff.summary[&JobChange::Removed]), (2, 2));
     assert_eq!(diff.jobs[0].before_id.as_deref(), Some("own/size=1MiB,algo=auto@n0.gpus"));
     assert_eq!(diff.jobs[0].differences, []);
 }
@@ -173,9 +179,9 @@ fn one_sampled_measurement_a_side_is_not_taken_for_its_own_noise() {
         vec![run]
     };
     for (share, wanted) in [
-        (0.995, [Change::Same, Change::Same]),
-        (0.95, [Change::Regressed, Change::Inconclusive]),
-        (0.5, [Change::Regressed, Change::Regressed]),
+        (0.995, [JobChange::Same, JobChange::Same]),
+        (0.95, [JobChange::Regressed, JobChange::Inconclusive]),
+        (0.5, [JobChange::Regressed, JobChange::Regressed]),
     ] {
         let diff = diff(side(1.0), side(share));
         assert_eq!([diff.jobs[0].change, diff.jobs[1].change], wanted);

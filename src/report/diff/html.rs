@@ -4,11 +4,11 @@ use std::io::{self, Write};
 
 use minijinja::{Value, context};
 
-use super::cells::{difference_rows, figures, sides};
-use crate::evaluate::compare::diff::{Change, Diff, JobDiff, Shift};
-use crate::model::Verdict;
+use super::cells::{difference_rows, figures, place, sides};
+use crate::evaluate::compare::diff::{Diff, JobChange, JobDiff, Shift};
 use crate::model::names::counted;
 use crate::model::quantity::show_percent;
+use crate::model::{DiffRules, Verdict};
 use crate::report::html::page;
 
 /// Rows in each table. The worst are first, and a browser is slow with many more.
@@ -18,13 +18,13 @@ const HALF_WIDTH: f64 = 80.0;
 
 pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     let (same, changed): (Vec<&JobDiff>, Vec<&JobDiff>) =
-        diff.worst_first().into_iter().partition(|job| job.change == Change::Same);
+        diff.worst_first().into_iter().partition(|job| job.change == JobChange::Same);
     let values = context! {
         title => format!("benchplan diff: {}", diff.headline()),
         banner => page::banner(diff.verdict, diff.headline(), &diff.totals(), sides(diff)),
-        changed => job_table(&changed, diff.rules.min_effect),
+        changed => job_table(&changed, diff.rules),
         differences => Value::from_iter(difference_rows(diff).take(MAX_ROWS)),
-        same => job_table(&same, diff.rules.min_effect),
+        same => job_table(&same, diff.rules),
         min_effect => show_percent(diff.rules.min_effect),
         resolution => show_percent(diff.rules.resolution),
         notes => &diff.notes,
@@ -32,7 +32,7 @@ pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     out.write_all(page::render("diff.html", values)?.as_bytes())
 }
 
-fn job_table(jobs: &[&JobDiff], min_effect: f64) -> Value {
+fn job_table(jobs: &[&JobDiff], rules: DiffRules) -> Value {
     let shown = &jobs[..jobs.len().min(MAX_ROWS)];
     let reach = |shift: &Shift| shift.loss.abs() + shift.uncertainty.unwrap_or(0.0);
     let widest = shown.iter().filter_map(|job| job.metrics.first()).map(reach).fold(0.0, f64::max);
@@ -40,16 +40,18 @@ fn job_table(jobs: &[&JobDiff], min_effect: f64) -> Value {
     let span = (1.1 * widest).clamp(0.03, 0.5);
     let rows = shown.iter().map(|job| {
         let colour = match job.change {
-            Change::Same | Change::Added => Verdict::Skip,
-            change => change.verdict(),
+            JobChange::Same | JobChange::Added | JobChange::Ignored => Verdict::Skip,
+            JobChange::Inconclusive => Verdict::Error,
+            change => change.verdict(rules),
         };
         context! {
             colour,
             change => job.change.to_string(),
             id => &*job.id,
+            place => place(job),
             reason => &*job.reason,
             figures => figures(job),
-            drawing => job.metrics.first().map(|shift| drawing(shift, min_effect, span)),
+            drawing => job.metrics.first().map(|shift| drawing(shift, rules.min_effect, span)),
         }
     });
     let left_out = jobs.len() - shown.len();

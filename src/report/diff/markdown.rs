@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use super::cells::{difference_rows, figures, sides};
-use crate::evaluate::compare::diff::{Change, Diff, JobDiff};
-use crate::model::Verdict;
+use super::cells::{difference_rows, sides};
+use super::rows::{Row, rows};
+use crate::evaluate::compare::diff::Diff;
 use crate::model::names::{clip, counted};
 use crate::report::markdown::{escape, table};
 
@@ -16,10 +16,9 @@ pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     for line in sides(diff).iter().chain(&diff.notes) {
         writeln!(out, "- {}", escape(line))?;
     }
-    let (same, changed): (Vec<&JobDiff>, Vec<&JobDiff>) =
-        diff.worst_first().into_iter().partition(|job| job.change == Change::Same);
+    let (same, changed): (Vec<Row>, Vec<Row>) = rows(diff).into_iter().partition(Row::is_routine);
     if !changed.is_empty() {
-        jobs(&changed, out)?;
+        jobs(&changed, diff, out)?;
     }
     if !diff.differences.is_empty() {
         writeln!(out, "\n### What else changed\n")?;
@@ -27,31 +26,33 @@ pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
         rest(diff.differences.len(), out)?;
     }
     if !same.is_empty() {
-        writeln!(out, "\n<details><summary>The same: {}</summary>", counted(same.len(), "job"))?;
-        jobs(&same, out)?;
+        writeln!(
+            out,
+            "\n<details><summary>The same: {}</summary>",
+            counted(same.iter().map(|row| row.jobs).sum(), "job")
+        )?;
+        jobs(&same, diff, out)?;
         writeln!(out, "\n</details>")?;
     }
     Ok(())
 }
 
-fn jobs(jobs: &[&JobDiff], out: &mut dyn Write) -> io::Result<()> {
-    let row = |job: &&JobDiff| {
-        let change = match job.change.verdict() {
-            Verdict::Pass => job.change.to_string(),
-            _ => job.change.to_string().to_uppercase(),
-        };
-        let [before, after, shift] = figures(job);
-        [change, clip(&job.id, 200), before, after, shift, clip(&job.reason, 200)]
+fn jobs(rows: &[Row], diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
+    let cells = |row: &Row| {
+        let [before, after, shift] = row.figures.clone();
+        let [test, place, reason] =
+            [&row.test, &row.place, &row.reason].map(|text| clip(text, 200));
+        [row.label(diff.rules), test, place, before, after, shift, reason]
     };
     writeln!(out)?;
-    let headings = ["change", "job", ">before", ">after", ">shift", "why"];
-    table(&headings, jobs.iter().take(MAX_ROWS).map(row), out)?;
-    rest(jobs.len(), out)
+    let headings = ["change", "test", "where", ">before", ">after", ">shift", "why"];
+    table(&headings, rows.iter().take(MAX_ROWS).map(cells), out)?;
+    rest(rows.len(), out)
 }
 
 fn rest(rows: usize, out: &mut dyn Write) -> io::Result<()> {
     match rows.saturating_sub(MAX_ROWS) {
         0 => Ok(()),
-        more => writeln!(out, "\nThe JSON has {more} more."),
+        more => writeln!(out, "\nThe JSON has the {} that did not fit.", counted(more, "row")),
     }
 }

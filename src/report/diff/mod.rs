@@ -4,6 +4,7 @@ mod cells;
 mod html;
 mod junit;
 mod markdown;
+mod rows;
 mod table;
 
 pub use html::write as html;

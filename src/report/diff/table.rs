@@ -1,56 +1,84 @@
-//! The diff for a terminal: a row for each job, then what else changed, then the verdict.
+//! The diff for a terminal: the verdict, a row for each test, and what else changed.
 
 use std::io::{self, Write};
 
-use super::cells::{figures, sides};
-use crate::evaluate::compare::diff::{Change, Diff, JobDiff};
+use super::cells::sides;
+use super::rows::{Row, rows};
+use crate::evaluate::compare::diff::Diff;
 use crate::model::Verdict;
 use crate::model::names::{clip, counted};
 use crate::report::shown_verdict::ShownVerdict;
 use crate::report::text::{JobColumns, one_line};
 
-/// More unchanged jobs than this are counted, so that the others stand out.
-const MAX_SAME: usize = 40;
+/// The most rows of one kind of change. With more unchanged rows than this, none is shown.
+const MAX_ROWS: usize = 40;
+/// After more lines than this, the verdict has left the screen, and is printed again.
+const ONE_SCREEN: usize = 20;
 
 pub fn write(diff: &Diff, colour: bool, out: &mut dyn Write) -> io::Result<()> {
-    let paint = |verdict: Verdict, word: String| {
-        ShownVerdict::from(verdict.max(Verdict::Pass)).paint(word, colour)
-    };
+    let headline = paint(diff.verdict, diff.headline().to_uppercase(), colour);
+    let verdict = format!("{headline}: {}", diff.totals());
+    let changed =
+        diff.differences.iter().map(|change| format!("  {}", one_line(&change.to_string())));
+    let heading = (!diff.differences.is_empty()).then(|| "What else changed:".to_owned());
+    let paragraphs: [Vec<String>; 3] = [
+        job_lines(diff, colour),
+        heading.into_iter().chain(changed).collect(),
+        diff.notes.iter().map(|note| format!("note: {}", one_line(note))).collect(),
+    ];
+
+    writeln!(out, "{verdict}")?;
     sides(diff).iter().try_for_each(|side| writeln!(out, "{}", one_line(side)))?;
-    writeln!(out)?;
-
-    let same = diff.summary[&Change::Same];
-    let mut jobs = diff.worst_first();
-    jobs.retain(|job| job.change != Change::Same || same <= MAX_SAME);
-    let label_width = jobs.iter().map(|job| job.change.to_string().len()).max().unwrap_or(0);
-    let columns = JobColumns::new(jobs.iter().map(|job| cells(job)), label_width + 2);
-    for job in jobs {
-        let (verdict, cells) = (job.change.verdict(), cells(job));
-        let label = format!("{:label_width$}", job.change);
-        let label = if verdict == Verdict::Pass { label } else { label.to_uppercase() };
-        let line = match job.metrics.is_empty() {
-            true => columns.row(&[cells[0].clone(), cells[3].clone()]),
-            false => columns.row(&cells),
-        };
-        writeln!(out, "{}  {line}", paint(verdict, label))?;
+    for lines in paragraphs.iter().filter(|lines| !lines.is_empty()) {
+        writeln!(out, "\n{}", lines.join("\n"))?;
     }
-    if same > MAX_SAME {
-        writeln!(out, "{} are the same; the JSON lists them", counted(same, "job"))?;
+    if paragraphs.iter().map(Vec::len).sum::<usize>() > ONE_SCREEN {
+        writeln!(out, "\n{verdict}")?;
     }
-
-    if !diff.differences.is_empty() {
-        writeln!(out, "\nWhat else changed:")?;
-    }
-    for difference in &diff.differences {
-        writeln!(out, "  {}", one_line(&difference.to_string()))?;
-    }
-    writeln!(out)?;
-    diff.notes.iter().try_for_each(|note| writeln!(out, "note: {}", one_line(note)))?;
-    writeln!(out, "{}: {}", paint(diff.verdict, diff.headline().to_uppercase()), diff.totals())
+    Ok(())
 }
 
-/// The id, the figures, the shift and the reason.
-fn cells(job: &JobDiff) -> [String; 4] {
-    let [before, after, shift] = figures(job);
-    [job.id.to_string(), format!("{before} -> {after}"), shift, clip(&job.reason, 200)]
+fn paint(verdict: Verdict, word: String, colour: bool) -> String {
+    ShownVerdict::from(verdict.max(Verdict::Pass)).paint(word, colour)
+}
+
+fn job_lines(diff: &Diff, colour: bool) -> Vec<String> {
+    let mut rows = rows(diff);
+    rows.sort_by_key(Row::is_routine);
+    let kinds = rows.chunk_by(|a, b| (a.change, a.is_routine()) == (b.change, b.is_routine()));
+    let split = kinds.map(|kind| match kind[0].is_routine() && kind.len() > MAX_ROWS {
+        true => kind.split_at(0),
+        false => kind.split_at(kind.len().min(MAX_ROWS)),
+    });
+    let kinds: Vec<(&[Row], &[Row])> = split.collect();
+    let all_shown = || kinds.iter().flat_map(|(shown, _)| *shown);
+    let width = all_shown().map(|row| row.change.to_string().len()).max().unwrap_or(0);
+    let columns = JobColumns::new(all_shown().map(cells), width + 2);
+    let label = |row: &Row| {
+        paint(row.change.verdict(diff.rules), format!("{:width$}", row.label(diff.rules)), colour)
+    };
+
+    let mut lines = Vec::new();
+    for (shown, hidden) in &kinds {
+        for row in *shown {
+            let mut cells = cells(row).to_vec();
+            if cells[2].is_empty() {
+                cells.drain(2..4);
+            }
+            lines.push(format!("{}  {}", label(row), columns.row(&cells)));
+        }
+        if let Some(first) = hidden.first() {
+            let noun = if shown.is_empty() { "job" } else { "more job" };
+            let jobs = counted(hidden.iter().map(|row| row.jobs).sum(), noun);
+            lines.push(format!("{}  {jobs}, which --format json lists", label(first)));
+        }
+    }
+    lines
+}
+
+/// The test, the place, the figures, the shift and the reason.
+fn cells(row: &Row) -> [String; 5] {
+    let [before, after, shift] = row.figures.clone();
+    let figures = if after.is_empty() { after } else { format!("{before} -> {after}") };
+    [row.test.clone(), clip(&row.place, 69), figures, shift, clip(&row.reason, 240)]
 }

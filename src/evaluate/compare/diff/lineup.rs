@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::context::Context;
-use super::{Difference, Source};
+use super::gathered::{JobOnSide, LinedJob, RestOfJob};
+use super::outcome::ComparedRun;
+use super::settings;
 use crate::catalog;
-use crate::evaluate::compare::Judge;
-use crate::evaluate::compare::figures::{self, Ending, Steadiness};
-use crate::model::names::{clip, counted};
+use crate::evaluate::compare::setup::{SetupChange, Setups};
+use crate::evaluate::compare::{Judge, figures};
+use crate::model::names::counted;
 use crate::model::{
-    Attempts, Bound, Dimension, Env, Inventory, Job, JudgedJob, Library, Measurement, Params,
-    RunRecord, Text, share,
+    Attempts, Env, Job, Pairing, Params, RunRecord, Side, Text, share, share_with_last,
 };
 
 /// Jobs with other ids are not searched for a counterpart among more than this many that are alike.
@@ -21,65 +21,48 @@ const MAX_ALIKE: usize = 256;
 /// How many are judged side by side before they are lined up.
 const JOBS_AT_ONCE: usize = 4096;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    Before,
-    After,
-}
-
-/// One job, as each side has it.
-pub struct Row {
-    /// Its id, with the nodes numbered as all runs share them.
-    pub key: Text,
-    pub sides: [Option<Box<Seen>>; 2],
-}
-
-/// One job in all the runs of one side. It is described as the first run that measured it has it.
-pub struct Seen {
-    pub id: Text,
-    pub suite: Text,
-    pub engine: Text,
-    pub params: Params,
-    pub env: Arc<Env>,
-    pub hosts: Arc<[String]>,
-    pub steadiness: Steadiness,
-    pub is_imported: bool,
-    /// Runs of this side gave it different parameters.
-    pub is_mixed: bool,
-    /// Empty if no run measured it.
-    pub series: Vec<Series>,
-    /// The worst way in which a run did not measure it, and why.
-    pub lapse: Option<(Ending, String)>,
-}
-
-pub struct Series {
-    pub metric: Text,
-    pub unit: Dimension,
-    pub guard: Option<Bound>,
-    /// Each attempt's figure, with the number of its run.
-    pub values: Vec<(usize, f64)>,
-    /// The widest uncertainty within an attempt, if one had samples to show it.
-    pub within: Option<f64>,
-}
-
 pub struct Lineup {
     judge: Judge,
-    rows: Vec<Row>,
+    rows: Vec<LinedJob>,
     by_key: HashMap<Text, usize>,
-    /// The shared number of each host seen so far.
-    numbers: HashMap<String, usize>,
-    sources: [Vec<Source>; 2],
-    context: Context,
-    /// Names of metrics and lists of hosts, which many jobs share.
+    runs: [Vec<ComparedRun>; 2],
+    /// Those of each side's runs that `ab` made, and that no resume has changed since.
+    pairings: [Vec<Pairing>; 2],
+    is_cut_short: bool,
+    setups: Setups,
+    /// How many runs have been numbered. Each result in an imported run counts as one.
+    numbered: u32,
+    /// Names of metrics, lists of hosts and settings, which many jobs share.
     metrics: HashSet<Text>,
     hosts: HashSet<Arc<[String]>>,
+    last_rest: Arc<RestOfJob>,
 }
 
 pub struct Lined {
-    pub rows: Vec<Row>,
-    pub sources: [Vec<Source>; 2],
-    pub differences: Vec<Difference>,
+    pub rows: Vec<LinedJob>,
+    pub runs: [Vec<ComparedRun>; 2],
+    pub differences: Vec<SetupChange>,
     pub notes: Vec<String>,
+    /// One of the runs is of an `ab` that did not finish.
+    pub is_cut_short: bool,
+}
+
+/// The tests of an imported run so far, by their ids without `nth`.
+#[derive(Default)]
+struct ImportedTests(HashMap<Text, Vec<(Params, Arc<Env>, Text)>>);
+
+impl ImportedTests {
+    /// The id of the first job that ran the same test as `job`. `import` gives each result a job
+    /// of its own, and to a diff they are samples of one.
+    fn first_id(&mut self, job: &JobOnSide) -> Text {
+        let known = self.0.entry(figures::without_axis(&job.id, "nth")).or_default();
+        let is_same = |(params, env, _): &&(_, _, _)| (params, env) == (&job.params, &job.env);
+        if let Some((.., id)) = known.iter().take(MAX_ALIKE).find(is_same) {
+            return id.clone();
+        }
+        known.push((job.params.clone(), job.env.clone(), job.id.clone()));
+        job.id.clone()
+    }
 }
 
 impl Lineup {
@@ -88,38 +71,44 @@ impl Lineup {
             judge,
             rows: Vec::new(),
             by_key: HashMap::new(),
-            numbers: HashMap::new(),
-            sources: Default::default(),
-            context: Context::default(),
+            runs: Default::default(),
+            pairings: Default::default(),
+            is_cut_short: false,
+            setups: Setups::default(),
+            numbered: 0,
             metrics: HashSet::new(),
             hosts: HashSet::new(),
+            last_rest: Arc::default(),
         }
     }
 
     /// Keeps only what the diff needs of a run and its attempts.
     pub fn add(&mut self, side: Side, name: &str, mut record: RunRecord, attempts: Attempts) {
-        let numbers = self.number_nodes(&record.inventory);
-        let is_renumbered = numbers.iter().enumerate().any(|(own, shared)| own != *shared);
-        let run = self.sources.iter().map(Vec::len).sum::<usize>() + 1;
         let is_imported = record.is_imported();
-        self.context.add_run(side, &record, &numbers);
-        let ids = record.plan.jobs.iter().map(|job| job.id.text());
+        let jobs = std::mem::take(&mut record.plan.jobs);
+        let numbers = self.setups.add(side, &record, is_imported);
+        let is_renumbered = numbers.iter().enumerate().any(|(own, shared)| own != *shared);
+        let ids = jobs.iter().map(|job| job.id.clone());
         let pairs: HashSet<Text> = ids.filter(|id| turn(id).is_some()).collect();
-        let judge = self.judge;
-        let jobs = std::mem::take(&mut record.plan.jobs).into_iter().enumerate();
+        let (judge, first_number) = (self.judge, self.numbered);
+        self.numbered += if is_imported { jobs.len() as u32 } else { 1 };
         self.by_key.reserve(jobs.len().saturating_sub(self.rows.len()));
-        let mut jobs = jobs.filter(|(_, job)| job.follow_up.is_none()).peekable();
+        let hosts = record.inventory.nodes.iter().map(|node| node.host.clone()).collect();
+        let mut imported = ImportedTests::default();
+        let planned = jobs.into_iter().enumerate().filter(|(_, job)| job.follow_up.is_none());
+        let mut jobs = planned.peekable();
         while jobs.peek().is_some() {
             let see = |(at, job): (usize, Job)| {
                 let attempts = attempts(at);
-                let seen =
-                    Seen::of(&job, &judge(&record, &job, &attempts), &attempts, run, is_imported);
-                (seen, attempts.into_iter().flat_map(|attempt| attempt.libraries).collect())
+                let run = first_number + if is_imported { at as u32 } else { 0 };
+                let judged = judge(&record, &job, &attempts);
+                JobOnSide::of(&record, &job, &judged, &attempts, run, &hosts, is_imported)
             };
             let some: Vec<(usize, Job)> = jobs.by_ref().take(JOBS_AT_ONCE).collect();
-            let all: Vec<(Seen, Vec<Library>)> = some.into_par_iter().map(see).collect();
-            for (seen, libraries) in all {
-                self.context.add_libraries(side, libraries);
+            for mut seen in some.into_par_iter().map(see).collect::<Vec<_>>() {
+                if is_imported {
+                    seen.id = imported.first_id(&seen);
+                }
                 let key =
                     if is_renumbered { renumber(&seen.id, &numbers) } else { seen.id.clone() };
                 // A placement may give a pair in one order only, which other hosts can change.
@@ -129,7 +118,9 @@ impl Lineup {
                 self.keep(at, side, seen);
             }
         }
-        self.sources[side as usize].push(Source {
+        self.is_cut_short |= record.pairing.as_ref().is_some_and(|pairing| !pairing.finished);
+        self.pairings[side as usize].extend(record.pairing.filter(|_| record.set_aside.is_empty()));
+        self.runs[side as usize].push(ComparedRun {
             run: name.into(),
             plan: record.plan.name,
             started: record.started,
@@ -137,20 +128,11 @@ impl Lineup {
         });
     }
 
-    /// The shared number of each node: its host's, if an earlier run had the host, and otherwise
-    /// the lowest that no other node of this run has.
-    fn number_nodes(&mut self, inventory: &Inventory) -> Vec<usize> {
-        let mut taken = HashSet::new();
-        let known: Vec<Option<usize>> = (inventory.nodes.iter())
-            .map(|node| self.numbers.get(&node.host).copied().filter(|own| taken.insert(*own)))
-            .collect();
-        let mut free = (0..).filter(|number| !taken.contains(number));
-        let numbers: Vec<usize> =
-            known.into_iter().filter_map(|known| known.or_else(|| free.next())).collect();
-        for (node, number) in inventory.nodes.iter().zip(&numbers) {
-            self.numbers.entry(node.host.clone()).or_insert(*number);
-        }
-        numbers
+    /// What ties the sides together, if they are the two runs of one `ab` and no others.
+    pub fn pairing(&self) -> Option<&Pairing> {
+        let [before, after] = self.pairings.each_ref().map(|pairings| pairings.first());
+        let is_one_each = self.runs.iter().all(|runs| runs.len() == 1);
+        before.filter(|before| is_one_each && after.is_some_and(|after| after.id == before.id))
     }
 
     /// `may_turn` says that the job stands for its pair of ends in either order.
@@ -160,13 +142,13 @@ impl Lineup {
             return *at;
         }
         self.by_key.insert(key.clone(), self.rows.len());
-        self.rows.push(Row { key, sides: [None, None] });
+        self.rows.push(LinedJob { key, sides: [None, None] });
         self.rows.len() - 1
     }
 
     /// Puts `seen` in a row. What it has in common with other jobs is kept once.
-    fn keep(&mut self, row: usize, side: Side, mut seen: Seen) {
-        let Row { key, sides } = &mut self.rows[row];
+    fn keep(&mut self, row: usize, side: Side, mut seen: JobOnSide) {
+        let LinedJob { key, sides } = &mut self.rows[row];
         if seen.id == *key {
             seen.id = key.clone();
         }
@@ -175,8 +157,13 @@ impl Lineup {
         }
         share(&mut self.hosts, &mut seen.hosts);
         seen.series.iter_mut().for_each(|series| share(&mut self.metrics, &mut series.metric));
+        share_with_last(&mut self.last_rest, &mut seen.rest);
         match &mut sides[side as usize] {
-            Some(earlier) => earlier.absorb(seen),
+            Some(earlier) => {
+                let are_measured = !earlier.series.is_empty() && !seen.series.is_empty();
+                earlier.is_mixed |= are_measured && !settings::changes(earlier, &seen).is_empty();
+                earlier.absorb(seen);
+            }
             empty => *empty = Some(Box::new(seen)),
         }
     }
@@ -191,83 +178,9 @@ impl Lineup {
                 counted(joined, "job")
             ));
         }
-        let differences = self.context.differences();
-        Lined { rows: self.rows, sources: self.sources, differences, notes }
-    }
-}
-
-impl Seen {
-    fn of(
-        job: &Job,
-        judged: &JudgedJob,
-        attempts: &[Measurement],
-        run: usize,
-        is_imported: bool,
-    ) -> Self {
-        let ending = Ending::of(judged);
-        let infos = figures::shown_metrics(judged);
-        let mut series = Vec::with_capacity(infos.len());
-        for info in infos.iter().filter(|_| ending == Ending::Measured) {
-            // A plain number has no good side of its own, but a limit with one bound gives it one.
-            let mut limits = job.limits.iter().filter(|limit| *limit.metric == *info.name);
-            let by_limit = limits.next().map(|limit| limit.bound);
-            let by_limit = by_limit.filter(|bound| limits.all(|limit| limit.bound == *bound));
-            let guard = info.guard.or(by_limit);
-            let metrics = (attempts.iter())
-                .filter_map(|attempt| attempt.reading.metrics.get(&info.name))
-                .filter(|metric| metric.value.is_finite() && metric.unit == info.dimension);
-            let values: Vec<(usize, f64)> = (metrics.clone())
-                .map(|metric| (run, guard.map_or(metric.value, |guard| metric.against(guard))))
-                .collect();
-            let sampled = metrics.filter(|metric| metric.spread.is_some());
-            let within = sampled.map(|metric| metric.uncertainty()).reduce(f64::max);
-            if !values.is_empty() {
-                let metric = Text::from(&*info.name);
-                series.push(Series { metric, unit: info.dimension, guard, values, within });
-            }
-        }
-        series.iter_mut().for_each(|series| series.values.shrink_to_fit());
-        let lapse = match ending {
-            Ending::Measured if series.is_empty() => {
-                Some((Ending::Broken, "the result holds no finite figure".into()))
-            }
-            Ending::Measured => None,
-            _ => Some((ending, clip(judged.reason.lines().next().unwrap_or(""), 300))),
-        };
-        Self {
-            id: job.id.text(),
-            suite: job.suite.clone(),
-            engine: job.engine.clone(),
-            params: job.params.clone(),
-            env: job.env.clone(),
-            hosts: judged.hosts.clone(),
-            steadiness: Steadiness::of(job),
-            is_imported,
-            is_mixed: false,
-            series,
-            lapse,
-        }
-    }
-
-    /// Adds what a later run of the same side saw.
-    fn absorb(&mut self, mut later: Self) {
-        if self.series.is_empty() {
-            std::mem::swap(self, &mut later);
-        }
-        self.is_mixed |=
-            !later.series.is_empty() && !super::context::between(self, &later).is_empty();
-        for series in later.series {
-            let is_it = |own: &&mut Series| own.metric == series.metric && own.unit == series.unit;
-            match self.series.iter_mut().find(is_it) {
-                Some(own) => {
-                    own.values.extend(series.values);
-                    own.within = own.within.into_iter().chain(series.within).reduce(f64::max);
-                }
-                None => self.series.push(series),
-            }
-        }
-        let lapses = later.lapse.into_iter().chain(self.lapse.take());
-        self.lapse = lapses.max_by_key(|(ending, _)| *ending as u8);
+        let differences = self.setups.changes(|_| true);
+        let Self { rows, runs, is_cut_short, .. } = self;
+        Lined { rows, runs, differences, notes, is_cut_short }
     }
 }
 
@@ -292,8 +205,8 @@ fn turn(id: &str) -> Option<String> {
 
 /// Joins the rows that only one side has, where one is imported and each is the other's best
 /// match. Gives how many pairs that made.
-fn join_imported(rows: &mut Vec<Row>) -> usize {
-    let mut alike: HashMap<_, [Vec<(usize, &Seen)>; 2]> = HashMap::new();
+fn join_imported(rows: &mut Vec<LinedJob>) -> usize {
+    let mut alike: HashMap<_, [Vec<(usize, &JobOnSide)>; 2]> = HashMap::new();
     if !rows.iter().flat_map(|row| row.sides.iter().flatten()).any(|seen| seen.is_imported) {
         return 0;
     }
@@ -325,8 +238,11 @@ fn join_imported(rows: &mut Vec<Row>) -> usize {
 }
 
 /// The one of `others` that is nearest to `seen`, if no other is as near.
-fn best_match<'a>(seen: &Seen, others: &[(usize, &'a Seen)]) -> Option<(usize, &'a Seen)> {
-    let mut ranked: Vec<(usize, (usize, &Seen))> =
+fn best_match<'a>(
+    seen: &JobOnSide,
+    others: &[(usize, &'a JobOnSide)],
+) -> Option<(usize, &'a JobOnSide)> {
+    let mut ranked: Vec<(usize, (usize, &JobOnSide))> =
         others.iter().filter_map(|other| Some((distance(seen, other.1)?, *other))).collect();
     ranked.sort_by_key(|(distance, _)| *distance);
     match ranked[..] {
@@ -337,7 +253,7 @@ fn best_match<'a>(seen: &Seen, others: &[(usize, &'a Seen)]) -> Option<(usize, &
 
 /// `None` if the jobs disagree on a parameter. Otherwise, how many settings that are not the
 /// default only one of them has: a log does not show everything.
-fn distance(a: &Seen, b: &Seen) -> Option<usize> {
+fn distance(a: &JobOnSide, b: &JobOnSide) -> Option<usize> {
     let engine = catalog::engine(&a.engine).ok().filter(|_| a.is_imported || b.is_imported)?;
     let mut distance = usize::from(a.env != b.env);
     let ranks = engine.derived.iter().filter(|param| ["ranks", "memory"].contains(&param.name));

@@ -1,10 +1,10 @@
 //! How often the method is wrong, over seeded trials with noise recorded on a real GPU.
 
-use super::lineup::{Row, Seen, Series};
-use super::{Change, Rules, weigh};
+use super::gathered::{JobOnSide, LinedJob, MetricSamples, RunFigure};
+use super::{JobChange, weigh};
 use crate::evaluate::compare::figures::Steadiness;
 use crate::evaluate::compare::tests::Dice;
-use crate::model::{Bound, Dimension};
+use crate::model::{Bound, DiffRules, Dimension};
 
 const TRIALS: usize = 1000;
 
@@ -30,16 +30,17 @@ fn recording() -> Vec<Recorded> {
     (1..table[0].len()).map(job).collect()
 }
 
-fn row(suite: &str) -> Row {
+fn row(suite: &str) -> LinedJob {
     let seen = || {
-        let series = Series {
+        let series = MetricSamples {
             metric: "bandwidth".into(),
             unit: Dimension::Rate,
             guard: Some(Bound::Min),
-            values: Vec::new(),
+            samples: Vec::new(),
+            is_native: true,
             within: None,
         };
-        Some(Box::new(Seen {
+        Some(Box::new(JobOnSide {
             id: suite.into(),
             suite: suite.into(),
             engine: "".into(),
@@ -49,11 +50,17 @@ fn row(suite: &str) -> Row {
             steadiness: if suite == "hbm" { Steadiness::Steady } else { Steadiness::Drifting },
             is_imported: false,
             is_mixed: false,
+            rest: Default::default(),
+            run_hosts: Default::default(),
+            broke_midway: false,
+            mark: None,
+            limit_balance: 0,
+            missed_limit: None,
             series: vec![series],
             lapse: None,
         }))
     };
-    Row { key: suite.into(), sides: [seen(), seen()] }
+    LinedJob { key: suite.into(), sides: [seen(), seen()] }
 }
 
 /// Each job takes the noise of a recorded one. For each of its runs it draws a recorded run, apart
@@ -61,32 +68,36 @@ fn row(suite: &str) -> Row {
 fn assert_targets(jobs: usize, runs: usize, repeat: usize) {
     let recording = recording();
     let recorded = |job: usize| &recording[job % recording.len()];
-    let mut rows: Vec<Row> = (0..jobs).map(|job| row(recorded(job).suite)).collect();
+    let mut rows: Vec<LinedJob> = (0..jobs).map(|job| row(recorded(job).suite)).collect();
     let hbm: Vec<usize> = (0..jobs).filter(|job| recorded(*job).suite == "hbm").collect();
-    let (mut dice, rules) = (Dice(0xBE7C), Rules::new(None, None));
+    let (mut dice, rules) = (Dice(0xBE7C), DiffRules::default());
     let mut pick = |count: usize| (dice.uniform() * count as f64) as usize;
     let (mut alarms, mut doubts, mut caught) = (0, 0, 0);
     for trial in 0..TRIALS {
         for (job, row) in rows.iter_mut().enumerate() {
             for seen in row.sides.iter_mut().flatten() {
-                let values = &mut seen.series[0].values;
+                let values = &mut seen.series[0].samples;
                 values.clear();
                 for run in 0..runs {
                     let drawn = &recorded(job).runs[pick(recorded(job).runs.len())];
                     let repeats = drawn.iter().cycle().skip(pick(drawn.len())).take(repeat);
-                    values.extend(repeats.map(|value| (run, *value)));
+                    values.extend(repeats.map(|value| RunFigure {
+                        run: run as u32,
+                        attempt: 0,
+                        value: *value,
+                    }));
                 }
             }
         }
         let worst = weigh::weigh(&rows, rules).iter().map(|shifts| shifts[0].change).min();
-        alarms += usize::from(worst == Some(Change::Regressed));
-        doubts += usize::from(worst == Some(Change::Inconclusive));
+        alarms += usize::from(worst == Some(JobChange::Regressed));
+        doubts += usize::from(worst == Some(JobChange::Inconclusive));
 
         // Just one job slows down.
         let slowed = hbm[trial % hbm.len()];
         let after = rows[slowed].sides[1].as_mut().unwrap();
-        after.series[0].values.iter_mut().for_each(|(_, value)| *value *= 0.98);
-        caught += usize::from(weigh::weigh(&rows, rules)[slowed][0].change == Change::Regressed);
+        after.series[0].samples.iter_mut().for_each(|sample| sample.value *= 0.98);
+        caught += usize::from(weigh::weigh(&rows, rules)[slowed][0].change == JobChange::Regressed);
     }
     println!(
         "{jobs} jobs, {runs} x {repeat} a side, of {TRIALS}: {alarms} false alarms, \

@@ -1,24 +1,50 @@
 //! What became of each job, in a word and in a sentence.
 
-use super::lineup::{Row, Seen};
-use super::{Change, JobDiff, NoiseFrom, Rules, Shift, context};
+use super::gathered::{JobOnSide, LinedJob, MissedLimit};
+use super::outcome::{Certainty, CrossedLimit, JobChange, JobDiff, NoiseFrom, Shift};
+use super::settings;
+use super::weigh::LARGE_CHANGE;
 use crate::evaluate::compare::figures::{self, Ending};
+use crate::evaluate::compare::setup::name_hosts;
 use crate::model::names::counted;
 use crate::model::quantity::{show_percent, significant};
+use crate::model::{DiffRules, IfInconclusive};
 
 /// `None` for a job that neither side was to run.
-pub fn of_job(row: Row, mut shifts: Vec<Shift>, rules: Rules) -> Option<JobDiff> {
+pub fn of_job(row: LinedJob, mut shifts: Vec<Shift>, rules: DiffRules) -> Option<JobDiff> {
     let [before, after] = row.sides.each_ref().map(|side| side.as_deref());
+    if row.is_marked() {
+        for shift in &mut shifts {
+            (shift.change, shift.certainty) = (JobChange::Ignored, Certainty::Settled);
+        }
+    }
     shifts.sort_by_key(|shift| shift.change);
     let (change, mut reason) = decide(before, after, shifts.first(), rules)?;
     let shown = after.or(before)?;
-    let differences = match before.zip(after) {
-        Some((before, after)) if !shifts.is_empty() => context::between(before, after),
-        _ => Vec::new(),
+    let crossed_limit = row.measured().and_then(crossed_limit);
+    match crossed_limit.as_deref() {
+        Some(CrossedLimit { limit, missed: true, figure }) => {
+            reason += &format!("; it now misses its limit ({limit}) with {figure}")
+        }
+        Some(CrossedLimit { limit, missed: false, figure }) => {
+            reason += &format!("; it now meets its limit ({limit}), which it missed with {figure}")
+        }
+        None => {}
+    }
+    let differences = row.measured().map_or(Vec::new(), |[old, new]| settings::changes(old, new));
+    // The sides of an `ab` are meant to have other variables, which every row need not repeat.
+    let told = match row.measured() {
+        Some([old, new]) if shifts.iter().any(|shift| shift.noise_from == NoiseFrom::Pairs) => {
+            &settings::changed_parameters(old, new)
+        }
+        _ => &differences,
     };
-    if !differences.is_empty() {
-        let all: Vec<String> = differences.iter().map(ToString::to_string).collect();
+    if !told.is_empty() {
+        let all: Vec<String> = told.iter().map(ToString::to_string).collect();
         reason += &format!("; it ran with other parameters ({})", all.join(", "));
+    }
+    if let Some([old, _]) = row.measured().filter(|[old, new]| has_moved(old, new)) {
+        reason += &format!("; before, it ran on {}", name_hosts(old.hosts.to_vec()));
     }
     if before.into_iter().chain(after).any(|seen| seen.is_mixed) {
         reason += "; the runs of one side gave it different parameters";
@@ -30,35 +56,51 @@ pub fn of_job(row: Row, mut shifts: Vec<Shift>, rules: Rules) -> Option<JobDiff>
         engine: shown.engine.clone(),
         params: shown.params.clone(),
         hosts: shown.hosts.clone(),
+        run_hosts: shown.run_hosts.clone(),
         change,
         reason,
         metrics: shifts,
+        crossed_limit,
         differences,
     })
 }
 
-fn lapse(seen: Option<&Seen>, wanted: Ending) -> Option<&str> {
+/// A log may not name its hosts, or may name them otherwise.
+fn has_moved(before: &JobOnSide, after: &JobOnSide) -> bool {
+    let is_new = |host: &String| !before.hosts.contains(host);
+    !before.is_imported && !after.is_imported && after.hosts.iter().any(is_new)
+}
+
+fn crossed_limit([before, after]: [&JobOnSide; 2]) -> Option<Box<CrossedLimit>> {
+    let missed = after.limit_balance < 0;
+    let MissedLimit { limit, figure } =
+        if missed { after } else { before }.missed_limit.as_deref()?;
+    (before.limit_balance.signum() * after.limit_balance.signum() < 0)
+        .then(|| Box::new(CrossedLimit { limit: limit.clone(), missed, figure: figure.clone() }))
+}
+
+fn lapse(seen: Option<&JobOnSide>, wanted: Ending) -> Option<&str> {
     let (ending, reason) = seen?.lapse.as_ref()?;
     (*ending == wanted).then_some(reason)
 }
 
 fn decide(
-    before: Option<&Seen>,
-    after: Option<&Seen>,
+    before: Option<&JobOnSide>,
+    after: Option<&JobOnSide>,
     worst: Option<&Shift>,
-    rules: Rules,
-) -> Option<(Change, String)> {
+    rules: DiffRules,
+) -> Option<(JobChange, String)> {
     let [was_measured, is_measured] =
         [before, after].map(|seen| seen.is_some_and(|seen| !seen.series.is_empty()));
     let was_broken = lapse(before, Ending::Broken);
     let was_due = was_broken.or(lapse(before, Ending::Unfinished)).is_some() || was_measured;
-    let has_regressed = worst.is_some_and(|shift| shift.change == Change::Regressed);
+    let has_regressed = worst.is_some_and(|shift| shift.change == JobChange::Regressed);
 
     if let Some(reason) = lapse(after, Ending::Broken) {
         if was_broken.is_none() || was_measured && !is_measured {
-            return Some((Change::Broken, reason.into()));
+            return Some((JobChange::Broken, reason.into()));
         } else if !has_regressed {
-            return Some((Change::Inconclusive, format!("broken before too: {reason}")));
+            return Some((JobChange::Inconclusive, format!("broken before too: {reason}")));
         }
     }
     if !is_measured {
@@ -68,30 +110,43 @@ fn decide(
             Some((_, reason)) => format!("now skipped: {reason}"),
             None => "the run after does not have this job".into(),
         };
-        return Some((if was_due { Change::Removed } else { Change::Inconclusive }, reason));
+        return Some((if was_due { JobChange::Removed } else { JobChange::Inconclusive }, reason));
     }
     if !was_measured {
         return Some(match was_broken {
-            Some(reason) => (Change::Improved, format!("it runs now; before: {reason}")),
-            None if was_due => {
-                (Change::Inconclusive, "the run before ended before this job did".into())
+            Some(reason) if before?.broke_midway => {
+                (JobChange::Inconclusive, format!("it broke at times before: {reason}"))
             }
-            None => (Change::Added, "the run before did not measure this job".into()),
+            Some(reason) => (JobChange::Improved, format!("it runs now; before: {reason}")),
+            None if was_due => {
+                (JobChange::Inconclusive, "the run before ended before this job did".into())
+            }
+            None => (JobChange::Added, "the run before did not measure this job".into()),
         });
     }
-    let Some(worst) = worst else {
-        return Some((Change::Inconclusive, "the two sides have no metric in common".into()));
-    };
-    match lost_metric(before?, after?) {
-        Some(metric) if !has_regressed => {
-            Some((Change::Inconclusive, format!("`{metric}` is no longer measured")))
+    let (before, after) = before.zip(after)?;
+    Some(match (before.mark.map(|code| code.name()), after.mark.map(|code| code.name())) {
+        (None, Some(mark)) => {
+            (JobChange::Removed, format!("it now measures something else ({mark})"))
         }
-        _ => Some((worst.change, explain(worst, rules))),
-    }
+        (Some(mark), None) => {
+            (JobChange::Added, format!("before, it measured something else ({mark})"))
+        }
+        (Some(_), Some(mark)) => {
+            (JobChange::Ignored, format!("its figure is of something else ({mark})"))
+        }
+        (None, None) => match (worst, lost_metric(before, after)) {
+            (None, _) => (JobChange::Removed, "the two sides have no metric in common".into()),
+            (_, Some(metric)) if !has_regressed => {
+                (JobChange::Removed, format!("`{metric}` is no longer measured"))
+            }
+            (Some(worst), _) => (worst.change, explain(worst, rules)),
+        },
+    })
 }
 
 /// A metric that a command once gave. An engine's own come and go only with the limits on them.
-fn lost_metric<'a>(before: &'a Seen, after: &Seen) -> Option<&'a str> {
+fn lost_metric<'a>(before: &'a JobOnSide, after: &JobOnSide) -> Option<&'a str> {
     let declared = |name: &&str| figures::declares(&before.params, name);
     let names = before.series.iter().map(|series| &*series.metric);
     names.filter(declared).find(|name| after.series.iter().all(|series| *series.metric != **name))
@@ -101,53 +156,98 @@ fn percent(share: f64) -> String {
     format!("{}%", significant(share.abs() * 100.0, 2))
 }
 
-fn explain(shift: &Shift, rules: Rules) -> String {
+/// "bandwidth fell 2.1%".
+fn movement(shift: &Shift) -> String {
     let verb = if shift.shift < 0.0 { "fell" } else { "rose" };
-    let moved = || format!("{} {verb} {}", shift.metric, percent(shift.shift));
-    let noise = || match (shift.noise, shift.noise_from) {
+    format!("{} {verb} {}", shift.metric, percent(shift.shift))
+}
+
+fn without_direction(shift: &Shift) -> String {
+    format!("{}, and its `better` does not say which way is worse", movement(shift))
+}
+
+fn explain(shift: &Shift, rules: DiffRules) -> String {
+    let noise = match (shift.noise, shift.noise_from) {
+        (_, NoiseFrom::Pairs) => return explain_pairs(shift, rules),
         (Some(noise), NoiseFrom::Assumed) => format!("the assumed noise of {}", percent(noise)),
         (Some(noise), _) => format!("the noise of {}", percent(noise)),
-        (None, _) => format!("the minimum effect of {}", show_percent(rules.min_effect)),
+        (None, _) => return explain_bare(shift, rules),
     };
     let is_beyond_noise = shift.loss.abs() > shift.noise.unwrap_or(0.0);
     match shift.change {
-        Change::Same if is_beyond_noise || shift.noise.is_none() => {
-            "within the minimum effect".into()
+        JobChange::Same if is_beyond_noise => "within the minimum effect".into(),
+        JobChange::Same => format!("within {noise}"),
+        JobChange::Inconclusive if is_beyond_noise && !shift.has_direction => {
+            without_direction(shift)
         }
-        Change::Same => format!("within {}", noise()),
-        Change::Inconclusive if is_beyond_noise && shift.loss > rules.min_effect => {
-            format!("{}, and its `better` does not say which way is worse", moved())
+        JobChange::Inconclusive if shift.loss > rules.min_effect => {
+            format!("{}, within {noise}: the data cannot tell", movement(shift))
         }
-        Change::Inconclusive if shift.loss > rules.min_effect => {
-            format!("{}, within {}: the data cannot tell", moved(), noise())
-        }
-        Change::Inconclusive => {
+        JobChange::Inconclusive => {
             format!("too noisy to rule out a loss of {}", show_percent(rules.resolution))
         }
-        _ => format!("{}, beyond {}", moved(), noise()),
+        _ => format!("{}, beyond {noise}", movement(shift)),
+    }
+}
+
+fn explain_bare(shift: &Shift, rules: DiffRules) -> String {
+    match shift.change {
+        JobChange::Same if shift.loss.abs() <= rules.min_effect + 1e-12 => {
+            "within the minimum effect".into()
+        }
+        JobChange::Inconclusive if shift.loss > LARGE_CHANGE => without_direction(shift),
+        JobChange::Same | JobChange::Inconclusive => {
+            format!("{}, which one figure a side cannot prove", movement(shift))
+        }
+        _ => format!("{}, which is too much for noise", movement(shift)),
+    }
+}
+
+fn explain_pairs(shift: &Shift, rules: DiffRules) -> String {
+    let pairs = counted(shift.samples[0], "pair");
+    match (shift.change, shift.loss_ruled_out) {
+        (JobChange::Same, Some(loss)) if loss > rules.min_effect => {
+            format!("{pairs} rule out a loss of {}", percent(loss))
+        }
+        (JobChange::Same, _) => {
+            format!("{pairs} rule out a loss of {}", show_percent(rules.min_effect))
+        }
+        (JobChange::Inconclusive, _) if shift.certainty == Certainty::Settled => {
+            without_direction(shift)
+        }
+        (JobChange::Inconclusive, _) if shift.loss > rules.min_effect => {
+            format!("{}, which {pairs} cannot prove or rule out", movement(shift))
+        }
+        (JobChange::Inconclusive, _) => {
+            format!("{pairs} cannot rule out a loss of {}", show_percent(rules.resolution))
+        }
+        _ => format!("{}, proven by {pairs}", movement(shift)),
     }
 }
 
 /// How far the verdicts can be trusted, and how to do better.
-pub fn notes(jobs: &[JobDiff], rules: Rules) -> Vec<String> {
-    let leading = || jobs.iter().filter_map(|job| job.metrics.first());
+pub fn notes(jobs: &[JobDiff], rules: DiffRules) -> Vec<String> {
+    let leading =
+        || jobs.iter().filter(|job| job.was_compared()).flat_map(|job| job.metrics.first());
     let with = |from: NoiseFrom| leading().filter(|shift| shift.noise_from == from).count();
+    let undecided = || leading().filter(|shift| shift.change == JobChange::Inconclusive);
     let mut notes = Vec::new();
     if let count @ 1.. = with(NoiseFrom::None) {
         notes.push(format!(
-            "the runs hold no measure of noise for {}, so the minimum effect of {} alone decides",
+            "the runs hold no measure of noise for {}, and one figure a side cannot prove a change \
+             of under {}; `benchplan ab` can, and so can several runs or logs a side",
             counted(count, "job"),
-            show_percent(rules.min_effect)
+            show_percent(LARGE_CHANGE)
         ));
     }
     if let count @ 1.. = with(NoiseFrom::Assumed) {
         notes.push(format!(
-            "noise between runs is assumed for {} measured once a side; `run --repeat 5` measures it",
+            "noise between runs is assumed for {} measured once a side; `benchplan ab` measures it",
             counted(count, "job")
         ));
     }
     let is_blurred = |shift: &&Shift| {
-        shift.change == Change::Same
+        shift.change == JobChange::Same
             && shift.uncertainty.and(shift.noise) > Some(2.0 * rules.min_effect)
     };
     let blurred: Vec<f64> = leading().filter(is_blurred).filter_map(|shift| shift.noise).collect();
@@ -158,8 +258,15 @@ pub fn notes(jobs: &[JobDiff], rules: Rules) -> Vec<String> {
             counted(blurred.len(), "job")
         ));
     }
-    if leading().any(|shift| shift.change == Change::Inconclusive && shift.uncertainty.is_some()) {
-        notes.push("more runs a side, taken in turns, would settle more jobs".into());
+    if undecided().any(|shift| shift.certainty == Certainty::Open) {
+        notes.push("a longer --budget would decide more jobs".into());
+    } else if undecided().any(|shift| shift.noise.and(shift.uncertainty).is_some()) {
+        notes.push("`benchplan ab` measures the sides by turns until each job is decided".into());
+    }
+    let waived = jobs.iter().filter(|job| job.change == JobChange::Inconclusive).count();
+    if rules.inconclusive == IfInconclusive::Pass && waived > 0 {
+        let waived = counted(waived, "inconclusive job");
+        notes.push(format!("--inconclusive pass leaves {waived} out of the verdict"));
     }
     notes
 }

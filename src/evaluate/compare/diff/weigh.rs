@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::lineup::{Row, Seen, Series};
-use super::{Change, NoiseFrom, Rules, Shift};
+use super::gathered::{JobOnSide, LinedJob, MetricSamples};
+use super::outcome::{Certainty, JobChange, NoiseFrom, Shift};
 use crate::evaluate::compare::figures::{self, Steadiness};
 use crate::evaluate::compare::stats::{self, Critical, Variance, mean, squares};
-use crate::model::Bound;
+use crate::model::{Bound, DiffRules};
 
 /// The chance that any job of two unchanged sides is called regressed.
 const FALSE_ALARMS: f64 = 0.01;
@@ -14,12 +14,13 @@ const FALSE_ALARMS: f64 = 0.01;
 const FALSE_SUSPECTS: f64 = 0.02;
 /// With fewer runs in all, their spread says too little, and the attempts' is taken.
 const MIN_RUNS: usize = 4;
+/// The least change that one bare figure a side can prove.
+pub const LARGE_CHANGE: f64 = 0.2;
 
 /// A comparison before the others are known.
-struct Trial {
+struct Comparison {
     row: usize,
     shift: Shift,
-    has_direction: bool,
     /// A shift under this is none.
     least: f64,
     noise: Noise,
@@ -46,15 +47,17 @@ enum Noise {
 }
 
 /// For each row, the shift of each metric that both sides measured.
-pub fn weigh(rows: &[Row], rules: Rules) -> Vec<Vec<Shift>> {
+pub fn weigh(rows: &[LinedJob], rules: DiffRules) -> Vec<Vec<Shift>> {
     let mut trials = Vec::new();
     let mut classes: HashMap<_, Vec<usize>> = HashMap::new();
     for (at, row) in rows.iter().enumerate() {
-        let [Some(before), Some(after)] = &row.sides else { continue };
-        for new in &after.series {
-            let is_it = |old: &&Series| old.metric == new.metric && old.unit == new.unit;
-            let Some(old) = before.series.iter().find(is_it) else { continue };
-            let trial = Trial::new(at, [before, after], [old, new], rules);
+        let Some([before, after]) = row.measured() else { continue };
+        for [old, new] in row.common_metrics() {
+            let mut trial = Comparison::new(at, [before, after], [old, new], rules);
+            // Figures of something else must not raise the bar for the others.
+            if row.is_marked() {
+                trial.noise = Noise::Unknown;
+            }
             if let Noise::Measured { .. } = trial.noise {
                 let alike = (after.steadiness, figures::size_class(&after.params));
                 let class = (&after.suite, &new.metric, alike, trial.shift.noise_from);
@@ -65,7 +68,7 @@ pub fn weigh(rows: &[Row], rules: Rules) -> Vec<Vec<Shift>> {
     }
     classes.values().for_each(|class| share_variances(class, &mut trials));
 
-    let chances: Vec<f64> = trials.iter().filter_map(Trial::chance).collect();
+    let chances: Vec<f64> = trials.iter().filter_map(Comparison::chance).collect();
     let mut bars = Bars {
         proof: Critical::new(FALSE_ALARMS / chances.len().max(1) as f64),
         interval: Critical::new(0.025),
@@ -80,7 +83,7 @@ pub fn weigh(rows: &[Row], rules: Rules) -> Vec<Vec<Shift>> {
     shifts
 }
 
-fn share_variances(class: &[usize], trials: &mut [Trial]) {
+fn share_variances(class: &[usize], trials: &mut [Comparison]) {
     let own = |at: &usize| match trials[*at].noise {
         Noise::Measured { variance, .. } => Some(variance),
         _ => None,
@@ -105,7 +108,7 @@ struct Bars {
 }
 
 /// One side's figures for one metric.
-struct Samples {
+struct SideFigures {
     attempts: Vec<f64>,
     /// Each run's median.
     runs: Vec<f64>,
@@ -113,11 +116,11 @@ struct Samples {
     within_runs: f64,
 }
 
-impl Samples {
-    fn of(series: &Series) -> Self {
-        let attempts: Vec<f64> = series.values.iter().map(|(_, value)| *value).collect();
+impl SideFigures {
+    fn of(series: &MetricSamples) -> Self {
+        let attempts: Vec<f64> = series.samples.iter().map(|sample| sample.value).collect();
         let (mut runs, mut within_runs, mut rest) = (Vec::new(), 0.0, &attempts[..]);
-        for run in series.values.chunk_by(|a, b| a.0 == b.0) {
+        for run in series.samples.chunk_by(|a, b| a.run == b.run) {
             let own;
             (own, rest) = rest.split_at(run.len());
             runs.extend(crate::model::stats::median(own.iter().copied()));
@@ -127,9 +130,14 @@ impl Samples {
     }
 }
 
-impl Trial {
-    fn new(row: usize, seen: [&Seen; 2], series: [&Series; 2], rules: Rules) -> Self {
-        let [old, new] = series.map(Samples::of);
+impl Comparison {
+    fn new(
+        row: usize,
+        seen: [&JobOnSide; 2],
+        series: [&MetricSamples; 2],
+        rules: DiffRules,
+    ) -> Self {
+        let [old, new] = series.map(SideFigures::of);
         let (runs, attempts) =
             (old.runs.len() + new.runs.len(), old.attempts.len() + new.attempts.len());
         let by_run = runs >= MIN_RUNS || runs == attempts;
@@ -159,9 +167,11 @@ impl Trial {
                 },
             };
             (noise, if by_run { NoiseFrom::Runs } else { NoiseFrom::Repeats })
-        } else if series.iter().all(|series| series.within.is_some()) || jitter > 0.0 {
+        } else if series.iter().all(|series| series.within.is_some() || series.is_native) {
+            // A steady path is known to be steady only where several samples went into a figure.
+            let is_sampled = series.iter().all(|series| series.within.is_some());
             let noise = Noise::Assumed {
-                drift: steadiness.drift(),
+                drift: if is_sampled { steadiness } else { Steadiness::Loose }.drift(),
                 within: series.iter().filter_map(|series| series.within).fold(0.0, f64::hypot),
             };
             (noise, NoiseFrom::Assumed)
@@ -172,7 +182,7 @@ impl Trial {
         let (shift, guard) = ((after - before) / scale, series[1].guard.or(series[0].guard));
         let shift = Shift {
             metric: series[1].metric.clone(),
-            change: Change::Same,
+            change: JobChange::Same,
             before,
             after,
             unit: series[1].unit,
@@ -185,10 +195,13 @@ impl Trial {
             uncertainty: None,
             noise: None,
             noise_from,
+            loss_ruled_out: None,
             samples: [old.attempts.len(), new.attempts.len()],
+            certainty: Certainty::Settled,
+            has_direction: guard.is_some(),
         };
         let least = rules.min_effect.max(jitter / scale);
-        Self { row, shift, has_direction: guard.is_some(), least, noise }
+        Self { row, shift, least, noise }
     }
 
     /// The standard error of the shift, and its degrees of freedom.
@@ -203,7 +216,7 @@ impl Trial {
         self.error().map(|(error, _)| stats::normal_tail(self.shift.loss / error))
     }
 
-    fn decide(mut self, bars: &mut Bars, rules: Rules) -> Shift {
+    fn decide(mut self, bars: &mut Bars, rules: DiffRules) -> Shift {
         let loss = self.shift.loss;
         // Whether a loss beyond the minimum effect is worth doubt, and how much more could hide.
         let (is_suspect, hidden) = match (self.error(), &self.noise) {
@@ -217,18 +230,18 @@ impl Trial {
                 self.shift.noise = Some(drift + within);
                 (true, *within)
             }
-            _ => (false, 0.0),
+            _ => (true, 0.0),
         };
         // Rounding must not take a shift of exactly the minimum effect over it.
         let least = self.least + 1e-12;
-        let is_real = loss.abs() > least.max(self.shift.noise.unwrap_or(0.0));
+        let is_real = loss.abs() > least.max(self.shift.noise.unwrap_or(LARGE_CHANGE));
         self.shift.change = match is_real {
-            true if !self.has_direction => Change::Inconclusive,
-            true if loss > 0.0 => Change::Regressed,
-            true => Change::Improved,
-            false if is_suspect && loss > least => Change::Inconclusive,
-            false if loss + hidden > rules.resolution.max(least) => Change::Inconclusive,
-            false => Change::Same,
+            true if !self.shift.has_direction => JobChange::Inconclusive,
+            true if loss > 0.0 => JobChange::Regressed,
+            true => JobChange::Improved,
+            false if is_suspect && loss > least => JobChange::Inconclusive,
+            false if loss + hidden > rules.resolution.max(least) => JobChange::Inconclusive,
+            false => JobChange::Same,
         };
         self.shift
     }

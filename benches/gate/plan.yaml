@@ -1,0 +1,11 @@
+version: 1
+name: gate
+suites:
+  - name: copy
+    engine: command
+    matrix:
+      size: [65536, 1048576, 16777216]
+    with:
+      command: [./copy, "{{ size }}"]
+      metrics:
+        bandwidth: { pattern: 'speed: (\S+)', unit: GB/s }

@@ -1,0 +1,126 @@
+//! Each metric's shift between two runs that `ab` measured by turns, from the differences within
+//! their pairs. The answer is valid after any number of pairs.
+
+use super::gathered::{LinedJob, MetricSamples};
+use super::outcome::{Certainty, JobChange, NoiseFrom, Shift};
+use crate::evaluate::compare::figures;
+use crate::evaluate::compare::sequential::{Differences, MAX_DIFFERENCE};
+use crate::evaluate::compare::stats::mean;
+use crate::model::{Bound, DiffRules};
+
+/// The chance that any job of two unchanged sides is ever called regressed.
+const FALSE_ALARMS: f64 = 0.01;
+/// The evidence that rules a loss out, which is wrong one time in this many at most. A wrong pass
+/// needs the slower job itself to be misjudged, so this does not grow with the number of jobs.
+const RULES_OUT: f64 = 20.0;
+/// With this much evidence of a loss, a job stays open, though a larger loss is ruled out.
+const LEANS_TO_LOSS: f64 = 2.0;
+/// A gain fails nothing, so it takes more to keep a job open for one.
+const LEANS_TO_GAIN: f64 = 10.0;
+/// The evidence for each end of a 95% interval.
+const INTERVAL: f64 = 40.0;
+
+/// For each row, the shift of each metric that both sides measured.
+pub fn weigh(rows: &[LinedJob], rules: DiffRules) -> Vec<Vec<Shift>> {
+    let comparisons = rows.iter().filter(|row| !row.is_marked()).flat_map(LinedJob::common_metrics);
+    let proof = comparisons.count().max(1) as f64 / FALSE_ALARMS;
+    let of_row = |row: &LinedJob| {
+        row.common_metrics().filter_map(|series| weigh_metric(series, proof, rules)).collect()
+    };
+    rows.iter().map(of_row).collect()
+}
+
+/// The figures before and after of the attempts that both sides have.
+fn pairs([before, after]: [&MetricSamples; 2]) -> Vec<[f64; 2]> {
+    let pair = after.samples.iter().filter_map(|new| {
+        let at = before.samples.binary_search_by_key(&new.attempt, |old| old.attempt).ok()?;
+        Some([before.samples[at].value, new.value])
+    });
+    pair.collect()
+}
+
+/// The logarithm of after over before, which only changes its sign if the sides are swapped.
+/// A count of errors can be zero, and a change from or to zero is as large as any.
+fn log_ratio([before, after]: [f64; 2]) -> f64 {
+    let most = MAX_DIFFERENCE / 2.0;
+    if before == after {
+        0.0
+    } else if before * after > 0.0 {
+        ((after / before).ln() * before.signum()).clamp(-most, most)
+    } else {
+        most.copysign(after - before)
+    }
+}
+
+/// Each side's mean over the half of the pairs whose ratios are in the middle.
+fn typical(mut pairs: Vec<[f64; 2]>) -> [f64; 2] {
+    pairs.sort_by(|a, b| log_ratio(*a).total_cmp(&log_ratio(*b)));
+    let quarter = pairs.len() / 4;
+    let middle = &pairs[quarter..pairs.len() - quarter];
+    [0, 1].map(|side| mean(&middle.iter().map(|pair| pair[side]).collect::<Vec<_>>()))
+}
+
+/// `proof` is the evidence that proves a change.
+fn weigh_metric(series: [&MetricSamples; 2], proof: f64, rules: DiffRules) -> Option<Shift> {
+    let pairs = Some(pairs(series)).filter(|pairs| !pairs.is_empty())?;
+    let count = pairs.len();
+    let ratios = Differences::new(&pairs.iter().copied().map(log_ratio).collect::<Vec<_>>());
+    let [before, after] = typical(pairs);
+    let scale = [before, after].into_iter().find(|own| *own != 0.0).map_or(1.0, f64::abs);
+    let shift = (after - before) / scale;
+
+    // Rounding must not take a shift of exactly the minimum effect over it.
+    let least = rules.min_effect.max(figures::paired_jitter(&series[1].metric) / scale) + 1e-12;
+    let resolution = rules.resolution.max(least);
+    let fall = |share: f64| (1.0 - share).max(0.0).ln().max(-MAX_DIFFERENCE);
+    let rose_over = |share: f64| ratios.evidence_above(share.ln_1p());
+    let rose_under = |share: f64| ratios.evidence_below(share.ln_1p());
+    let fell_over = |share: f64| ratios.evidence_below(fall(share));
+    let fell_under = |share: f64| ratios.evidence_above(fall(share));
+    let most_rise = ratios.upper_bound(RULES_OUT).map(f64::exp_m1);
+    let most_fall = ratios.lower_bound(RULES_OUT).map(|bound| -bound.exp_m1());
+
+    // Where neither way is known to be worse, a change either way is taken for a loss.
+    let guard = series[1].guard.or(series[0].guard);
+    let (loss, loss_ruled_out, of_loss, of_gain) = match guard {
+        Some(Bound::Min) => (-shift, most_fall, fell_over(least), rose_over(least)),
+        Some(Bound::Max) => (shift, most_rise, rose_over(least), fell_over(least)),
+        None => {
+            let most = most_rise.zip(most_fall).map(|(rise, fall)| rise.max(fall));
+            (shift.abs(), most, rose_over(least).max(fell_over(least)), 0.0)
+        }
+    };
+    let is_ruled_out = |share: f64| {
+        (guard == Some(Bound::Max) || fell_under(share) >= RULES_OUT)
+            && (guard == Some(Bound::Min) || rose_under(share) >= RULES_OUT)
+    };
+    let (change, certainty) = if of_loss >= proof {
+        let change = if guard.is_some() { JobChange::Regressed } else { JobChange::Inconclusive };
+        (change, Certainty::Settled)
+    } else if of_gain >= proof {
+        (JobChange::Improved, Certainty::Settled)
+    } else if !is_ruled_out(resolution) || of_loss >= RULES_OUT {
+        (JobChange::Inconclusive, Certainty::Open)
+    } else if of_loss >= LEANS_TO_LOSS || of_gain >= LEANS_TO_GAIN {
+        (JobChange::Same, Certainty::Open)
+    } else {
+        (JobChange::Same, if is_ruled_out(least) { Certainty::Settled } else { Certainty::Coarse })
+    };
+    let interval = ratios.lower_bound(INTERVAL).zip(ratios.upper_bound(INTERVAL));
+    Some(Shift {
+        metric: series[1].metric.clone(),
+        change,
+        before,
+        after,
+        unit: series[1].unit,
+        shift,
+        loss,
+        uncertainty: interval.map(|(low, high)| (high.exp() - low.exp()).abs() / 2.0),
+        noise: None,
+        noise_from: NoiseFrom::Pairs,
+        loss_ruled_out,
+        samples: [count; 2],
+        certainty,
+        has_direction: guard.is_some(),
+    })
+}

@@ -1,0 +1,137 @@
+//! `ab`, on scripts whose figures each test chooses.
+
+use std::process::Stdio;
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::support::*;
+
+fn pairs(diff: &Value) -> Vec<u64> {
+    let pairs = |job: &Value| job["metrics"]["bandwidth"]["samples"][0].as_u64().unwrap_or(0);
+    jobs(diff).iter().map(pairs).collect()
+}
+
+#[test]
+fn each_side_runs_in_its_directory_and_diff_gives_the_same_answer() {
+    let all = ["steady", "slower", "faster"].map(|name| speed(name, &format!("cat {name}"), ""));
+    let site = Site::with_plan(&suites(&all));
+    for (side, rates) in [("old", ["100", "100", "100"]), ("new one", ["100", "97", "103"])] {
+        for (name, rate) in ["steady", "slower", "faster"].into_iter().zip(rates) {
+            site.write(&format!("{side}/{name}"), rate);
+        }
+    }
+    let ran =
+        site.run("ab plan.yaml --before old --after 'new one' --budget 1h --out ab --format json");
+    let diff = ran.json(1);
+    assert_eq!(each(&diff, "change"), ["same", "regressed", "improved"]);
+    // A job that is decided is measured no more.
+    assert_eq!(pairs(&diff), [6, 10, 10]);
+    assert_has(
+        &ran.err,
+        &["after 1 pair, 3 of 3 jobs open", "after 6 pairs, 2 of 3 jobs open: slower"],
+    );
+    assert_eq!(site.run("diff ab/before ab/after --format json").json(1), diff);
+    assert_eq!(
+        each(&site.run("diff ab/after ab/before --format json").json(1), "change")[1],
+        "improved"
+    );
+
+    let report = site.run("report ab/after --format json").json(0);
+    assert_eq!(report["jobs"][1]["attempts"], 10);
+    assert_eq!(site.junit("ab/before/junit.xml"), (0, 3));
+    assert_has(&site.run("ab plan.yaml --out ab").exits(2).err, &["holds a run already"]);
+}
+
+#[test]
+fn the_sides_take_balanced_turns_in_random_order_with_their_variables() {
+    let suite = speed("a", "printf $SIDE >> order; echo 5", "env: { SIDE: x }");
+    let site = Site::with_plan(&suites(&[suite]));
+    let sides = "--before-env SIDE=b --after-env SIDE=a --after-env HF_TOKEN=hunter2";
+    let ran = site.run(&format!("ab plan.yaml {sides} --repeat 30 --out ab"));
+    assert_has(&ran.exits(0).out, &["30 pairs rule out a loss of 1%", "env SIDE: b -> a"]);
+    let order = site.read("order");
+    let mut orders: Vec<&[u8]> = order.as_bytes().chunks(2).collect();
+    assert_eq!(orders.len(), 30);
+    orders.sort();
+    orders.dedup();
+    assert_eq!(orders, [b"ab", b"ba"]);
+    assert!(!(site.read("ab/after/run.json") + &ran.out).contains("hunter2"));
+}
+
+#[test]
+fn a_drift_that_both_sides_share_is_no_change() {
+    // The rate halves every eight measurements, whichever side takes them.
+    let script = "echo >> count; echo $((4000 >> ($(wc -l < count) - 1) / 8))";
+    let site = Site::with_plan(&suites(&[speed("a", script, "")]));
+    let diff = site.run("ab plan.yaml --budget 1h --repeat 12 --format json").json(0);
+    assert_eq!(diff["jobs"][0]["metrics"]["bandwidth"]["shift"], 0.0);
+}
+
+#[test]
+fn the_budget_ends_it_and_only_inconclusive_jobs_can_be_waived() {
+    let [a, b] = ["a", "b"].map(|name| speed(name, "echo 5", ""));
+    let site = Site::with_plan(&suites(std::slice::from_ref(&a)));
+    let ran = site.run("ab plan.yaml --budget 1ms");
+    assert_has(&ran.exits(3).out, &["1 pair cannot rule out a loss of 10%", "a longer --budget"]);
+    site.run("ab plan.yaml --budget 1ms --inconclusive pass --out ab").exits(0);
+    site.run("diff ab/before ab/after").exits(0);
+    site.run("diff ab/before ab/after --inconclusive error").exits(3);
+
+    site.write("old/plan.yaml", suites(&[a, b]));
+    let diff = site.run("ab plan.yaml --before old --budget 1ms --inconclusive pass --format json");
+    assert_eq!(each(&diff.json(3), "change"), ["inconclusive", "removed"]);
+}
+
+#[test]
+fn a_job_that_breaks_once_is_broken_and_is_not_run_again() {
+    let script = "echo >> count$SIDE; [ $SIDE$(wc -l < count$SIDE) != a3 ] && echo 5";
+    let site = Site::with_plan(&suites(&[speed("a", script, "")]));
+    let ab = |sides: &str| site.run(&format!("ab plan.yaml {sides} --budget 1h --format json"));
+    assert_eq!(each(&ab("--before-env SIDE=b --after-env SIDE=a").json(1), "change"), ["broken"]);
+    assert_eq!(site.read("counta").len(), 3);
+    site.write("counta", "");
+    let diff = ab("--before-env SIDE=a --after-env SIDE=b").json(3);
+    assert_has(&diff["jobs"][0]["reason"], &["it broke at times before"]);
+}
+
+#[test]
+fn an_interruption_reports_what_is_known_and_is_no_pass() {
+    let script = "echo >> count; [ $(wc -l < count) -lt 17 ] || sleep 600; echo 5";
+    let site = Site::with_plan(&suites(&[speed("a", script, "")]));
+    let mut command = site.command("ab plan.yaml --repeat 100 --inconclusive pass --out ab");
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    eventually("the ninth pair", || site.read("count").len() == 17);
+    signal(child.id(), Signal::INT);
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(130));
+    let said = ["CANNOT TELL", "8 pairs rule out", "stopped before it had finished"];
+    assert_has(String::from_utf8_lossy(&output.stdout), &said);
+    site.await_quiet();
+    assert_has(&site.run("diff ab/before ab/after").exits(3).out, &said);
+}
+
+#[test]
+fn a_native_engine_is_measured_by_turns() {
+    let site = Site::with_plan("suites: [{ name: t, engine: tcp, with: { iterations: 3 } }]");
+    let diff = site.run("ab plan.yaml --repeat 2 --budget 1ms --format json").json(3);
+    assert_eq!(diff["jobs"][0]["metrics"]["bandwidth"]["noise_from"], "pairs");
+    assert_eq!(pairs(&diff), [2]);
+}
+
+#[test]
+fn bad_usage_is_refused_before_anything_runs() {
+    let site = Site::with_plan(&suites(&[speed("a", "touch ran; echo 5", "")]));
+    site.write("broken/plan.yaml", "suites: [");
+    for (words, cause) in [
+        ("--before absent", "--before absent: No such file"),
+        ("--after plan.yaml", "--after plan.yaml: it is not a directory"),
+        ("--after broken", "broken/plan.yaml"),
+        ("--before-env NAME", "write it like NCCL_ALGO=Ring"),
+        ("--budget soon", "--budget"),
+        ("--resolution 0.1%", "less than the minimum effect"),
+    ] {
+        assert_has(&site.run(&format!("ab plan.yaml {words}")).exits(2).err, &[cause]);
+    }
+    assert!(!site.path("ran").exists() && !site.path("runs").exists());
+}

@@ -14,13 +14,16 @@ variables:
   BENCHPLAN_RUNNER: gpu
   # A path in the repository, or the name of a built-in plan.
   BENCHPLAN_PLAN: auto
-  # More words for `benchplan run` and for `benchplan diff`, split at spaces.
+  # More words for `benchplan run` and `benchplan ab`, split at spaces: `--tag quick`.
   BENCHPLAN_RUN_ARGS: ""
+  # More words that say how `ab` judges: `--min-effect 3%`, `--inconclusive pass`.
   BENCHPLAN_DIFF_ARGS: ""
   # A shell command that builds what the plan measures. It runs in each checkout.
   BENCHPLAN_BUILD: "true"
-  # How often each job is measured on each side, which gives `diff` the noise between runs.
+  # The fewest times that each job is measured on each side. `ab` goes on until it can decide.
   BENCHPLAN_REPEAT: "5"
+  # How long `ab` may measure, as `5m`. Empty leaves it to `ab`.
+  BENCHPLAN_BUDGET: ""
 
 .benchplan:
   tags: [$BENCHPLAN_RUNNER]
@@ -70,26 +73,18 @@ benchplan-regression:
       trap 'rm -rf "$target"; git worktree prune' EXIT
       git fetch --no-tags origin "refs/heads/$CI_MERGE_REQUEST_TARGET_BRANCH_NAME"
       git worktree add --detach "$target" FETCH_HEAD
+      (cd "$target" && sh -c "$BENCHPLAN_BUILD")
+      sh -c "$BENCHPLAN_BUILD"
 
-      # Builds and measures the checkout $1 into the run $2. A missed limit or a broken job is for
-      # `diff` to weigh; any other status ends the stage.
-      measure() {
-        # Each side runs its own plan, but the target may not have one yet.
-        plan=$BENCHPLAN_PLAN
-        if [ -e "$PWD/$plan" ] && [ ! -e "$1/$plan" ]; then plan=$PWD/$plan; fi
-        (cd "$1" && sh -c "$BENCHPLAN_BUILD")
-        status=0
-        (cd "$1" && "$BENCHPLAN" run "$plan" $BENCHPLAN_RUN_ARGS --repeat "$BENCHPLAN_REPEAT" --out "$out/$2") || status=$?
-        case $status in 0 | 1 | 3) ;; *) exit "$status" ;; esac
-      }
-      measure "$target" before
-      measure "$PWD" after
-
-      compare() { "$BENCHPLAN" diff "$out/before" "$out/after" $BENCHPLAN_DIFF_ARGS "$@"; }
-      compare --format junit >"$out/junit.xml" || true
-      compare --format markdown >"$out/diff.md" || true
-      compare --format html >"$out/diff.html" || true
-      compare
+      status=0
+      "$BENCHPLAN" ab "$BENCHPLAN_PLAN" --before "$target" --after "$PWD" --out "$out" --repeat "$BENCHPLAN_REPEAT" ${BENCHPLAN_BUDGET:+--budget=$BENCHPLAN_BUDGET} $BENCHPLAN_RUN_ARGS $BENCHPLAN_DIFF_ARGS || status=$?
+      if [ -e "$out/after/run.json" ]; then
+        # `diff` judges the stored runs as `ab` did, and ends with the status that is kept above.
+        "$BENCHPLAN" diff "$out/before" "$out/after" --format junit >"$out/junit.xml" || true
+        "$BENCHPLAN" diff "$out/before" "$out/after" --format markdown >"$out/diff.md" || true
+        "$BENCHPLAN" diff "$out/before" "$out/after" --format html >"$out/diff.html" || true
+      fi
+      exit "$status"
   artifacts:
     when: always
     expose_as: benchplan regression

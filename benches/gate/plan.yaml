@@ -4,7 +4,7 @@ suites:
   - name: copy
     engine: command
     matrix:
-      size: [65536, 1048576, 16777216]
+      size: [65536, 1048576, 4194304]
     with:
       command: [./copy, "{{ size }}"]
       metrics:

@@ -13,7 +13,7 @@ use super::progress::{Progress, say};
 use super::{request, start_threads};
 use crate::execute::Observer;
 use crate::model::names::{clip, counted};
-use crate::model::{DiffRules, Env, Seconds, Side, Text, secrets};
+use crate::model::{DiffRules, Env, JobId, Seconds, Side, secrets};
 use crate::report::text::{one_line, printable};
 use crate::run::ab::{self, AbOptions, AbSide, AbWatcher};
 use crate::run::{self, Failure, Watcher};
@@ -39,7 +39,7 @@ pub struct AbArgs {
     /// Set an environment variable for the jobs after
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     after_env: Vec<(String, String)>,
-    /// Start no more pairs after this long. Default: 100s, or 20 times the first pair of passes if that is longer
+    /// Start no more pairs after this long. Default: 110s, or 20 times the first pair of passes if that is longer
     #[arg(long, value_name = "TIME")]
     budget: Option<Seconds>,
     /// Measure each job at least this many times on each side, whatever the budget
@@ -197,7 +197,7 @@ impl Observer for AbProgress {
 impl Watcher for AbProgress {}
 
 impl AbWatcher for AbProgress {
-    fn judged(&mut self, pairs: u32, open: &[Text], jobs: usize) {
+    fn judged(&mut self, pairs: u32, open: &[JobId], jobs: usize) {
         let (pairs, jobs) = (counted(pairs as usize, "pair"), counted(jobs, "job"));
         let names = open.iter().take(20).map(|id| one_line(id)).collect::<Vec<_>>().join(" ");
         let text = match open.len() {

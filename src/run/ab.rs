@@ -17,10 +17,10 @@ use crate::catalog::sampling::company;
 use crate::evaluate;
 use crate::evaluate::compare::diff::{Certainty, Diff, Lineup};
 use crate::execute::{Cluster, Session};
-use crate::model::{DiffRules, Env, Inventory, Pairing, Run, Side, Text, Verdict};
+use crate::model::{DiffRules, Env, Inventory, JobId, Pairing, Run, Side, Text, Verdict};
 
 /// The budget, unless one is given or `USUAL_PAIRS` take longer.
-const USUAL_BUDGET: Duration = Duration::from_secs(100);
+const USUAL_BUDGET: Duration = Duration::from_secs(110);
 /// Enough to prove a clear loss in one of a thousand jobs.
 const USUAL_PAIRS: u32 = 20;
 /// For one part in this many of the budget, a job stays open until a loss of the minimum effect is
@@ -51,7 +51,7 @@ pub struct AbOptions {
 /// Whoever watches an `ab`.
 pub trait AbWatcher: Watcher {
     /// After `pairs` passes, these of the `jobs` are still open.
-    fn judged(&mut self, pairs: u32, open: &[Text], jobs: usize);
+    fn judged(&mut self, pairs: u32, open: &[JobId], jobs: usize);
 }
 
 /// One side's run, and the order of its jobs.
@@ -135,7 +135,7 @@ fn alternate(
     suites
         .extend(sides[1].suites.iter().filter(|own| !sides[0].rounds.contains_key(*own)).cloned());
     let all = sides.iter().flat_map(|side| &side.recorder.run.record.plan.jobs);
-    let mut open: HashSet<Text> = all.map(|job| Text::from(&*job.id)).collect();
+    let mut open: HashSet<JobId> = all.map(|job| job.id.clone()).collect();
     let mut budget = options.budget.unwrap_or(USUAL_BUDGET);
     let (thorough, mut next_look) = (budget / THOROUGH_PART, 1);
 
@@ -162,7 +162,7 @@ fn alternate(
         let wanted =
             if began.elapsed() < thorough { Certainty::Settled } else { Certainty::Coarse };
         let undecided = diff.jobs.iter().filter(|job| job.needs_pairs(options.min_pairs, wanted));
-        let ids: Vec<Text> = undecided.map(|job| Text::from(&*job.id)).collect();
+        let ids: Vec<JobId> = undecided.map(|job| job.id.clone()).collect();
         watcher.judged(pair, &ids, diff.jobs.len());
         if ids.is_empty() || options.fail_fast && diff.verdict == Verdict::Fail {
             break;
@@ -204,7 +204,7 @@ impl SideRun {
     fn take_turn(
         &mut self,
         suite: &str,
-        open: &HashSet<Text>,
+        open: &HashSet<JobId>,
         session: &mut Session,
         watcher: &mut dyn Watcher,
     ) -> io::Result<()> {
@@ -219,10 +219,10 @@ impl SideRun {
 
     /// The jobs of `round` that are open, with those that must run `together` with one of them.
     /// A job that has erred is not run again: more attempts would only outvote the error.
-    fn due(&self, round: &[usize], open: &HashSet<Text>) -> Vec<usize> {
+    fn due(&self, round: &[usize], open: &HashSet<JobId>) -> Vec<usize> {
         let Run { record, attempts } = &self.recorder.run;
         let job = |at: &usize| &record.plan.jobs[*at];
-        let is_open = |at: &&usize| open.contains(&*job(at).id);
+        let is_open = |at: &&usize| open.contains(&job(at).id);
         let needed: HashSet<Text> =
             round.iter().filter(is_open).filter_map(|at| company(job(at))).collect();
         let is_needed = |at: &&usize| company(job(at)).is_some_and(|name| needed.contains(&name));

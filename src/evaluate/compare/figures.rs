@@ -1,25 +1,11 @@
 //! What a job brings to a comparison: which of its figures count, and how steady they usually are.
 
 use crate::catalog::{self, MetricInfo, command::WALL_TIME};
-use crate::model::{Code, Effect, Job, JudgedJob, Leg, Medium, Params, Text, Value, Verdict};
-
-/// The part of an id before its place, and the place.
-pub fn split_id(id: &str) -> (&str, &str) {
-    id.rsplit_once('@').unwrap_or((id, ""))
-}
-
-/// An id without its axis `name`.
-pub fn without_axis(id: &str, name: &str) -> Text {
-    let (test, place) = split_id(id);
-    let (suite, axes) = test.split_once('/').unwrap_or((test, ""));
-    let kept: Vec<&str> =
-        axes.split(',').filter(|axis| axis.split('=').next() != Some(name)).collect();
-    format!("{suite}/{}@{place}", kept.join(",")).into()
-}
+use crate::model::{Code, Effect, Job, JudgedJob, Leg, Medium, Params, Value, Verdict};
 
 /// What became of a job, whatever its limits say of its speed. The worst is last.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ending {
+pub enum JobEnding {
     Measured,
     Skipped,
     Unfinished,
@@ -27,7 +13,7 @@ pub enum Ending {
     Broken,
 }
 
-impl Ending {
+impl JobEnding {
     pub fn of(judged: &JudgedJob) -> Self {
         let missed_a_limit =
             judged.judged_for_speed && judged.limits.iter().any(|limit| limit.fails());

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::figures::{self, Ending, Steadiness};
+use super::figures::{self, JobEnding, Steadiness};
 use super::stats::robust_deviation;
 use crate::model::stats::median;
 use crate::model::{Bound, Code, Component, Finding, Job, JudgedJob, Metric, RunRecord};
@@ -136,7 +136,7 @@ fn kinship<'a>(
     let first = job.ranks.first()?;
     let is_one_part = job.id.place().parts().len() <= 1
         && job.ranks.iter().all(|rank| rank.binding.node == first.binding.node);
-    let is_sound = Ending::of(judged) == Ending::Measured && metric.value.is_finite();
+    let is_sound = JobEnding::of(judged) == JobEnding::Measured && metric.value.is_finite();
     if !is_one_part || !is_sound || job.shares_a_gpu() || job.follow_up.is_some() {
         return None;
     }

@@ -7,11 +7,22 @@
 //! below, whatever the noise. The game is then fair, and by Ville's inequality the chance that the
 //! player ever holds `x` or more is at most 1/`x`. What the player holds is the evidence.
 
-use super::stats::{median, robust_deviation};
+use super::stats::{mean, robust_deviation};
+use crate::model::stats::median;
 
-/// The shares of their money that several players stake on each pair, whose mean is the evidence.
-/// Bold ones decide a quiet job in a few pairs, and cautious ones survive a noisy job.
-const STAKES: [f64; 6] = [1.0, 1.0, 0.8, 0.55, 0.3, 0.12];
+/// Several players bet, and the mean of their money is the evidence. Each has a kind of bet, and the
+/// share of its money that it stakes on each pair. Bold players decide a quiet job in a few pairs,
+/// and cautious ones survive a noisy job.
+const PLAYERS: [(Bet, f64); 8] = [
+    (Bet::Size, 1.0),
+    (Bet::Size, 0.8),
+    (Bet::Size, 0.55),
+    (Bet::Size, 0.3),
+    (Bet::Sign, 1.0),
+    (Bet::Sign, 0.5),
+    (Bet::Sign, 0.25),
+    (Bet::Sign, 0.15),
+];
 /// A bet is scaled by the spread of this many of the differences before it.
 const WINDOW: usize = 32;
 /// With fewer than this before it, only a difference's sign counts.
@@ -20,6 +31,22 @@ const MIN_FOR_SPREAD: usize = 3;
 const MAX_EVIDENCE: f64 = 1e100;
 /// No difference is larger than this, either way.
 pub const MAX_DIFFERENCE: f64 = 20.0;
+
+#[derive(Clone, Copy)]
+enum Bet {
+    /// Wins or loses in proportion to the distance from the level, which suits bell-shaped noise.
+    Size,
+    /// Wins or loses the whole stake. It suits a busy host, where some pairs agree closely and
+    /// the rest are wild.
+    Sign,
+}
+
+#[derive(Clone, Copy)]
+pub struct BettingEvidence {
+    pub latest: f64,
+    /// After any number of the pairs so far. What this rules out stays ruled out.
+    pub highest: f64,
+}
 
 pub struct Differences {
     /// Each difference, with the distance from a level at which it wins or loses a whole stake.
@@ -39,22 +66,32 @@ impl Differences {
     }
 
     /// The evidence that the differences centre above `level`.
-    pub fn evidence_above(&self, level: f64) -> f64 {
+    pub fn evidence_above(&self, level: f64) -> BettingEvidence {
         self.evidence(level, 1.0)
     }
 
-    pub fn evidence_below(&self, level: f64) -> f64 {
+    pub fn evidence_below(&self, level: f64) -> BettingEvidence {
         self.evidence(level, -1.0)
     }
 
-    fn evidence(&self, level: f64, direction: f64) -> f64 {
-        let play = |stake: &f64| {
-            self.bets.iter().fold(1.0f64, |held, (value, scale)| {
-                let outcome = (direction * (value - level) / scale).clamp(-1.0, 1.0);
-                (held * (1.0 + stake * outcome)).min(MAX_EVIDENCE)
-            })
-        };
-        STAKES.iter().map(play).sum::<f64>() / STAKES.len() as f64
+    fn evidence(&self, level: f64, direction: f64) -> BettingEvidence {
+        let mut money = [1.0f64; PLAYERS.len()];
+        let mut evidence = BettingEvidence { latest: 1.0, highest: 1.0 };
+        for (value, scale) in &self.bets {
+            let distance = direction * (value - level);
+            let by_size = (distance / scale).clamp(-1.0, 1.0);
+            let by_sign = if distance == 0.0 { 0.0 } else { distance.signum() };
+            for (held, (bet, stake)) in money.iter_mut().zip(PLAYERS) {
+                let outcome = match bet {
+                    Bet::Size => by_size,
+                    Bet::Sign => by_sign,
+                };
+                *held = (*held * (1.0 + stake * outcome)).min(MAX_EVIDENCE);
+            }
+            evidence.latest = mean(&money);
+            evidence.highest = evidence.highest.max(evidence.latest);
+        }
+        evidence
     }
 
     /// The lowest level that this much evidence puts the centre below, if there are enough pairs.
@@ -67,7 +104,7 @@ impl Differences {
     }
 
     fn bound(&self, evidence: f64, direction: f64) -> Option<f64> {
-        let is_ruled_out = |level: f64| self.evidence(level, direction) >= evidence;
+        let is_ruled_out = |level: f64| self.evidence(level, direction).highest >= evidence;
         let (mut outside, mut inside) = (-direction * MAX_DIFFERENCE, direction * MAX_DIFFERENCE);
         if !is_ruled_out(outside) {
             return None;
@@ -81,7 +118,7 @@ impl Differences {
 }
 
 fn spread(values: &[f64]) -> f64 {
-    let centre = median(values.iter().copied());
+    let centre = median(values.iter().copied()).unwrap_or(0.0);
     robust_deviation(values.iter().map(|value| value - centre))
 }
 
@@ -98,7 +135,7 @@ mod tests {
             let signed =
                 |(at, size): (usize, &f64)| if coins >> at & 1 == 1 { *size } else { -size };
             let values: Vec<f64> = sizes.iter().enumerate().map(signed).collect();
-            Differences::new(&values).evidence_above(0.0)
+            Differences::new(&values).evidence_above(0.0).latest
         };
         let mean = (0..1024).map(evidence).sum::<f64>() / 1024.0;
         assert!((mean - 1.0).abs() < 1e-9, "{mean}");
@@ -114,6 +151,6 @@ mod tests {
         for bound in [differences.lower_bound(40.0), differences.upper_bound(40.0)] {
             assert!((bound.unwrap() - 0.02).abs() < 0.001, "{bound:?}");
         }
-        assert!(differences.evidence_above(0.0).is_finite());
+        assert!(differences.evidence_above(0.0).latest.is_finite());
     }
 }

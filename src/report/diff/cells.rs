@@ -2,8 +2,8 @@
 
 use crate::evaluate::compare::diff::{ComparedRun, Diff, JobDiff};
 use crate::evaluate::compare::setup::name_hosts;
+use crate::model::NodePart;
 use crate::model::names::counted;
-use crate::report::job_id::{IdPieces, NodePart};
 
 /// The figure before, the figure after, and the shift between them. The name `bandwidth` goes
 /// without saying.
@@ -19,13 +19,13 @@ pub fn figures(job: &JobDiff) -> [String; 3] {
 
 /// Where a job ran, by host name: "gpu01 gpu3", "gpu01 nic0 + gpu02 nic0", "gpu[01-16]".
 pub fn place(job: &JobDiff) -> String {
-    let parts = IdPieces::parse(&job.id, &job.suite).parts();
+    let parts = job.id.place().parts();
     if parts.is_empty() || parts.len() > 2 || job.hosts.len() > parts.len() {
         return name_hosts(job.hosts.to_vec());
     }
     let name = |end: &NodePart| {
-        let host = job.run_hosts.get(end.node).map_or("", String::as_str);
-        format!("{host} {}", end.part).trim().to_owned()
+        let host = job.run_hosts.get(end.node as usize).map_or("", String::as_str);
+        format!("{host} {}", end.component).trim().to_owned()
     };
     parts.iter().map(name).collect::<Vec<_>>().join(" + ")
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::cells::{difference_rows, sides};
-use super::rows::{Row, rows};
+use super::rows::{DiffRow, rows};
 use crate::evaluate::compare::diff::Diff;
 use crate::model::names::{clip, counted};
 use crate::report::markdown::{escape, table};
@@ -16,7 +16,8 @@ pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     for line in sides(diff).iter().chain(&diff.notes) {
         writeln!(out, "- {}", escape(line))?;
     }
-    let (same, changed): (Vec<Row>, Vec<Row>) = rows(diff).into_iter().partition(Row::is_routine);
+    let (same, changed): (Vec<DiffRow>, Vec<DiffRow>) =
+        rows(diff).into_iter().partition(DiffRow::is_routine);
     if !changed.is_empty() {
         jobs(&changed, diff, out)?;
     }
@@ -37,8 +38,8 @@ pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     Ok(())
 }
 
-fn jobs(rows: &[Row], diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
-    let cells = |row: &Row| {
+fn jobs(rows: &[DiffRow], diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
+    let cells = |row: &DiffRow| {
         let [before, after, shift] = row.figures.clone();
         let [test, place, reason] =
             [&row.test, &row.place, &row.reason].map(|text| clip(text, 200));

@@ -7,13 +7,12 @@ use super::cells::{figures, place};
 use crate::evaluate::compare::diff::{Diff, JobChange, JobDiff};
 use crate::evaluate::compare::setup::name_hosts;
 use crate::model::names::counted;
-use crate::model::{Bytes, DiffRules, Verdict};
-use crate::report::job_id::IdPieces;
+use crate::model::{Bytes, DiffRules, JobId, Place, Verdict};
 
 /// A row with more places, or more ranges of sizes, counts them.
 const MAX_NAMED: usize = 3;
 
-pub struct Row {
+pub struct DiffRow {
     pub change: JobChange,
     /// "nccl/op=all_reduce, 1MiB to 8GiB".
     pub test: String,
@@ -25,7 +24,7 @@ pub struct Row {
     has_crossed_limit: bool,
 }
 
-impl Row {
+impl DiffRow {
     /// Whether there is nothing in it to look at.
     pub fn is_routine(&self) -> bool {
         self.change == JobChange::Same && !self.has_crossed_limit
@@ -41,7 +40,7 @@ impl Row {
 }
 
 /// The worst first.
-pub fn rows(diff: &Diff) -> Vec<Row> {
+pub fn rows(diff: &Diff) -> Vec<DiffRow> {
     let mut swept: HashMap<String, BTreeSet<u64>> = HashMap::new();
     let mut groups: Vec<(String, Vec<&JobDiff>)> = Vec::new();
     let mut positions = HashMap::new();
@@ -61,23 +60,19 @@ pub fn rows(diff: &Diff) -> Vec<Row> {
 /// The size of a job that is part of a sweep.
 fn swept_size(job: &JobDiff) -> Option<u64> {
     let size = job.params.get("size")?.as_number()?;
-    IdPieces::parse(&job.id, &job.suite).has_size_axis().then_some(size as u64)
+    job.id.has_size_axis().then_some(size as u64)
 }
 
 /// The suite and its axes, but for a swept size.
 fn test_name(job: &JobDiff) -> String {
-    let id = IdPieces::parse(&job.id, &job.suite);
-    if swept_size(job).is_none() {
-        return id.name.to_owned();
-    }
-    match id.axes_but_size().join(",") {
-        axes if axes.is_empty() => job.suite.to_string(),
-        axes => format!("{}/{axes}", job.suite),
+    match swept_size(job) {
+        Some(_) => JobId::new(&job.suite, job.id.axes_but_size(), Place::Cluster).test().to_owned(),
+        None => job.id.test().to_owned(),
     }
 }
 
 /// `swept` holds every size of the test, in this row or another.
-fn fold(test: &str, jobs: &[&JobDiff], swept: &BTreeSet<u64>) -> Row {
+fn fold(test: &str, jobs: &[&JobDiff], swept: &BTreeSet<u64>) -> DiffRow {
     let shift = |job: &JobDiff| job.metrics.first().map(|shift| shift.shift);
     let moved = |job: &JobDiff| shift(job).map_or(0.0, f64::abs);
     let most = jobs.iter().copied().rev().max_by(|a, b| moved(a).total_cmp(&moved(b)));
@@ -99,7 +94,7 @@ fn fold(test: &str, jobs: &[&JobDiff], swept: &BTreeSet<u64>) -> Row {
             false => format!("{} jobs;{size}{on}: {reason}", jobs.len()),
         };
     }
-    Row {
+    DiffRow {
         change: most.change,
         test: match sizes.is_empty() {
             true => test.to_owned(),

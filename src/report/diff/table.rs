@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::cells::sides;
-use super::rows::{Row, rows};
+use super::rows::{DiffRow, rows};
 use crate::evaluate::compare::diff::Diff;
 use crate::model::Verdict;
 use crate::model::names::{clip, counted};
@@ -44,17 +44,17 @@ fn paint(verdict: Verdict, word: String, colour: bool) -> String {
 
 fn job_lines(diff: &Diff, colour: bool) -> Vec<String> {
     let mut rows = rows(diff);
-    rows.sort_by_key(Row::is_routine);
+    rows.sort_by_key(DiffRow::is_routine);
     let kinds = rows.chunk_by(|a, b| (a.change, a.is_routine()) == (b.change, b.is_routine()));
     let split = kinds.map(|kind| match kind[0].is_routine() && kind.len() > MAX_ROWS {
         true => kind.split_at(0),
         false => kind.split_at(kind.len().min(MAX_ROWS)),
     });
-    let kinds: Vec<(&[Row], &[Row])> = split.collect();
+    let kinds: Vec<(&[DiffRow], &[DiffRow])> = split.collect();
     let all_shown = || kinds.iter().flat_map(|(shown, _)| *shown);
     let width = all_shown().map(|row| row.change.to_string().len()).max().unwrap_or(0);
     let columns = JobColumns::new(all_shown().map(cells), width + 2);
-    let label = |row: &Row| {
+    let label = |row: &DiffRow| {
         paint(row.change.verdict(diff.rules), format!("{:width$}", row.label(diff.rules)), colour)
     };
 
@@ -77,7 +77,7 @@ fn job_lines(diff: &Diff, colour: bool) -> Vec<String> {
 }
 
 /// The test, the place, the figures, the shift and the reason.
-fn cells(row: &Row) -> [String; 5] {
+fn cells(row: &DiffRow) -> [String; 5] {
     let [before, after, shift] = row.figures.clone();
     let figures = if after.is_empty() { after } else { format!("{before} -> {after}") };
     [row.test.clone(), clip(&row.place, 69), figures, shift, clip(&row.reason, 240)]

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use keys::{Keys, MatchKey};
 
 use super::Judge;
-use super::figures::{self, Ending, Steadiness};
+use super::figures::{self, JobEnding, Steadiness};
 use super::stats::{deviation, robust_deviation};
 use crate::catalog::MetricInfo;
 use crate::model::names::counted;
@@ -118,11 +118,11 @@ impl Survey {
             }
             let judged = (self.judge)(record, job, &attempts);
             let is_empty = job.params.get("bytes") == Some(&Value::Int(0));
-            let flaw = match Ending::of(&judged) {
-                Ending::Skipped => continue,
-                Ending::Measured if is_empty => Some("it moves no data"),
-                Ending::Measured => figures::voided_by(&judged),
-                Ending::Unfinished | Ending::Broken => judged.reason.lines().next(),
+            let flaw = match JobEnding::of(&judged) {
+                JobEnding::Skipped => continue,
+                JobEnding::Measured if is_empty => Some("it moves no data"),
+                JobEnding::Measured => figures::voided_by(&judged),
+                JobEnding::Unfinished | JobEnding::Broken => judged.reason.lines().next(),
             };
             match flaw {
                 Some(why) => self.left_out.push(format!("{} in {name}: {why}", job.id)),

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::evaluate::compare::figures::{self, Ending, Steadiness};
+use crate::evaluate::compare::figures::{self, JobEnding, Steadiness};
 use crate::model::names::clip;
 use crate::model::{
-    Bound, Code, Dimension, Env, Job, JudgedJob, JudgedLimit, Limit, Measurement, Params,
+    Bound, Code, Dimension, Env, Job, JobId, JudgedJob, JudgedLimit, Limit, Measurement, Params,
     RunRecord, Text,
 };
 
@@ -17,7 +17,7 @@ const CHANGING_DETAILS: [&str; 2] = ["bytes_moved", "ran_on_cpus"];
 /// One job, as each side has it.
 pub struct LinedJob {
     /// Its id, with the nodes numbered as all runs share them.
-    pub key: Text,
+    pub key: JobId,
     pub sides: [Option<Box<JobOnSide>>; 2],
 }
 
@@ -46,7 +46,7 @@ impl LinedJob {
 
 /// One job in all the runs of one side. It is described as the first run that measured it has it.
 pub struct JobOnSide {
-    pub id: Text,
+    pub id: JobId,
     pub suite: Text,
     pub engine: Text,
     pub params: Params,
@@ -69,7 +69,7 @@ pub struct JobOnSide {
     /// Empty if no run measured it.
     pub series: Vec<MetricSamples>,
     /// The worst way in which a run did not measure it, and why.
-    pub lapse: Option<(Ending, String)>,
+    pub lapse: Option<(JobEnding, String)>,
 }
 
 pub struct MissedLimit {
@@ -155,16 +155,16 @@ impl JobOnSide {
         run_hosts: &Arc<[String]>,
         is_imported: bool,
     ) -> Self {
-        let ending = Ending::of(judged);
+        let ending = JobEnding::of(judged);
         let series = match ending {
-            Ending::Measured => samples_of(job, judged, attempts, run, is_imported),
+            JobEnding::Measured => samples_of(job, judged, attempts, run, is_imported),
             _ => Vec::new(),
         };
         let lapse = match ending {
-            Ending::Measured if series.is_empty() => {
-                Some((Ending::Broken, "the result holds no finite figure".into()))
+            JobEnding::Measured if series.is_empty() => {
+                Some((JobEnding::Broken, "the result holds no finite figure".into()))
             }
-            Ending::Measured => None,
+            JobEnding::Measured => None,
             _ => Some((ending, clip(judged.reason.lines().next().unwrap_or(""), 300))),
         };
         let with = |held: bool| judged.limits.iter().find(|limit| limit.held == Some(held));

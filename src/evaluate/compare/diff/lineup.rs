@@ -9,11 +9,11 @@ use super::gathered::{JobOnSide, LinedJob, RestOfJob};
 use super::outcome::ComparedRun;
 use super::settings;
 use crate::catalog;
+use crate::evaluate::compare::Judge;
 use crate::evaluate::compare::setup::{SetupChange, Setups};
-use crate::evaluate::compare::{Judge, figures};
 use crate::model::names::counted;
 use crate::model::{
-    Attempts, Env, Job, Pairing, Params, RunRecord, Side, Text, share, share_with_last,
+    Attempts, Env, Job, JobId, Pairing, Params, RunRecord, Side, Text, share, share_with_last,
 };
 
 /// Jobs with other ids are not searched for a counterpart among more than this many that are alike.
@@ -24,7 +24,7 @@ const JOBS_AT_ONCE: usize = 4096;
 pub struct Lineup {
     judge: Judge,
     rows: Vec<LinedJob>,
-    by_key: HashMap<Text, usize>,
+    by_key: HashMap<JobId, usize>,
     runs: [Vec<ComparedRun>; 2],
     /// Those of each side's runs that `ab` made, and that no resume has changed since.
     pairings: [Vec<Pairing>; 2],
@@ -49,13 +49,15 @@ pub struct Lined {
 
 /// The tests of an imported run so far, by their ids without `nth`.
 #[derive(Default)]
-struct ImportedTests(HashMap<Text, Vec<(Params, Arc<Env>, Text)>>);
+struct ImportedTests(HashMap<JobId, Vec<(Params, Arc<Env>, JobId)>>);
 
 impl ImportedTests {
     /// The id of the first job that ran the same test as `job`. `import` gives each result a job
     /// of its own, and to a diff they are samples of one.
-    fn first_id(&mut self, job: &JobOnSide) -> Text {
-        let known = self.0.entry(figures::without_axis(&job.id, "nth")).or_default();
+    fn first_id(&mut self, job: &JobOnSide) -> JobId {
+        let axes = job.id.axes().filter(|axis| axis.name != "nth");
+        let test = JobId::new(job.id.suite(), axes, job.id.place().clone());
+        let known = self.0.entry(test).or_default();
         let is_same = |(params, env, _): &&(_, _, _)| (params, env) == (&job.params, &job.env);
         if let Some((.., id)) = known.iter().take(MAX_ALIKE).find(is_same) {
             return id.clone();
@@ -89,7 +91,7 @@ impl Lineup {
         let numbers = self.setups.add(side, &record, is_imported);
         let is_renumbered = numbers.iter().enumerate().any(|(own, shared)| own != *shared);
         let ids = jobs.iter().map(|job| job.id.clone());
-        let pairs: HashSet<Text> = ids.filter(|id| turn(id).is_some()).collect();
+        let pairs: HashSet<JobId> = ids.filter(|id| id.place().reversed().is_some()).collect();
         let (judge, first_number) = (self.judge, self.numbered);
         self.numbered += if is_imported { jobs.len() as u32 } else { 1 };
         self.by_key.reserve(jobs.len().saturating_sub(self.rows.len()));
@@ -112,8 +114,7 @@ impl Lineup {
                 let key =
                     if is_renumbered { renumber(&seen.id, &numbers) } else { seen.id.clone() };
                 // A placement may give a pair in one order only, which other hosts can change.
-                let may_turn =
-                    turn(&seen.id).is_some_and(|turned| !pairs.contains(turned.as_str()));
+                let may_turn = turn(&seen.id).is_some_and(|turned| !pairs.contains(&turned));
                 let at = self.row_of(key, may_turn);
                 self.keep(at, side, seen);
             }
@@ -136,8 +137,8 @@ impl Lineup {
     }
 
     /// `may_turn` says that the job stands for its pair of ends in either order.
-    fn row_of(&mut self, key: Text, may_turn: bool) -> usize {
-        let turned = || self.by_key.get(turn(&key).filter(|_| may_turn)?.as_str());
+    fn row_of(&mut self, key: JobId, may_turn: bool) -> usize {
+        let turned = || self.by_key.get(&turn(&key).filter(|_| may_turn)?);
         if let Some(at) = self.by_key.get(&key).or_else(turned) {
             return *at;
         }
@@ -185,22 +186,14 @@ impl Lineup {
 }
 
 /// `id` with each node of its place given its shared number.
-fn renumber(id: &str, numbers: &[usize]) -> Text {
-    let (test, place) = figures::split_id(id);
-    let spot = |spot: &str| {
-        let (node, device) = spot.split_at(spot.find('.').unwrap_or(spot.len()));
-        let number = node.strip_prefix('n').and_then(|own| numbers.get(own.parse::<usize>().ok()?));
-        number.map_or(spot.to_owned(), |number| format!("n{number}{device}"))
-    };
-    format!("{test}@{}", place.split('+').map(spot).collect::<Vec<_>>().join("+")).into()
+fn renumber(id: &JobId, numbers: &[usize]) -> JobId {
+    let shared = |own: u32| numbers.get(own as usize).map_or(own, |shared| *shared as u32);
+    id.at(id.place().renumbered(shared))
 }
 
 /// The id of the same test from the other end, if its place is two ends on different nodes.
-fn turn(id: &str) -> Option<String> {
-    let (test, place) = figures::split_id(id);
-    let (first, second) = place.split_once('+').filter(|(_, second)| !second.contains('+'))?;
-    (first.split('.').next() != second.split('.').next())
-        .then(|| format!("{test}@{second}+{first}"))
+fn turn(id: &JobId) -> Option<JobId> {
+    id.place().reversed().map(|place| id.at(place))
 }
 
 /// Joins the rows that only one side has, where one is imported and each is the other's best
@@ -217,7 +210,7 @@ fn join_imported(rows: &mut Vec<LinedJob>) -> usize {
             _ => continue,
         };
         let text = |name: &str| seen.params.get(name).map(ToString::to_string);
-        let key = (&seen.engine, figures::split_id(&row.key).1, ["size", "op"].map(text));
+        let key = (&seen.engine, row.key.place(), ["size", "op"].map(text));
         alike.entry(key).or_default()[side].push((at, seen));
     }
     let mut pairs = Vec::new();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Serialize, Serializer};
 
 use crate::evaluate::compare::setup::SetupChange;
-use crate::model::{DiffRules, Dimension, IfInconclusive, Params, Text, Verdict};
+use crate::model::{DiffRules, Dimension, IfInconclusive, JobId, Params, Text, Verdict};
 
 /// The worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -63,10 +63,10 @@ pub struct ComparedRun {
 #[derive(Debug, Serialize)]
 pub struct JobDiff {
     /// As the runs after have it, if they do.
-    pub id: Text,
+    pub id: JobId,
     /// Where the job that it was lined up with had another.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub before_id: Option<Text>,
+    pub before_id: Option<JobId>,
     pub suite: Text,
     pub engine: Text,
     pub params: Params,

@@ -52,11 +52,11 @@ fn log_ratio([before, after]: [f64; 2]) -> f64 {
     }
 }
 
-/// Each side's mean over the half of the pairs whose ratios are in the middle.
+/// Each side's mean over the fifth of the pairs whose ratios are in the middle.
 fn typical(mut pairs: Vec<[f64; 2]>) -> [f64; 2] {
     pairs.sort_by(|a, b| log_ratio(*a).total_cmp(&log_ratio(*b)));
-    let quarter = pairs.len() / 4;
-    let middle = &pairs[quarter..pairs.len() - quarter];
+    let outer = pairs.len() * 2 / 5;
+    let middle = &pairs[outer..pairs.len() - outer];
     [0, 1].map(|side| mean(&middle.iter().map(|pair| pair[side]).collect::<Vec<_>>()))
 }
 
@@ -73,10 +73,10 @@ fn weigh_metric(series: [&MetricSamples; 2], proof: f64, rules: DiffRules) -> Op
     let least = rules.min_effect.max(figures::paired_jitter(&series[1].metric) / scale) + 1e-12;
     let resolution = rules.resolution.max(least);
     let fall = |share: f64| (1.0 - share).max(0.0).ln().max(-MAX_DIFFERENCE);
-    let rose_over = |share: f64| ratios.evidence_above(share.ln_1p());
-    let rose_under = |share: f64| ratios.evidence_below(share.ln_1p());
-    let fell_over = |share: f64| ratios.evidence_below(fall(share));
-    let fell_under = |share: f64| ratios.evidence_above(fall(share));
+    let rose_over = |share: f64| ratios.evidence_above(share.ln_1p()).latest;
+    let rose_under = |share: f64| ratios.evidence_below(share.ln_1p()).highest;
+    let fell_over = |share: f64| ratios.evidence_below(fall(share)).latest;
+    let fell_under = |share: f64| ratios.evidence_above(fall(share)).highest;
     let most_rise = ratios.upper_bound(RULES_OUT).map(f64::exp_m1);
     let most_fall = ratios.lower_bound(RULES_OUT).map(|bound| -bound.exp_m1());
 
@@ -99,7 +99,7 @@ fn weigh_metric(series: [&MetricSamples; 2], proof: f64, rules: DiffRules) -> Op
         (change, Certainty::Settled)
     } else if of_gain >= proof {
         (JobChange::Improved, Certainty::Settled)
-    } else if !is_ruled_out(resolution) || of_loss >= RULES_OUT {
+    } else if !is_ruled_out(resolution) || loss >= resolution || of_loss >= RULES_OUT {
         (JobChange::Inconclusive, Certainty::Open)
     } else if of_loss >= LEANS_TO_LOSS || of_gain >= LEANS_TO_GAIN {
         (JobChange::Same, Certainty::Open)
@@ -123,4 +123,60 @@ fn weigh_metric(series: [&MetricSamples; 2], proof: f64, rules: DiffRules) -> Op
         certainty,
         has_direction: guard.is_some(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::gathered::RunFigure;
+    use super::*;
+    use crate::evaluate::compare::tests::Dice;
+    use crate::model::{Dimension, Side};
+
+    /// What `ab` makes of one job in 400 pairs at most, if it stops as soon as it may.
+    fn outcome(dice: &mut Dice, slowdown: f64, noise: fn(&mut Dice) -> f64) -> JobChange {
+        let mut sides = Side::BOTH.map(|_| MetricSamples {
+            metric: "bandwidth".into(),
+            unit: Dimension::Rate,
+            guard: Some(Bound::Min),
+            samples: Vec::new(),
+            within: None,
+            is_native: false,
+        });
+        let mut change = JobChange::Inconclusive;
+        for attempt in 1..=400u32 {
+            // The machine is slower in some pairs than in others, and for a pair's first turn.
+            let (load, first) = (dice.normal().exp(), usize::from(dice.uniform() < 0.5));
+            for (side, speed) in [1.0, 1.0 - slowdown].into_iter().enumerate() {
+                let value = speed * load * noise(dice) * if side == first { 0.97 } else { 1.0 };
+                sides[side].samples.push(RunFigure { run: 0, attempt, value });
+            }
+            if attempt >= 6 && (attempt.is_power_of_two() || attempt % 100 == 0) {
+                let shift =
+                    weigh_metric(sides.each_ref(), 1.0 / FALSE_ALARMS, DiffRules::default());
+                let shift = shift.unwrap();
+                change = shift.change;
+                if shift.certainty > Certainty::Open {
+                    break;
+                }
+            }
+        }
+        change
+    }
+
+    #[test]
+    fn under_any_noise_equal_sides_pass_and_a_slower_one_fails() {
+        let bell = |dice: &mut Dice| (0.1 * dice.normal()).exp();
+        let preempted = |dice: &mut Dice| match dice.uniform() {
+            luck if luck < 0.4 => 0.1 + luck,
+            _ => 1.0 + 0.03 * dice.normal(),
+        };
+        let mut dice = Dice(13);
+        for noise in [bell, preempted] {
+            for (slowdown, wanted) in [(0.0, JobChange::Same), (0.15, JobChange::Regressed)] {
+                let trials = (0..40).map(|_| outcome(&mut dice, slowdown, noise));
+                let others: Vec<JobChange> = trials.filter(|change| *change != wanted).collect();
+                assert!(others.len() <= 2, "{slowdown}: {others:?}");
+            }
+        }
+    }
 }

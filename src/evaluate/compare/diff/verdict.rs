@@ -4,7 +4,7 @@ use super::gathered::{JobOnSide, LinedJob, MissedLimit};
 use super::outcome::{Certainty, CrossedLimit, JobChange, JobDiff, NoiseFrom, Shift};
 use super::settings;
 use super::weigh::LARGE_CHANGE;
-use crate::evaluate::compare::figures::{self, Ending};
+use crate::evaluate::compare::figures::{self, JobEnding};
 use crate::evaluate::compare::setup::name_hosts;
 use crate::model::names::counted;
 use crate::model::quantity::{show_percent, significant};
@@ -79,7 +79,7 @@ fn crossed_limit([before, after]: [&JobOnSide; 2]) -> Option<Box<CrossedLimit>> 
         .then(|| Box::new(CrossedLimit { limit: limit.clone(), missed, figure: figure.clone() }))
 }
 
-fn lapse(seen: Option<&JobOnSide>, wanted: Ending) -> Option<&str> {
+fn lapse(seen: Option<&JobOnSide>, wanted: JobEnding) -> Option<&str> {
     let (ending, reason) = seen?.lapse.as_ref()?;
     (*ending == wanted).then_some(reason)
 }
@@ -92,11 +92,11 @@ fn decide(
 ) -> Option<(JobChange, String)> {
     let [was_measured, is_measured] =
         [before, after].map(|seen| seen.is_some_and(|seen| !seen.series.is_empty()));
-    let was_broken = lapse(before, Ending::Broken);
-    let was_due = was_broken.or(lapse(before, Ending::Unfinished)).is_some() || was_measured;
+    let was_broken = lapse(before, JobEnding::Broken);
+    let was_due = was_broken.or(lapse(before, JobEnding::Unfinished)).is_some() || was_measured;
     let has_regressed = worst.is_some_and(|shift| shift.change == JobChange::Regressed);
 
-    if let Some(reason) = lapse(after, Ending::Broken) {
+    if let Some(reason) = lapse(after, JobEnding::Broken) {
         if was_broken.is_none() || was_measured && !is_measured {
             return Some((JobChange::Broken, reason.into()));
         } else if !has_regressed {
@@ -105,7 +105,7 @@ fn decide(
     }
     if !is_measured {
         let reason = match after.and_then(|seen| seen.lapse.as_ref()) {
-            Some((Ending::Unfinished, _)) => "the run after ended before this job did".into(),
+            Some((JobEnding::Unfinished, _)) => "the run after ended before this job did".into(),
             _ if !was_due => return None,
             Some((_, reason)) => format!("now skipped: {reason}"),
             None => "the run after does not have this job".into(),

@@ -15,6 +15,7 @@ mod evidence;
 mod gpu;
 mod html;
 mod import;
+mod machines;
 mod mpi;
 mod net;
 mod processes;

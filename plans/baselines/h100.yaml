@@ -89,8 +89,8 @@ limits:
   - match: *whole-board
     when: size >= 8 * GiB
     level: warn
-    busbw: { min: 460 GB/s }
-    source: the all-reduce floor at 16 GiB in Azure/azurehpc-health-checks
+    busbw: { min: "{{ 460 if size >= 16 * GiB else 431 }} GB/s" }
+    source: the all-reduce floors for H100 at 16 GiB and for H200 in Azure/azurehpc-health-checks
     advice: >-
       NVLink SHARP is likely off: check NCCL_NVLS_ENABLE and the fabric manager.
       To accept a dedicated node, run hgx-h100, which fails here

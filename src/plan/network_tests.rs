@@ -131,7 +131,7 @@ fn auto_tests_the_network_but_for_ports_without_a_cable() {
         let network = plan.jobs.iter().filter(|job| job.tags.iter().any(|tag| &**tag == "network"));
         (network.clone().filter(|job| job.blocked.is_some()).count(), network.count())
     };
-    assert_eq!(blocked(&inventory), (0, 7));
+    assert_eq!(blocked(&inventory), (0, 14));
     inventory.nodes[0].nics[1].active = true;
-    assert_eq!(blocked(&inventory), (3, 10));
+    assert_eq!(blocked(&inventory), (6, 20));
 }

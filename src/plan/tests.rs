@@ -130,7 +130,7 @@ fn each_mistake_is_named_with_its_line_and_text() {
         ("with: { dtyp: f32 }", "did you mean `dtype`"),
         ("with: { op: traid }", "did you mean `triad`"),
         ("with: { op: [read, copy] }", "found a list"),
-        ("with: { size: 8Mb }", "is not a size"),
+        ("with: { size: 8Mb }", "is unclear, since b is bits"),
         ("with: { size: {{ big }} }", "quotes"),
         ("with: { size: '{{ bgi }}' }", "unknown name `bgi`"),
         ("with: { block_size: 64 }", "does not apply to host memory"),
@@ -255,9 +255,11 @@ fn every_built_in_plan_expands_on_any_machine_and_in_full_on_eight_gpus() {
 fn the_board_plan_holds_every_one_way_job_to_a_limit() {
     let jobs = resolve(&Plan::open("hgx-h200", &[]).unwrap(), 8).unwrap().jobs;
     assert_eq!(jobs.len(), 4 * 8 + 3 * 8 + 56 + 5);
+    // No floor is published for small collectives with NCCL's own choice of algorithm.
+    let is_small = |job: &crate::model::Job| job.params.size().unwrap().0 < 128 << 20;
+    let is_held = |job: &crate::model::Job| !job.limits.is_empty() || is_small(job);
     assert!(
-        jobs.iter()
-            .all(|job| job.required && (job.limits.len() == 1 || job.id.contains("bidirectional")))
+        jobs.iter().all(|job| job.required && (is_held(job) || job.id.contains("bidirectional")))
     );
     assert_eq!(jobs.iter().filter(|job| &*job.suite == "hbm").map(|job| job.round).max(), Some(3));
     assert_eq!(limits(jobs.last().unwrap()), ["busbw >= 441.6 GB/s"]);

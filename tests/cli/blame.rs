@@ -62,5 +62,5 @@ fn a_slurm_topology_keeps_pairs_within_its_switches() {
 
     let built_in =
         site.run("plan tcp --nodes 9 --set topology_conf=topology.conf --set concurrency=1");
-    assert_has(&built_in.exits(0).out, &["no host group holds", "72 jobs in 72 rounds"]);
+    assert_has(&built_in.exits(0).out, &["no host group holds", "108 jobs in 108 rounds"]);
 }

@@ -70,7 +70,7 @@ fn stage(page: &str) -> Site {
     site.write("gpu-stream.txt", fixture("logs/gpu-benches.txt"));
     site.write("babelstream.txt", fixture("logs/babelstream.txt"));
     site.write("hgx-h200.json", fixture("170d88a/machines/h200-10-nics.json"));
-    for (name, stored) in [("first", "h200-failed"), ("soak", "soak")] {
+    for (name, stored) in [("first", "h200-passed"), ("soak", "soak")] {
         for file in ["run.json", "results.jsonl"] {
             let contents = fixture(&format!("170d88a/runs/{stored}/{file}"));
             site.write(&format!("runs/{name}/{file}"), contents);

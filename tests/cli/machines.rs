@@ -41,7 +41,10 @@ fn nccl_nics<'a>(planned: &'a Value, id: &str) -> Vec<Option<&'a str>> {
 fn a_board_with_seven_gpus_and_a_dead_link_cannot_pass() {
     for plan in ["h200", "hgx-h200", "auto"] {
         let bad = bad_checks(&dry_run(plan, "h200-7-gpus-one-link-down")).join("\n");
-        assert_has(bad, &["gpu.intact@n0", "only 7 are on the PCI bus", "gpu3 has 17 of 18 NVLinks up"]);
+        assert_has(
+            bad,
+            &["gpu.intact@n0", "only 7 are on the PCI bus", "gpu3 has 17 of 18 NVLinks up"],
+        );
     }
 }
 
@@ -118,9 +121,14 @@ fn a_job_on_a_rail_keeps_nccl_to_that_rail_unless_the_plan_chooses() {
     let suite = |name: &str, more: &str| {
         format!("  - {{ name: {name}, engine: nccl, with: {{ placement: rails }}, {more} }}\n")
     };
-    site.write("plan.yaml", suites(&[suite("ours", ""), suite("theirs", "env: { NCCL_IB_HCA: mlx5 }")]));
-    let planned = dry_run(&format!("{} --nodes 2", site.path("plan.yaml").display()), "h200-10-nics");
-    let of_suite = |name: &'static str| jobs(&planned).iter().filter(move |job| job["suite"] == name);
+    site.write(
+        "plan.yaml",
+        suites(&[suite("ours", ""), suite("theirs", "env: { NCCL_IB_HCA: mlx5 }")]),
+    );
+    let planned =
+        dry_run(&format!("{} --nodes 2", site.path("plan.yaml").display()), "h200-10-nics");
+    let of_suite =
+        |name: &'static str| jobs(&planned).iter().filter(move |job| job["suite"] == name);
     assert_eq!(of_suite("ours").count(), 8);
     for job in of_suite("ours") {
         let own = format!("=mlx5_{}:1", job["ranks"][0]["seat"]["nic"]);

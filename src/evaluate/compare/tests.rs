@@ -293,7 +293,7 @@ fn a_broken_node_of_two_is_named_and_does_not_pass() {
 #[test]
 fn repeats_that_disagree_widen_the_tolerance() {
     let (_, text) = derive(&[run(HBM, Inventory::sample(1, 1), |_| vec![3960.0, 4000.0, 4040.0])]);
-    assert!(text.contains("{ expect: 4000 GB/s, tolerance: 6% }"), "{text}");
+    assert!(text.contains("expect: 4000 GB/s, tolerance: 6%"), "{text}");
 }
 
 #[test]

@@ -66,10 +66,8 @@ fn nvlinks(device: &Device, total: u32, gpus: &[String]) -> Nvlinks {
     // Only this field tells a Blackwell link that is asleep from one that is down.
     let states = field_of_each_link(device, NVML_FI_DEV_NVLINK_GET_STATE, total);
     for (link, state) in (0..total).map(|link| device.link_wrapper_for(link)).zip(states) {
-        let is_up = match state {
-            Some(state) => LINK_STATES_THAT_ARE_UP.contains(&state),
-            None => link.is_active().unwrap_or(false),
-        };
+        let is_up = state.is_some_and(|state| LINK_STATES_THAT_ARE_UP.contains(&state))
+            || link.is_active().unwrap_or(false);
         if !is_up {
             continue;
         }

@@ -225,7 +225,7 @@ pub fn nccl(&Subject { node, .. }: &Subject) -> Outcome {
         node,
         "NCCL",
         Some(CollectiveLibrary::Nccl),
-        &["nccl", "nccl-net", "nccl-tuner"],
+        &[CollectiveLibrary::Nccl.name(), "nccl-net", "nccl-tuner"],
         |copies, other| {
             let Some(chosen) = &copies.chosen else { return true };
             let version = |file: &LibraryFile| version_parts(file.version.as_deref()?);

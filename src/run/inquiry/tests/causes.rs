@@ -248,7 +248,7 @@ fn what_was_never_covered_is_said() {
     inventory.nodes[2].nics[1].active = false;
     let record = plan(&format!("suites: [{{ name: s, {RAILS} }}]"), inventory);
     let report = evaluate::judge(&pairs(record, |_, _| 1.0));
-    let gaps = "never covered by rdma: node0; mlx5_1 of node2; 4 of the 10 pairs of nodes";
+    let gaps = "never covered by rdma: node0; mlx5_1 of node2; 4 of the 10 pairs of nodes; the other direction of 6 pairs, which `directions: both` adds";
     assert_eq!((blamed(&report).len(), &report.notes[..]), (0, &[gaps.to_owned()][..]));
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::device::{Kernel, LaunchShape, Module, arg, module};
+use super::kernel::{Kernel, LaunchShape, Module, arg, module};
 use super::queue::PlainData;
 use super::{CudaBuffer, CudaDevice, CudaError, CudaEvent, CudaStream, Result};
 

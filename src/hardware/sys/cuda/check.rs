@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::device::{Kernel, LaunchShape, Module, arg, module};
+use super::kernel::{Kernel, LaunchShape, Module, arg, module};
 use super::queue::PlainData;
 use super::{CudaBuffer, CudaDevice, CudaStream, Region, Result};
 use crate::hardware::sys::pattern::{ArrayCheck, Recipe, WrongElements};

@@ -1,7 +1,7 @@
 //! Inputs for collectives and the check of their results. The kernels are in kernels/collective.cu.
 
 use super::check::Checker;
-use super::device::{Module, arg, module};
+use super::kernel::{Module, arg, module};
 use super::{Region, Result};
 use crate::hardware::sys::pattern::WrongElements;
 

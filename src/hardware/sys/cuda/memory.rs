@@ -2,11 +2,12 @@
 
 use std::ffi::c_int;
 use std::marker::PhantomData;
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::Arc;
 
 use cudarc::driver::sys as raw;
 
-use super::{CudaDevice, Result};
+use super::{Attribute, CudaDevice, CudaError, Result};
 use crate::hardware::sys::pages::Pages;
 use crate::hardware::sys::pattern::FloatElement;
 
@@ -132,5 +133,32 @@ impl<'a> Region<'a> {
 
     pub(in crate::hardware::sys) fn address(self) -> u64 {
         self.address
+    }
+}
+
+impl CudaDevice {
+    /// A dma-buf of the pages that hold `region`, and where the region begins in it.
+    pub(in crate::hardware::sys) fn dma_buf(&self, region: Region) -> Result<(OwnedFd, u64)> {
+        if self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)? == 0 {
+            return Err(CudaError::NoDmaBuf);
+        }
+        self.make_current()?;
+        let kind = raw::CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
+        let mut file: std::ffi::c_int = -1;
+        // SAFETY: the call writes one file descriptor, which nothing else owns.
+        unsafe {
+            let page = libc::sysconf(libc::_SC_PAGESIZE) as u64;
+            let offset = region.address() % page;
+            let (start, bytes) =
+                (region.address() - offset, (offset + region.bytes()).next_multiple_of(page));
+            cu!(cuMemGetHandleForAddressRange(
+                (&raw mut file).cast(),
+                start,
+                bytes as usize,
+                kind,
+                0
+            ))?;
+            Ok((OwnedFd::from_raw_fd(file), offset))
+        }
     }
 }

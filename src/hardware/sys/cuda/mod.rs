@@ -16,6 +16,7 @@ pub mod check;
 pub mod collective;
 mod device;
 mod error;
+mod kernel;
 mod memory;
 mod queue;
 pub mod stream;

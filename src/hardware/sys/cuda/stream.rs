@@ -2,7 +2,7 @@
 
 use cudarc::driver::sys::CUfunction_attribute::*;
 
-use super::device::{Kernel, LaunchShape, Module, arg, module};
+use super::kernel::{Kernel, LaunchShape, Module, arg, module};
 use super::{Attribute, CudaBuffer, CudaDevice, CudaError, CudaStream, Region, Result};
 
 const MODULE: Module = module!("stream");

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::device::{Kernel, LaunchShape, Module, arg, module};
+use super::kernel::{Kernel, LaunchShape, Module, arg, module};
 use super::queue::PlainData;
 use super::{CudaBuffer, CudaStream, Region, Result};
 

@@ -17,14 +17,14 @@ use crate::model::Library;
 
 type Result<T> = std::result::Result<T, NcclError>;
 
-type Handle = *mut c_void;
+type NcclHandle = *mut c_void;
 /// The send and receive buffers, the count, the data type, the communicator and the stream.
-type CollectiveCall = unsafe extern "C" fn(u64, u64, usize, c_int, Handle, Handle) -> c_int;
+type CollectiveCall = unsafe extern "C" fn(u64, u64, usize, c_int, NcclHandle, NcclHandle) -> c_int;
 type WithReductionOrRoot =
-    unsafe extern "C" fn(u64, u64, usize, c_int, c_int, Handle, Handle) -> c_int;
+    unsafe extern "C" fn(u64, u64, usize, c_int, c_int, NcclHandle, NcclHandle) -> c_int;
 type WithReductionAndRoot =
-    unsafe extern "C" fn(u64, u64, usize, c_int, c_int, c_int, Handle, Handle) -> c_int;
-type PointToPoint = unsafe extern "C" fn(u64, usize, c_int, c_int, Handle, Handle) -> c_int;
+    unsafe extern "C" fn(u64, u64, usize, c_int, c_int, c_int, NcclHandle, NcclHandle) -> c_int;
+type PointToPoint = unsafe extern "C" fn(u64, usize, c_int, c_int, NcclHandle, NcclHandle) -> c_int;
 
 // Values of `ncclResult_t`.
 const SUCCESS: c_int = 0;
@@ -40,9 +40,9 @@ calls! {
         ncclGetVersion: unsafe extern "C" fn(*mut c_int) -> c_int,
         ncclGetErrorString: unsafe extern "C" fn(c_int) -> *const c_char,
         ncclGetUniqueId: unsafe extern "C" fn(*mut UniqueId) -> c_int,
-        ncclCommInitRank: unsafe extern "C" fn(*mut Handle, c_int, UniqueId, c_int) -> c_int,
-        ncclCommAbort: unsafe extern "C" fn(Handle) -> c_int,
-        ncclCommGetAsyncError: unsafe extern "C" fn(Handle, *mut c_int) -> c_int,
+        ncclCommInitRank: unsafe extern "C" fn(*mut NcclHandle, c_int, UniqueId, c_int) -> c_int,
+        ncclCommAbort: unsafe extern "C" fn(NcclHandle) -> c_int,
+        ncclCommGetAsyncError: unsafe extern "C" fn(NcclHandle, *mut c_int) -> c_int,
         ncclGroupStart: unsafe extern "C" fn() -> c_int,
         ncclGroupEnd: unsafe extern "C" fn() -> c_int,
         ncclSend: PointToPoint,
@@ -54,11 +54,11 @@ calls! {
         ncclReduce: WithReductionAndRoot,
     }
     optional {
-        ncclGetLastError: unsafe extern "C" fn(Handle) -> *const c_char,
+        ncclGetLastError: unsafe extern "C" fn(NcclHandle) -> *const c_char,
         ncclMemAlloc: unsafe extern "C" fn(*mut u64, usize) -> c_int,
         ncclMemFree: unsafe extern "C" fn(u64) -> c_int,
-        ncclCommRegister: unsafe extern "C" fn(Handle, u64, usize, *mut Handle) -> c_int,
-        ncclCommDeregister: unsafe extern "C" fn(Handle, Handle) -> c_int,
+        ncclCommRegister: unsafe extern "C" fn(NcclHandle, u64, usize, *mut NcclHandle) -> c_int,
+        ncclCommDeregister: unsafe extern "C" fn(NcclHandle, NcclHandle) -> c_int,
         ncclAlltoAll: CollectiveCall,
         ncclGather: WithReductionOrRoot,
         ncclScatter: WithReductionOrRoot,
@@ -163,7 +163,7 @@ impl NcclLibrary {
 
 pub struct Communicator {
     nccl: &'static NcclLibrary,
-    handle: Handle,
+    handle: NcclHandle,
     pub rank: usize,
     pub ranks: usize,
 }
@@ -220,7 +220,7 @@ impl Communicator {
     }
 
     /// The collectives that NCCL before 2.28 leaves to grouped sends and receives.
-    fn queue_as_messages(&self, call: &Call, from: u64, to: u64, on: Handle) -> Result<()> {
+    fn queue_as_messages(&self, call: &Call, from: u64, to: u64, on: NcclHandle) -> Result<()> {
         let calls = &self.nccl.calls;
         let (count, data_type) = (call.count as usize, call.data_type as c_int);
         let (sends, receives) = call.messages(self.rank, self.ranks);
@@ -289,7 +289,7 @@ impl Drop for Communicator {
 
 pub struct BufferRegistration<'a> {
     communicator: &'a Communicator,
-    handle: Handle,
+    handle: NcclHandle,
 }
 
 impl Drop for BufferRegistration<'_> {

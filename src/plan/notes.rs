@@ -72,6 +72,7 @@ fn untested_gpus(plan: &ResolvedPlan, node: &Node) -> Option<String> {
     }
     let is_a_slice = first.form_factor() == Some(FormFactor::Sxm)
         && node.gpus_on_the_bus().unwrap_or(tested) < GPUS_OF_A_BOARD
+        && node.gpus_due().is_none()
         && node.health.was_examined();
     (is_a_slice && plan.expect.gpu.intact).then(|| {
         format!("{} tested; the rest of the board is not visible here", counted(tested, "GPU"))

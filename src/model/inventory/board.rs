@@ -62,6 +62,8 @@ const MODULES: [&str; 9] = ["A100", "A800", "H100", "H800", "H20", "H200", "B100
 const SUPERCHIPS: [&str; 3] = ["GH200", "GB200", "GB300"];
 /// The GPUs of an HGX board with NVSwitches. A board without them has at most half as many.
 const GPUS_OF_A_SWITCHED_BOARD: usize = 8;
+/// On a board without NVSwitches, each GPU divides its NVLinks equally among this many others.
+const PEERS_ON_A_MESH: u32 = 3;
 /// An A100 or H100 card takes three bridges of this many links.
 const LINKS_OF_A_BRIDGE: u32 = 4;
 const LINKS_OF_AN_H100_NVL: u32 = 12;
@@ -182,19 +184,42 @@ impl Node {
     }
 
     /// Each GPU that has fewer NVLinks up than it should, with how many are up and how many due.
+    /// Links that are down because the GPU at their far end has failed are that GPU's fault.
     pub fn gpus_with_dead_nvlinks(&self) -> impl Iterator<Item = (u32, u32, u32)> {
         (0..).zip(&self.gpus).filter_map(|(index, gpu)| {
             let (up, due) = (gpu.nvlinks_up()?, self.nvlinks_due(gpu));
-            (up < due).then_some((index, up, due))
+            let to_failed_gpus = self.nvlinks_to_each_peer(gpu).unwrap_or(0) * self.failed_gpus();
+            (up + to_failed_gpus < due).then_some((index, up, due))
         })
     }
 
+    /// How many GPUs are off the bus, unusable, or cut off from all others. Each is a fault itself.
+    fn failed_gpus(&self) -> u32 {
+        let lost =
+            self.gpus_due().zip(self.gpus_on_the_bus()).map_or(0, |(due, present)| due - present);
+        let unusable = self.other_gpus_that_are(OtherGpuState::Unusable).count();
+        let is_cut_off = |gpu: &&Gpu| gpu.nvlinks_up() == Some(0) && self.nvlinks_due(gpu) > 0;
+        (lost + unusable + self.gpus.iter().filter(is_cut_off).count()) as u32
+    }
+
+    /// How many NVLinks `gpu` has to each peer by design, if it divides them among several.
+    fn nvlinks_to_each_peer(&self, gpu: &Gpu) -> Option<u32> {
+        let direct =
+            || gpu.nvlinks.iter().flat_map(|links| &links.to_gpus).filter(|links| **links > 0);
+        let most = *direct().max()?;
+        match gpu.form_factor()? {
+            FormFactor::Sxm => Some(most.max(self.nvlinks_due(gpu) / PEERS_ON_A_MESH)),
+            _ => (direct().count() > 1).then_some(most),
+        }
+    }
+
     /// The NVLinks that are wired from `a` to `b`. One that is down at both is taken to join them,
-    /// so that it does not lower their peak.
+    /// so that it does not lower their peak, unless they have all the links that a pair can have.
     fn nvlinks_wired_between(&self, a: u32, b: u32) -> u32 {
         let [from, to] = [a, b].map(|gpu| &self.gpus[gpu as usize]);
         let down = |gpu: &Gpu| self.nvlinks_due(gpu).saturating_sub(gpu.nvlinks_up().unwrap_or(0));
-        from.direct_links_to(b) + down(from).min(down(to))
+        let wired = from.direct_links_to(b) + down(from).min(down(to));
+        wired.min(self.nvlinks_to_each_peer(from).unwrap_or(u32::MAX))
     }
 
     /// What joins `gpus` by design, whatever state the links are in.

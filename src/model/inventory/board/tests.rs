@@ -86,6 +86,22 @@ fn a_dead_link_is_named_and_lowers_no_peak() {
 }
 
 #[test]
+fn the_links_to_a_failed_gpu_of_a_mesh_are_not_held_against_the_others() {
+    const H100: &str = "NVIDIA H100 80GB HBM3";
+    let lost = live(wired(H100, 3, 18, |_, _| 6), false, 0);
+    assert_eq!((lost.gpus_due(), dead(&lost)), (Some(4), vec![]));
+    assert_eq!(lost.nvlink_share(0, &[0, 1]), 1. / 3.);
+
+    let cut_off = live(wired(H100, 4, 18, |a, b| if a == 1 || b == 1 { 0 } else { 6 }), false, 0);
+    assert_eq!(dead(&cut_off), [(1, 0, 18)]);
+    assert_eq!([[0, 1], [0, 2]].map(|pair| cut_off.nvlink_share(0, &pair)), [1. / 3.; 2]);
+
+    let one_more = live(wired(H100, 3, 18, |a, b| if a + b == 1 { 5 } else { 6 }), false, 0);
+    assert_eq!(dead(&one_more), [(0, 11, 18), (1, 11, 18)]);
+    assert_eq!(dead(&live(wired(H100, 4, 18, |_, _| 0), false, 0)).len(), 4);
+}
+
+#[test]
 fn slices_and_cards_without_bridges_have_no_dead_link() {
     for node in [
         live(switched("NVIDIA H200", 1, 0), true, 0),

@@ -22,6 +22,7 @@ mod processes;
 mod project;
 mod released;
 mod resume;
+mod simulated;
 mod snapshots;
 mod stored;
 mod support;

@@ -28,7 +28,8 @@ static void look_up_rates(void) {
         double nvlink = gpu_number(gpu, "peer") * gpu_number(gpu, "nvlink_speed");
         into[gpu].rate = out_of[gpu].rate = nvlink * link_share(gpu, TO_SWITCH);
         for (int peer = 0; peer < gpu_count(); peer++) {
-            double direct = nvlink * link_share(gpu, peer);
+            double speed = MIN(gpu_number(gpu, "nvlink_speed"), gpu_number(peer, "nvlink_speed"));
+            double direct = gpu_number(gpu, "peer") * speed * link_share(gpu, peer);
             double over_pcie = number("pcie_peer") * MIN(pcie_share(gpu), pcie_share(peer));
             between[gpu][peer].rate = direct > 0 ? direct : over_pcie;
         }

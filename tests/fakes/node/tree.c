@@ -104,11 +104,11 @@ static void put_vpd(const char *card, const char *field) {
     if (!strcmp(text("vpd"), "root-only")) put(card, "vpd.eacces", "");
 }
 
-static void put_port(const char *card, int index, int gigabits, bool is_active) {
+static void put_port(const char *card, const char *board_id, int index, int gigabits, bool is_active) {
     char *name = format("mlx5_%d", index), *folder = format("%s/infiniband/%s", card, name);
     const char *mode = gigabits == 400 ? "4X NDR" : gigabits == 200 ? "4X HDR" : "2X HDR";
     put(folder, "fw_ver", "28.43.1014");
-    put(folder, "board_id", "MT_0000000838");
+    put(folder, "board_id", board_id);
     put(folder, "ports/1/state", is_active ? "4: ACTIVE" : "1: DOWN");
     put(folder, "ports/1/rate", format("%d Gb/sec (%s)", gigabits, mode));
     put(folder, "ports/1/link_layer", "InfiniBand");
@@ -123,7 +123,8 @@ static void put_nic(const char *port, int bus, int nic) {
     int generation = gpu_number(nic, "pcie_generation");
     char *card = put_pci(port, (Pci){bus, 0, 0x020700, 0x15b3, 0x1021, generation, 16, 16, "mlx5_core"});
     put_vpd(card, "MLX:MN=MLNX:CSKU=V2:UUID=V3:PCI=V0:MODL=CX755106A");
-    put_port(card, nic, atoi(part_text("nic", nic, "gigabits")), strcmp(part_text("nic", nic, "state"), "down"));
+    put_port(card, "MT_0000000838", nic, atoi(part_text("nic", nic, "gigabits")),
+             strcmp(part_text("nic", nic, "state"), "down"));
 }
 
 // A GPU with a NIC shares a PCIe switch with it. One without sits on a root port.
@@ -147,7 +148,7 @@ static void put_baseboard(void) {
     for (int at = 0; at < number("management_ports"); at++) {
         char *card = put_pci(root, (Pci){0xf8, at, 0x020700, 0x15b3, 0x1021, 3, 2, 2, "mlx5_core"});
         put_vpd(card, "MLX:MN=MLNX:CSKU=V2:UUID=V3:PCI=V0:MODL=C7010Z:SMDL=SW_MNG");
-        put_port(card, number("nics") + at, 100, true);
+        put_port(card, "MT_0000001121", number("nics") + at, 100, true);
     }
 }
 

@@ -71,6 +71,7 @@ fn a_rented_slice_passes_and_the_report_says_how_much_was_tested() {
 fn the_plans_for_any_gpu_verify_every_job() {
     for (machine, command) in [
         ("h100-mesh", "run nvbandwidth"),
+        ("h100-nvl", "run auto --set host_size=1MiB"),
         ("h100-nvl", "run transferbench --set size=1MiB"),
         ("h100-nvl", "run burn-in --set duration=2s --set tools=false"),
         ("h200-slice", "run occupancy"),

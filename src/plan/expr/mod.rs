@@ -43,7 +43,12 @@ fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("a fixed pattern is valid")
 }
 
-static BARE_NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r"\{\{\s*([A-Za-z_]\w*)\s*\}\}"));
+/// One `{{ }}`, with any braces that it quotes. The group is its name, if it holds nothing else.
+static BLOCK: LazyLock<Regex> = LazyLock::new(|| {
+    let quoted = r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"#;
+    pattern(&format!(r#"\{{\{{(?:\s*([A-Za-z_]\w*)\s*|(?:{quoted}|[^"'])*?)\}}\}}"#))
+});
+
 /// What a name stands for, where a template is evaluated.
 pub enum Lookup {
     Value(Value),
@@ -97,14 +102,16 @@ impl Template {
             return Self::expression(expression);
         }
         check_length(text)?;
-        let mark = |found: &regex::Captures| match is_built_in(&found[1]) || text.contains("{%") {
+        let mark = |found: &regex::Captures| match found.get(1).map(|name| name.as_str()) {
             // A statement may bind the name itself, as a loop does.
-            true => found[0].to_owned(),
-            false => format!("{{{{ {}{AS_WRITTEN} }}}}", &found[1]),
+            Some(name) if !is_built_in(name) && !text.contains("{%") => {
+                format!("{{{{ {name}{AS_WRITTEN} }}}}")
+            }
+            _ => found[0].to_owned(),
         };
         let mut environment = ENVIRONMENT.clone();
         environment
-            .add_template_owned("", BARE_NAME.replace_all(text, mark).into_owned())
+            .add_template_owned("", BLOCK.replace_all(text, mark).into_owned())
             .map_err(explain)?;
         let names = environment.get_template("").map_err(explain)?.undeclared_variables(false);
         Ok(Self::new(Form::Text(Box::new(environment)), names))
@@ -401,6 +408,11 @@ mod tests {
     fn quantities_print_as_written_and_keep_their_unit_through_arithmetic() {
         assert_eq!(evaluate("--bs={{ big }} <&> {{ big + 1 }}"), Ok("--bs=4K <&> 4097".into()));
         assert_eq!(evaluate("{{ floor * 0.9 }}").unwrap().to_string(), "45000000000 B/s");
+    }
+
+    #[test]
+    fn braces_within_quotes_are_text() {
+        assert_eq!(evaluate("{{ '{{ big }}' }} {{ big }}"), Ok("{{ big }} 4K".into()));
     }
 
     #[test]

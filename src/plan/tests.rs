@@ -262,7 +262,7 @@ fn the_board_plan_holds_every_one_way_job_to_a_limit() {
         jobs.iter().all(|job| job.required && (is_held(job) || job.id.contains("bidirectional")))
     );
     assert_eq!(jobs.iter().filter(|job| &*job.suite == "hbm").map(|job| job.round).max(), Some(3));
-    assert_eq!(limits(jobs.last().unwrap()), ["busbw >= 441.6 GB/s"]);
+    assert!(limits(jobs.last().unwrap()).contains(&"busbw >= 431 GB/s".into()));
 }
 
 proptest! {

@@ -32,8 +32,10 @@ pub enum Command {
     Diff(super::diff::DiffArgs),
     /// Run a plan on two versions by turns, until it is clear whether the second is slower
     Ab(Box<super::ab::AbArgs>),
+    /// Find when, where and by how much the figures changed over many runs
+    History(super::history::HistoryArgs),
     /// Derive a baseline file from good runs, or from one run of a fleet
-    Baseline(super::baseline::Args),
+    Baseline(super::baseline::BaselineArgs),
     /// Turn other tools' logs into a run
     Import(super::import::Args),
     /// Show the CPUs, PCIe tree, GPUs and NICs of this machine, or of a saved topology
@@ -154,4 +156,6 @@ pub enum SchemaOf {
     Run,
     /// A line of a run's results.jsonl
     Measurement,
+    /// What `history --format json` prints
+    History,
 }

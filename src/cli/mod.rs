@@ -8,6 +8,7 @@ mod check;
 mod diff;
 mod doctor;
 mod format;
+mod history;
 mod hosts;
 mod import;
 mod list;
@@ -28,6 +29,7 @@ use args::{Cli, Command, LimitArgs, PlanArgs, SchemaOf};
 
 use progress::say;
 
+use crate::evaluate::history::History;
 use crate::model::{Measurement, Report, RunRecord};
 use crate::plan::{
     Limits, Plan, Problems, Selection, baseline_schema, built_in_plans, plan_schema,
@@ -64,7 +66,8 @@ fn dispatch(command: Command) -> Result<u8, Failure> {
         Command::Report(args) => start_threads().and_then(|()| report::main(args)),
         Command::Diff(args) => start_threads().and_then(|()| diff::main(args)),
         Command::Ab(args) => ab::main(*args),
-        Command::Baseline(args) => baseline::main(args),
+        Command::History(args) => start_threads().and_then(|()| history::main(args)),
+        Command::Baseline(args) => start_threads().and_then(|()| baseline::main(args)),
         Command::Import(args) => import::main(args),
         Command::Topo(args) => topo::main(args),
         Command::Doctor(args) => doctor::main(args),
@@ -187,5 +190,6 @@ fn schema(of: SchemaOf) -> schemars::Schema {
         SchemaOf::Results => written().into_root_schema_for::<Report>(),
         SchemaOf::Run => written().into_root_schema_for::<RunRecord>(),
         SchemaOf::Measurement => written().into_root_schema_for::<Measurement>(),
+        SchemaOf::History => written().into_root_schema_for::<History>(),
     }
 }

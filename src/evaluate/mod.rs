@@ -1,11 +1,13 @@
 //! Judging a run by its stored limits. Pure, so a run gets the same verdict anywhere.
 
 mod attempts;
+pub mod baseline;
 pub mod blame;
 pub mod compare;
 pub mod diagnose;
 mod expect;
 mod foresee;
+pub mod history;
 mod job;
 mod limits;
 mod new_errors;

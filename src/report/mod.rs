@@ -3,6 +3,7 @@
 mod csv;
 pub mod diff;
 mod dry_run;
+pub mod history;
 pub mod html;
 
 mod json;

@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
+use crate::history::{HOSTS, with_a_step};
 use crate::support::*;
 
 fn pages() -> Vec<(String, String)> {
@@ -56,7 +57,8 @@ fn yaml_files(page: &str) -> impl Iterator<Item = (&str, &str)> {
 
 /// A folder with the files and runs that the examples of `page` name. Its `ssh` reaches no host.
 fn stage(page: &str) -> Site {
-    let mut site = Site::new();
+    let has_history = page.contains("history nightly");
+    let mut site = if has_history { with_a_step(HOSTS) } else { Site::new() };
     let fixture = |name: &str| std::fs::read(project("fixtures").join(name)).unwrap();
     let runs =
         "runs/RUN runs/before runs/after old1 old2 old3 new1 new2 new3 monday tuesday wednesday";
@@ -106,6 +108,7 @@ const OTHER_STATUSES: &[(&str, i32)] = &[
     // It is derived from the runs of another plan.
     ("--baseline site.yaml", 3),
     // These show a failure.
+    ("history nightly", 1),
     ("ours.yaml", 1),
     ("strict.yaml", 1),
     ("doctor --log", 1),

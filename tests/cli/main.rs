@@ -13,6 +13,7 @@ mod doctor;
 mod driver;
 mod evidence;
 mod gpu;
+mod history;
 mod html;
 mod import;
 mod machines;

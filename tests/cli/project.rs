@@ -24,7 +24,7 @@ fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
 #[test]
 fn the_schemas_and_the_reference_are_current() {
     let site = Site::new();
-    for name in ["plan", "baseline", "results", "run", "measurement"] {
+    for name in ["plan", "baseline", "results", "run", "measurement", "history"] {
         assert_current(
             &format!("schemas/{name}.schema.json"),
             &site.run(&format!("schema {name}")).exits(0).out,

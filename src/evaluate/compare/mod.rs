@@ -1,6 +1,5 @@
-//! Runs against each other: diffs, derived baselines, and parts that lag their siblings. Pure.
+//! Runs against each other: diffs, and parts that lag their siblings. Pure.
 
-pub mod baseline;
 pub mod diff;
 pub mod figures;
 mod laggard;
@@ -8,7 +7,7 @@ mod sequential;
 pub mod setup;
 pub mod stats;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 pub use laggard::mark_laggards;
 

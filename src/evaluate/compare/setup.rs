@@ -63,7 +63,6 @@ impl fmt::Display for SetupChange {
 
 /// What changed from one run to another, for the run as a whole and on the hosts that `is_wanted`
 /// accepts. It does not look at the jobs, which a caller may drop to save memory.
-#[cfg_attr(not(test), allow(dead_code))]
 pub fn setup_changes(
     before: &RunRecord,
     after: &RunRecord,

@@ -4,7 +4,7 @@
 
 mod bars;
 mod causes;
-mod chart;
+pub(super) mod chart;
 pub(super) mod checklist;
 mod failed_parts;
 mod heat;

@@ -37,6 +37,7 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
         "checklist_items.html",
         "diff.html",
         "heat.html",
+        "history.html",
         "inventory.html",
         "job_table.html",
         "macros.html",
@@ -45,6 +46,7 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
         "soak.html",
         "sweep.html",
         "topology.html",
+        "trend.html",
     ] {
         environment.add_template(name, source).expect("the tests render every template");
     }

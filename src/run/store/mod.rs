@@ -1,5 +1,6 @@
 //! The run folder: `run.json`, `results.jsonl`, `junit.xml` and `logs/`.
 
+mod figures;
 mod read;
 
 use std::borrow::Cow;
@@ -8,7 +9,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-pub use read::{read, read_record, run_folder, visit};
+pub use read::{read, read_record, run_folder, runs_under, visit, visit_figures};
 
 use crate::model::{Measurement, Run, RunRecord, secrets};
 

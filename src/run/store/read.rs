@@ -1,17 +1,18 @@
 //! Reading a run's folder, finished or not.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::figures::parse_figures;
 use super::{JUNIT, RECORD, RESULTS, at};
-use crate::model::{Attempts, Check, FORMAT_VERSION, Measurement, Run, RunRecord};
+use crate::model::{Attempts, Check, FORMAT_VERSION, Measurement, Run, RunRecord, hostlist};
 
 /// Where one attempt is in `results.jsonl`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +39,30 @@ pub fn run_folder(path: &Path) -> Option<&Path> {
     }
     let is_own = [RECORD, RESULTS, JUNIT, "report.html"].iter().any(|name| path.ends_with(name));
     path.parent().filter(|folder| is_own && folder.join(RESULTS).exists())
+}
+
+/// The folder of each run at or under `folders`, once, in the order of their paths. Links are
+/// followed, but never in a circle, and hidden folders are passed over.
+pub fn runs_under(folders: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
+    let (mut runs, mut pending, mut seen) = (Vec::new(), folders.to_vec(), HashSet::new());
+    while let Some(folder) = pending.pop() {
+        if [RECORD, RESULTS].iter().any(|name| folder.join(name).exists()) {
+            runs.push(folder);
+        } else if seen.insert(at(&folder, folder.canonicalize())?) {
+            for entry in at(&folder, fs::read_dir(&folder))? {
+                let entry = at(&folder, entry)?;
+                if !entry.file_name().as_encoded_bytes().starts_with(b".") && entry.path().is_dir()
+                {
+                    pending.push(entry.path());
+                }
+            }
+        }
+    }
+    // A link such as `latest` gives way to the run's own name.
+    runs.sort_by_key(|run| run.is_symlink());
+    runs.retain(|run| seen.insert(run.canonicalize().unwrap_or(run.clone())));
+    runs.sort_by_cached_key(|run| hostlist::natural_order(&run.to_string_lossy()));
+    Ok(runs)
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -85,6 +110,22 @@ pub fn read(path: &Path) -> io::Result<Run> {
 /// As `read`, reading a job's attempts only when they are asked for. A damaged line is an error of
 /// its job, or of the run if it names none.
 pub fn visit<T>(path: &Path, visitor: impl FnOnce(RunRecord, Attempts) -> T) -> io::Result<T> {
+    visit_with(path, parse, visitor)
+}
+
+/// As `visit`, but an attempt has only its figures and its error.
+pub fn visit_figures<T>(
+    path: &Path,
+    visitor: impl FnOnce(RunRecord, Attempts) -> T,
+) -> io::Result<T> {
+    visit_with(path, parse_figures, visitor)
+}
+
+fn visit_with<T>(
+    path: &Path,
+    parse: fn(&[u8]) -> io::Result<Measurement>,
+    visitor: impl FnOnce(RunRecord, Attempts) -> T,
+) -> io::Result<T> {
     let (mut record, path) = (read_record(path)?, folder_of(path).join(RESULTS));
     let file = at(&path, File::open(&path))?;
     let Index { lines, strays } = index(&file, &path, &mut record)?;

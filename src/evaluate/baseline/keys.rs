@@ -15,7 +15,7 @@ const INCIDENTAL: [&str; 8] =
 pub type MatchKey = (String, serde_json::Value);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Keys {
+pub struct TestKeys {
     /// What is measured, and on what.
     always: Vec<MatchKey>,
     /// What may tell apart tests that agree in that.
@@ -33,20 +33,20 @@ pub fn literal(text: &str) -> String {
     }
 }
 
-fn pair(key: &str, text: &str) -> MatchKey {
+fn text_key(key: &str, text: &str) -> MatchKey {
     (key.into(), literal(text).into())
 }
 
-/// As `pair`, but a number or a flag is written as one, without quotes.
-fn typed_pair(key: &str, text: &str) -> MatchKey {
+/// As `text_key`, but a number or a flag is written as one, without quotes.
+fn typed_key(key: &str, text: &str) -> MatchKey {
     match serde_json::from_str::<serde_json::Value>(text) {
         Ok(value) if value.is_number() || value.is_boolean() => (key.into(), value),
-        _ => pair(key, text),
+        _ => text_key(key, text),
     }
 }
 
 /// `None` for a value that a baseline could not name, as a map.
-fn param_pair(param: &Param, value: &Value) -> Option<MatchKey> {
+fn param_key(param: &Param, value: &Value) -> Option<MatchKey> {
     match value {
         Value::Map(_) => None,
         Value::List(words) => {
@@ -56,29 +56,29 @@ fn param_pair(param: &Param, value: &Value) -> Option<MatchKey> {
         _ => {
             let shown = param.kind.show(value);
             let reads_back = param.kind.parse(&shown.as_str().into()).ok()?.same(value);
-            reads_back.then(|| typed_pair(param.name, &shown))
+            reads_back.then(|| typed_key(param.name, &shown))
         }
     }
 }
 
-impl Keys {
+impl TestKeys {
     pub fn of(record: &RunRecord, job: &Job) -> Self {
         let traits = catalog::traits(&job.engine);
         let is_command = traits.runs_a_program;
-        let (mut always, mut if_needed) = (vec![pair("engine", &job.engine)], Vec::new());
+        let (mut always, mut if_needed) = (vec![text_key("engine", &job.engine)], Vec::new());
         // A command is known only by its suite, and so is a free axis.
-        if is_command { &mut always } else { &mut if_needed }.push(pair("suite", &job.suite));
+        if is_command { &mut always } else { &mut if_needed }.push(text_key("suite", &job.suite));
 
         let rank = job.ranks.first();
         let node = rank.and_then(|rank| record.inventory.nodes.get(rank.binding.node as usize));
         let gpu =
             rank.zip(node).and_then(|(rank, node)| node.gpus.get(*rank.gpus.first()? as usize));
-        let is_named = |model: &&String| model.contains(char::is_alphanumeric);
-        match (gpu.map(|gpu| &gpu.model).filter(is_named), node.map(|node| &node.cpu_model)) {
-            (Some(model), _) => always.push(pair("gpu_model", model)),
-            (None, Some(model)) if is_named(&model) => {
+        let is_known = |model: &&String| model.contains(char::is_alphanumeric);
+        match (gpu.map(|gpu| &gpu.model).filter(is_known), node.map(|node| &node.cpu_model)) {
+            (Some(model), _) => always.push(text_key("gpu_model", model)),
+            (None, Some(model)) if is_known(&model) => {
                 let keys = if traits.measures_one_memory { &mut always } else { &mut if_needed };
-                keys.push(pair("cpu_model", model));
+                keys.push(text_key("cpu_model", model));
             }
             _ => {}
         }
@@ -86,25 +86,25 @@ impl Keys {
         let Ok(engine) = catalog::engine(&job.engine) else {
             return Self { always, if_needed, is_command };
         };
-        let is_one_of = |params: &[Param], name: &str| params.iter().any(|own| own.name == name);
+        let is_listed_in = |params: &[Param], name: &str| params.iter().any(|own| own.name == name);
         for param in engine.visible_params() {
-            let is_restated =
-                is_one_of(engine.derived, param.name) && !["memory", "ranks"].contains(&param.name);
+            let is_restated = is_listed_in(engine.derived, param.name)
+                && !["memory", "ranks"].contains(&param.name);
             let is_incidental = INCIDENTAL.contains(&param.name)
-                || is_one_of(Sampling::PARAMS, param.name)
+                || is_listed_in(Sampling::PARAMS, param.name)
                 || is_command && param.name != "bind";
             let value = job.params.get(param.name).filter(|_| !is_restated);
             let keys = if is_incidental { &mut if_needed } else { &mut always };
-            keys.extend(value.and_then(|value| param_pair(param, value)));
+            keys.extend(value.and_then(|value| param_key(param, value)));
         }
         for (name, value) in job.params.iter() {
-            let is_free = engine.visible_params().all(|param| param.name != &**name);
+            let is_free_axis = engine.visible_params().all(|param| param.name != &**name);
             let keys = if is_command { &mut always } else { &mut if_needed };
             match value {
-                _ if !is_free => {}
+                _ if !is_free_axis => {}
                 Value::List(_) | Value::Map(_) => {}
-                Value::Text(text) => keys.push(pair(name, text)),
-                plain => keys.push(typed_pair(name, &plain.to_string())),
+                Value::Text(text) => keys.push(text_key(name, text)),
+                plain => keys.push(typed_key(name, &plain.to_string())),
             }
         }
 
@@ -113,10 +113,10 @@ impl Keys {
         }
         // One GPU's copies and all GPUs' at once, or one socket's memory and the host's, differ in
         // nothing else.
-        let is_telling = traits.distinct_placements.contains(&&*job.placement);
+        let tells_tests_apart = traits.distinct_placements.contains(&&*job.placement);
         if job.placement.parse::<catalog::placement::Placement>().is_ok() {
-            let keys = if is_telling { &mut always } else { &mut if_needed };
-            keys.push(pair("placement", &job.placement));
+            let keys = if tells_tests_apart { &mut always } else { &mut if_needed };
+            keys.push(text_key("placement", &job.placement));
         }
         // What all the GPUs of a node do together follows how many they are.
         if &*job.placement == "all-gpus" && job.params.get("ranks").is_none() {
@@ -127,19 +127,21 @@ impl Keys {
 }
 
 /// The `match` of each test.
-pub fn matches<'a>(tests: impl Iterator<Item = &'a Keys> + Clone) -> Vec<Vec<MatchKey>> {
-    // How many tests are alike, and how many of those have each further pair.
+pub fn matches<'a>(tests: impl Iterator<Item = &'a TestKeys> + Clone) -> Vec<Vec<MatchKey>> {
+    // How many tests are alike, and how many of those have each further key.
     let mut alike: HashMap<&[MatchKey], (usize, HashMap<&MatchKey, usize>)> = HashMap::new();
     for keys in tests.clone() {
-        let (count, having) = alike.entry(&keys.always).or_default();
+        let (count, tests_with_key) = alike.entry(&keys.always).or_default();
         *count += 1;
-        keys.if_needed.iter().for_each(|pair| *having.entry(pair).or_default() += 1);
+        for key in &keys.if_needed {
+            *tests_with_key.entry(key).or_default() += 1;
+        }
     }
-    let of_test = |keys: &Keys| {
-        let (count, having) = &alike[&keys.always[..]];
+    let match_of = |keys: &TestKeys| {
+        let (count, tests_with_key) = &alike[&keys.always[..]];
         let tells_apart =
-            |pair: &&MatchKey| having[*pair] < *count || (*count > 1 && pair.0 == "suite");
+            |key: &&MatchKey| tests_with_key[*key] < *count || (*count > 1 && key.0 == "suite");
         keys.always.iter().chain(keys.if_needed.iter().filter(tells_apart)).cloned().collect()
     };
-    tests.map(of_test).collect()
+    tests.map(match_of).collect()
 }

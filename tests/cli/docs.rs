@@ -72,9 +72,9 @@ fn stage(page: &str) -> Site {
     site.write("gpu-stream.txt", fixture("logs/gpu-benches.txt"));
     site.write("babelstream.txt", fixture("logs/babelstream.txt"));
     site.write("hgx-h200.json", fixture("170d88a/machines/h200-10-nics.json"));
-    for (name, stored) in [("first", "h200-passed"), ("soak", "soak")] {
+    for (name, stored) in [("first", "h200-run"), ("soak", "170d88a/runs/soak")] {
         for file in ["run.json", "results.jsonl"] {
-            let contents = fixture(&format!("170d88a/runs/{stored}/{file}"));
+            let contents = fixture(&format!("{stored}/{file}"));
             site.write(&format!("runs/{name}/{file}"), contents);
         }
     }
@@ -137,7 +137,7 @@ impl Example {
         match written.strip_prefix("benchplan ").unwrap() {
             // Output from a real H200 is compared with the stored run that it came from.
             run if run.starts_with("run h200") && !self.quoted.is_empty() => {
-                "report runs/first --plan h200".into()
+                "report runs/first".into()
             }
             // A test's build is too slow for arrays that are larger than the cache.
             "run" => "run --set host_size=1MiB".into(),

@@ -1,4 +1,4 @@
-// Copies a buffer of argv[1] bytes until 128 MiB have moved, and prints the rate by the wall clock.
+// Copies a buffer of argv[1] bytes until 1 GiB have moved, and prints the rate by the wall clock.
 // Built with -DEXTRA_PERCENT=15, it makes 15% more copies than it counts, and so takes 15% longer.
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,7 +13,7 @@ static double now(void) {
 
 int main(int argc, char **argv) {
     if (argc != 2) return 2;
-    size_t size = strtoul(argv[1], NULL, 10), total = (size_t)128 << 20;
+    size_t size = strtoul(argv[1], NULL, 10), total = (size_t)1 << 30;
     char *from = malloc(size), *to = malloc(size);
     if (!from || !to) return 1;
     memset(from, 1, size);

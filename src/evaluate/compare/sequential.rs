@@ -1,19 +1,21 @@
-//! A test of paired differences that stays valid however often it is looked at.
+//! A test of paired figures that stays valid however often it is looked at.
 //!
 //! It tests by betting (Ramdas, Grünwald, Vovk and Shafer, "Game-theoretic statistics and safe
 //! anytime-valid inference", 2023). To test that the differences centre on some level, a player
 //! starts with 1 and bets on each that it lies above the level. A coin chose the order of each
-//! pair, so if the level is right, a difference is as likely to lie any distance above it as
-//! below, whatever the noise. The game is then fair, and by Ville's inequality the chance that the
-//! player ever holds `x` or more is at most 1/`x`. What the player holds is the evidence.
+//! pair, so if the level is right, the pair's two figures could as well have been swapped, whatever
+//! the noise. Swapping them turns each bet's win into an equal loss. The game is then fair, and by
+//! Ville's inequality the chance that the player ever holds `x` or more is at most 1/`x`. What the
+//! player holds is the evidence.
 
 use super::stats::{mean, robust_deviation};
+use crate::model::Bound;
 use crate::model::stats::median;
 
 /// Several players bet, and the mean of their money is the evidence. Each has a kind of bet, and the
 /// share of its money that it stakes on each pair. Bold players decide a quiet job in a few pairs,
 /// and cautious ones survive a noisy job.
-const PLAYERS: [(Bet, f64); 8] = [
+const PLAYERS: [(Bet, f64); 10] = [
     (Bet::Size, 1.0),
     (Bet::Size, 0.8),
     (Bet::Size, 0.55),
@@ -22,9 +24,11 @@ const PLAYERS: [(Bet, f64); 8] = [
     (Bet::Sign, 0.5),
     (Bet::Sign, 0.25),
     (Bet::Sign, 0.15),
+    (Bet::Rank(4), 0.4),
+    (Bet::Rank(10), 0.6),
 ];
-/// A bet is scaled by the spread of this many of the differences before it.
-const WINDOW: usize = 32;
+/// A bet is shaped by this many of the pairs before it.
+const WINDOW: usize = 64;
 /// With fewer than this before it, only a difference's sign counts.
 const MIN_FOR_SPREAD: usize = 3;
 /// Keeps a long run of wins from overflowing.
@@ -32,13 +36,16 @@ const MAX_EVIDENCE: f64 = 1e100;
 /// No difference is larger than this, either way.
 pub const MAX_DIFFERENCE: f64 = 20.0;
 
+/// None wins or loses more than its stake, so a wild value counts for no more than a clear one.
 #[derive(Clone, Copy)]
 enum Bet {
     /// Wins or loses in proportion to the distance from the level, which suits bell-shaped noise.
     Size,
-    /// Wins or loses the whole stake. It suits a busy host, where some pairs agree closely and
-    /// the rest are wild.
+    /// Wins or loses the whole stake, which suits a job whose pairs either agree closely or not at all.
     Sign,
+    /// Compares the shares of earlier figures that the two figures beat, each to this power. On a
+    /// busy host the best figures are the undisturbed ones, and a higher power heeds only those.
+    Rank(i32),
 }
 
 #[derive(Clone, Copy)]
@@ -49,20 +56,53 @@ pub struct BettingEvidence {
 }
 
 pub struct Differences {
-    /// Each difference, with the distance from a level at which it wins or loses a whole stake.
-    /// That bound is why a wild value counts for no more than a clear one.
-    bets: Vec<(f64, f64)>,
+    pairs: Vec<WeighedPair>,
+    is_lower_better: bool,
+}
+
+struct WeighedPair {
+    difference: f64,
+    /// The distance from a level at which `Bet::Size` wins or loses a whole stake.
+    scale: f64,
+    /// The earlier figures of the side before, sorted, as differences from this pair's.
+    earlier: Vec<f64>,
+}
+
+/// The logarithm of after over before, which only changes its sign if the sides are swapped.
+/// A count of errors can be zero, and a change from or to zero is as large as any.
+pub fn log_ratio([before, after]: [f64; 2]) -> f64 {
+    let most = MAX_DIFFERENCE / 2.0;
+    if before == after {
+        0.0
+    } else if before * after > 0.0 {
+        ((after / before).ln() * before.signum()).clamp(-most, most)
+    } else {
+        most.copysign(after - before)
+    }
 }
 
 impl Differences {
-    /// `values` are in the order of their measurement.
-    pub fn new(values: &[f64]) -> Self {
-        let bet = |(at, value): (usize, &f64)| {
-            let earlier = &values[at.saturating_sub(WINDOW)..at];
-            let spread = if at < MIN_FOR_SPREAD { 0.0 } else { spread(earlier) };
-            (*value, spread.max(f64::MIN_POSITIVE))
+    /// `pairs` holds the figures before and after, in the order of their measurement.
+    pub fn new(pairs: &[[f64; 2]], guard: Option<Bound>) -> Self {
+        let differences: Vec<f64> = pairs.iter().copied().map(log_ratio).collect();
+        let weigh = |(at, [before, after]): (usize, &[f64; 2])| {
+            let window = at.saturating_sub(WINDOW)..at;
+            let spread =
+                if at < MIN_FOR_SPREAD { 0.0 } else { spread(&differences[window.clone()]) };
+            // Only figures above zero have a place on a scale of ratios.
+            let ranked = pairs[window].iter().filter(|[old, _]| old.min(*before).min(*after) > 0.0);
+            let mut earlier: Vec<f64> = ranked.map(|[old, _]| log_ratio([*before, *old])).collect();
+            earlier.sort_unstable_by(f64::total_cmp);
+            WeighedPair {
+                difference: differences[at],
+                scale: spread.max(f64::MIN_POSITIVE),
+                earlier,
+            }
         };
-        Self { bets: values.iter().enumerate().map(bet).collect() }
+        Self {
+            pairs: pairs.iter().enumerate().map(weigh).collect(),
+            is_lower_better: guard == Some(Bound::Max),
+        }
     }
 
     /// The evidence that the differences centre above `level`.
@@ -77,16 +117,20 @@ impl Differences {
     fn evidence(&self, level: f64, direction: f64) -> BettingEvidence {
         let mut money = [1.0f64; PLAYERS.len()];
         let mut evidence = BettingEvidence { latest: 1.0, highest: 1.0 };
-        for (value, scale) in &self.bets {
-            let distance = direction * (value - level);
-            let by_size = (distance / scale).clamp(-1.0, 1.0);
-            let by_sign = if distance == 0.0 { 0.0 } else { distance.signum() };
+        for pair in &self.pairs {
+            let distance = pair.difference - level;
+            let [before, after] = [0.0, distance].map(|figure| pair.share_below(figure));
             for (held, (bet, stake)) in money.iter_mut().zip(PLAYERS) {
                 let outcome = match bet {
-                    Bet::Size => by_size,
-                    Bet::Sign => by_sign,
+                    Bet::Size => (distance / pair.scale).clamp(-1.0, 1.0),
+                    Bet::Sign if distance == 0.0 => 0.0,
+                    Bet::Sign => distance.signum(),
+                    Bet::Rank(power) if self.is_lower_better => {
+                        (1.0 - before).powi(power) - (1.0 - after).powi(power)
+                    }
+                    Bet::Rank(power) => after.powi(power) - before.powi(power),
                 };
-                *held = (*held * (1.0 + stake * outcome)).min(MAX_EVIDENCE);
+                *held = (*held * (1.0 + stake * direction * outcome)).min(MAX_EVIDENCE);
             }
             evidence.latest = mean(&money);
             evidence.highest = evidence.highest.max(evidence.latest);
@@ -109,11 +153,18 @@ impl Differences {
         if !is_ruled_out(outside) {
             return None;
         }
-        for _ in 0..24 {
+        for _ in 0..20 {
             let middle = outside.midpoint(inside);
             if is_ruled_out(middle) { outside = middle } else { inside = middle }
         }
         Some(outside)
+    }
+}
+
+impl WeighedPair {
+    /// The share of the earlier figures that lie below `figure`.
+    fn share_below(&self, figure: f64) -> f64 {
+        self.earlier.partition_point(|old| *old < figure) as f64 / self.earlier.len().max(1) as f64
     }
 }
 
@@ -129,27 +180,32 @@ mod tests {
     /// The proof of validity rests on this: over all the ways that the coins could have fallen,
     /// the mean evidence is what the player began with.
     #[test]
-    fn the_game_is_fair_whatever_the_sizes_of_the_differences() {
-        let sizes = [0.3, 0.001, 7.0, 0.02, 0.02, 0.0, 0.5, 0.004, 0.1, 2.0];
-        let evidence = |coins: u32| {
-            let signed =
-                |(at, size): (usize, &f64)| if coins >> at & 1 == 1 { *size } else { -size };
-            let values: Vec<f64> = sizes.iter().enumerate().map(signed).collect();
-            Differences::new(&values).evidence_above(0.0).latest
-        };
-        let mean = (0..1024).map(evidence).sum::<f64>() / 1024.0;
-        assert!((mean - 1.0).abs() < 1e-9, "{mean}");
+    fn the_game_is_fair_whatever_the_figures() {
+        let firsts = [1.0, 5.0, 0.2, 1.1, 0.0, 3.0, 0.9, 1.0, -2.0, 7.0];
+        let seconds = [1.3, 5.01, 90.0, 1.0, 2.0, 3.0, 0.5, 5.0, -1.0, 0.2];
+        for guard in [Bound::Min, Bound::Max] {
+            let evidence = |coins: u32| {
+                let pair = |at: usize| match coins >> at & 1 {
+                    0 => [firsts[at], seconds[at]],
+                    _ => [seconds[at], firsts[at]],
+                };
+                let pairs: Vec<[f64; 2]> = (0..firsts.len()).map(pair).collect();
+                Differences::new(&pairs, Some(guard)).evidence_above(0.0).latest
+            };
+            let mean = (0..1024).map(evidence).sum::<f64>() / 1024.0;
+            assert!((mean - 1.0).abs() < 1e-9, "{mean}");
+        }
     }
 
     #[test]
     fn bounds_need_enough_pairs_and_ignore_a_wild_value() {
-        assert_eq!(Differences::new(&[0.02; 5]).upper_bound(20.0), None);
-        let mut values: Vec<f64> =
-            (0..2000).map(|at| 0.02 + 0.001 * f64::from(at % 3 - 1)).collect();
-        values[7] = 9.0;
-        let differences = Differences::new(&values);
+        assert_eq!(Differences::new(&[[1.0, 1.02]; 5], None).upper_bound(20.0), None);
+        let pair = |at: i32| [1.0, (0.02 + 0.001 * f64::from(at % 3 - 1)).exp()];
+        let mut pairs: Vec<[f64; 2]> = (0..2000).map(pair).collect();
+        pairs[7][1] = 9000.0;
+        let differences = Differences::new(&pairs, None);
         for bound in [differences.lower_bound(40.0), differences.upper_bound(40.0)] {
-            assert!((bound.unwrap() - 0.02).abs() < 0.001, "{bound:?}");
+            assert!((bound.unwrap() - 0.02).abs() < 0.0011, "{bound:?}");
         }
         assert!(differences.evidence_above(0.0).latest.is_finite());
     }

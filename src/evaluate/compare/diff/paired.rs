@@ -4,7 +4,7 @@
 use super::gathered::{LinedJob, MetricSamples};
 use super::outcome::{Certainty, JobChange, NoiseFrom, Shift};
 use crate::evaluate::compare::figures;
-use crate::evaluate::compare::sequential::{Differences, MAX_DIFFERENCE};
+use crate::evaluate::compare::sequential::{Differences, MAX_DIFFERENCE, log_ratio};
 use crate::evaluate::compare::stats::mean;
 use crate::model::{Bound, DiffRules};
 
@@ -39,19 +39,6 @@ fn pairs([before, after]: [&MetricSamples; 2]) -> Vec<[f64; 2]> {
     pair.collect()
 }
 
-/// The logarithm of after over before, which only changes its sign if the sides are swapped.
-/// A count of errors can be zero, and a change from or to zero is as large as any.
-fn log_ratio([before, after]: [f64; 2]) -> f64 {
-    let most = MAX_DIFFERENCE / 2.0;
-    if before == after {
-        0.0
-    } else if before * after > 0.0 {
-        ((after / before).ln() * before.signum()).clamp(-most, most)
-    } else {
-        most.copysign(after - before)
-    }
-}
-
 /// Each side's mean over the fifth of the pairs whose ratios are in the middle.
 fn typical(mut pairs: Vec<[f64; 2]>) -> [f64; 2] {
     pairs.sort_by(|a, b| log_ratio(*a).total_cmp(&log_ratio(*b)));
@@ -64,7 +51,8 @@ fn typical(mut pairs: Vec<[f64; 2]>) -> [f64; 2] {
 fn weigh_metric(series: [&MetricSamples; 2], proof: f64, rules: DiffRules) -> Option<Shift> {
     let pairs = Some(pairs(series)).filter(|pairs| !pairs.is_empty())?;
     let count = pairs.len();
-    let ratios = Differences::new(&pairs.iter().copied().map(log_ratio).collect::<Vec<_>>());
+    let guard = series[1].guard.or(series[0].guard);
+    let ratios = Differences::new(&pairs, guard);
     let [before, after] = typical(pairs);
     let scale = [before, after].into_iter().find(|own| *own != 0.0).map_or(1.0, f64::abs);
     let shift = (after - before) / scale;
@@ -81,7 +69,6 @@ fn weigh_metric(series: [&MetricSamples; 2], proof: f64, rules: DiffRules) -> Op
     let most_fall = ratios.lower_bound(RULES_OUT).map(|bound| -bound.exp_m1());
 
     // Where neither way is known to be worse, a change either way is taken for a loss.
-    let guard = series[1].guard.or(series[0].guard);
     let (loss, loss_ruled_out, of_loss, of_gain) = match guard {
         Some(Bound::Min) => (-shift, most_fall, fell_over(least), rose_over(least)),
         Some(Bound::Max) => (shift, most_rise, rose_over(least), fell_over(least)),

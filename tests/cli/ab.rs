@@ -6,6 +6,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::support::*;
+use crate::testbed::{Hosts, Slurm, mpi_worker, on_loopback};
 
 fn pairs(diff: &Value) -> Vec<u64> {
     let pairs = |job: &Value| job["metrics"]["bandwidth"]["samples"][0].as_u64().unwrap_or(0);
@@ -26,7 +27,7 @@ fn each_side_runs_in_its_directory_and_diff_gives_the_same_answer() {
     let diff = ran.json(1);
     assert_eq!(each(&diff, "change"), ["same", "regressed", "improved"]);
     // A job that is decided is measured no more.
-    assert_eq!(pairs(&diff), [6, 10, 10]);
+    assert_eq!(pairs(&diff), [6, 11, 11]);
     assert_has(
         &ran.err,
         &["after 1 pair, 3 of 3 jobs open", "after 6 pairs, 2 of 3 jobs open: slower"],
@@ -38,7 +39,7 @@ fn each_side_runs_in_its_directory_and_diff_gives_the_same_answer() {
     );
 
     let report = site.run("report ab/after --format json").json(0);
-    assert_eq!(report["jobs"][1]["attempts"], 10);
+    assert_eq!(report["jobs"][1]["attempts"], 11);
     assert_eq!(site.junit("ab/before/junit.xml"), (0, 3));
     assert_has(&site.run("ab plan.yaml --out ab").exits(2).err, &["holds a run already"]);
 }
@@ -117,6 +118,79 @@ fn a_native_engine_is_measured_by_turns() {
     let diff = site.run("ab plan.yaml --repeat 2 --budget 1ms --format json").json(3);
     assert_eq!(diff["jobs"][0]["metrics"]["bandwidth"]["noise_from"], "pairs");
     assert_eq!(pairs(&diff), [2]);
+}
+
+#[test]
+fn jobs_that_run_together_stay_together_until_all_are_decided() {
+    let suite = |name: &str| {
+        let suite = speed(name, &format!("echo >> {name}.count; echo ${{{name}:-100}}"), "");
+        suite.replace("with: {", "with: { together: load,")
+    };
+    let site = Site::with_plan(&suites(&[suite("steady"), suite("slower")]));
+    let diff = site.run("ab plan.yaml --after-env slower=90 --budget 1h --format json").json(1);
+    assert_eq!(each(&diff, "change"), ["same", "regressed"]);
+    assert_eq!(site.read("steady.count"), site.read("slower.count"));
+}
+
+#[test]
+fn a_variable_cannot_differ_where_a_parameter_sets_it() {
+    let mut site = Site::with_gpus().env("SIMULATOR_CACHE", env!("CARGO_TARGET_TMPDIR"));
+    let simulate = project("tests/fakes/node/simulate").display().to_string();
+    site.under = format!("{} h100-mesh --", shlex::try_quote(&simulate).unwrap());
+    let plan = |with: &str| {
+        format!("suites: [{{ name: sum, engine: nccl, with: {{ placement: all-gpus, {with} }} }}]")
+    };
+    site.write("ring.yaml", plan("size: 1GiB, algo: ring"));
+    let ran = site.run("ab ring.yaml --after-env NCCL_ALGO=Tree");
+    assert_has(&ran.exits(2).err, &["sets NCCL_ALGO from its parameters"]);
+    site.write("free.yaml", plan("size: 1GiB"));
+    let ran = site.run("ab free.yaml --after-env NCCL_ALGO=Tree --budget 1ms --inconclusive pass");
+    assert_has(&ran.exits(0).out, &["busbw", "env NCCL_ALGO: (none) -> Tree"]);
+}
+
+/// Each node must see each side's directory and variable, and one node alone is slower.
+fn assert_sides_reach_the_nodes(site: &Site, flags: &str, slow: &str) {
+    let script = format!(
+        "[ ${{SLURMD_NODENAME:-$(hostname)}} = {slow} ] && echo $(($(cat rate) - LOSS)) || echo 100"
+    );
+    site.write("plan.yaml", suites(&[speed("a", &script, "")]));
+    site.write("old/rate", "100");
+    site.write("new/rate", "90");
+    let sides = "--before old --after new --before-env LOSS=0 --after-env LOSS=10";
+    let ran = site.run(&format!("ab plan.yaml {sides} --budget 1h {flags}"));
+    let row = ran.exits(1).out.lines().find(|line| line.starts_with("REGRESSED")).unwrap();
+    assert_has(row, &[&format!(" {slow} "), "100 GB/s -> 80 GB/s"]);
+    assert_has(&ran.out, &["1 regressed"]);
+}
+
+#[test]
+fn the_sides_reach_the_nodes_over_ssh_and_through_mpirun() {
+    let Some(hosts) = Hosts::new(2) else { return };
+    assert_sides_reach_the_nodes(&hosts.site, "--hosts h1,h2", "h2");
+    if needs_programs(&["mpirun.openmpi"]) {
+        let flags = "--hosts h1,h2 --launcher mpi --mpirun mpirun.openmpi";
+        assert_sides_reach_the_nodes(&hosts.site, flags, "h1");
+    }
+}
+
+#[test]
+fn the_sides_reach_the_nodes_of_a_slurm_allocation() {
+    let Some(mut slurm) = Slurm::new() else { return };
+    slurm.site.under += " salloc --quiet -N2";
+    assert_sides_reach_the_nodes(&slurm.site, "", "n2");
+}
+
+#[test]
+fn mpi_ranks_get_the_directory_and_the_variables_of_their_side() {
+    let Some(worker) = mpi_worker("mpich") else { return };
+    let site = on_loopback(Site::new()).env("BENCHPLAN_MPI_WORKER", &worker);
+    let with = "op: all_gather, size: 64, iterations: 2";
+    site.write("plan.yaml", format!("suites: [{{ name: m, engine: mpi, with: {{ {with} }} }}]"));
+    site.write("new/empty", "");
+    site.library("spoil_mpi.c", "new/spoil.so", &[]);
+    let sides = "--after new --after-env LD_PRELOAD=./spoil.so";
+    let ran = site.run(&format!("ab plan.yaml {sides} --mpirun mpirun.mpich"));
+    assert_has(&ran.exits(1).out, &["BROKEN", "data-mismatch"]);
 }
 
 #[test]

@@ -169,6 +169,38 @@ fn a_sweep_is_one_row_for_each_change() {
     assert_has(rows[1], &["same", "s, 1KiB to 32KiB"]);
 }
 
+#[test]
+fn several_logs_of_one_test_are_its_samples() {
+    let site = Site::new();
+    let log = std::fs::read_to_string(project("fixtures/logs/written/osu-bw.txt")).unwrap();
+    for (name, rate) in [("a", 12000), ("b", 12010), ("c", 11990), ("d", 11400), ("e", 11410)] {
+        site.write(name, log.replace("12000", &rate.to_string()));
+    }
+    site.run("import a b c --out old").exits(0);
+    site.run("import d e --out new").exits(0);
+    for sides in ["old new", "--before a b c --after d e"] {
+        let diff = site.run(&format!("diff {sides} --format json")).json(1);
+        assert_eq!(each(&diff, "change"), ["same", "regressed"]);
+        assert_eq!(diff["jobs"][1]["metrics"]["bandwidth"]["samples"], serde_json::json!([3, 2]));
+    }
+}
+
+#[test]
+fn rows_name_hosts_when_a_drained_node_has_changed_the_numbers() {
+    let Some(hosts) = crate::testbed::Hosts::new(3) else { return };
+    let site = &hosts.site;
+    site.write(
+        "plan.yaml",
+        suites(&[speed("a", "cat rate.$(hostname) 2>/dev/null || echo 100", "")]),
+    );
+    site.run("run plan.yaml --hosts h1,h2,h3 --out old").exits(0);
+    site.write("rate.h3", "50");
+    site.run("run plan.yaml --hosts h1,h3 --out new").exits(0);
+    let table = site.run("diff old new").exits(1).out.clone();
+    let words = table.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_has(words, &["REGRESSED a h3 100", "REMOVED a h2 the", "same a h1 100"]);
+}
+
 /// A copy of a stored run in which every rate of the suite `hbm` is 2% lower.
 fn with_slower_hbm(site: &Site, run: &Path) {
     fn scale(value: &mut Value) {

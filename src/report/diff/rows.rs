@@ -1,13 +1,13 @@
 //! The rows of a diff's tables. Jobs of one test that changed in the same way share a row,
 //! whatever their sizes and places.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::cells::{figures, place};
 use crate::evaluate::compare::diff::{Diff, JobChange, JobDiff};
 use crate::evaluate::compare::setup::name_hosts;
 use crate::model::names::counted;
-use crate::model::{Bytes, DiffRules, JobId, Place, Verdict};
+use crate::model::{AxisValue, Bytes, DiffRules, JobId, Verdict};
 
 /// A row with more places, or more ranges of sizes, counts them.
 const MAX_NAMED: usize = 3;
@@ -41,20 +41,19 @@ impl DiffRow {
 
 /// The worst first.
 pub fn rows(diff: &Diff) -> Vec<DiffRow> {
-    let mut swept: HashMap<String, BTreeSet<u64>> = HashMap::new();
-    let mut groups: Vec<(String, Vec<&JobDiff>)> = Vec::new();
+    let mut swept: HashMap<_, BTreeSet<u64>> = HashMap::new();
+    let mut groups: Vec<Vec<&JobDiff>> = Vec::new();
     let mut positions = HashMap::new();
     for job in diff.worst_first() {
-        let test = test_name(job);
-        swept.entry(test.clone()).or_default().extend(swept_size(job));
-        let key = (test.clone(), job.change, job.crossed_limit.as_ref().map(|limit| limit.missed));
+        swept.entry(test_of(job)).or_default().extend(swept_size(job));
+        let key = (test_of(job), job.change, job.crossed_limit.as_ref().map(|limit| limit.missed));
         let at = *positions.entry(key).or_insert(groups.len());
         if at == groups.len() {
-            groups.push((test, Vec::new()));
+            groups.push(Vec::new());
         }
-        groups[at].1.push(job);
+        groups[at].push(job);
     }
-    groups.iter().map(|(test, jobs)| fold(test, jobs, &swept[test])).collect()
+    groups.iter().map(|jobs| fold(jobs, &swept[&test_of(jobs[0])])).collect()
 }
 
 /// The size of a job that is part of a sweep.
@@ -64,21 +63,30 @@ fn swept_size(job: &JobDiff) -> Option<u64> {
 }
 
 /// The suite and its axes, but for a swept size.
-fn test_name(job: &JobDiff) -> String {
-    match swept_size(job) {
-        Some(_) => JobId::new(&job.suite, job.id.axes_but_size(), Place::Cluster).test().to_owned(),
-        None => job.id.test().to_owned(),
-    }
+fn test_of(job: &JobDiff) -> (&str, Vec<AxisValue<'_>>) {
+    let axes = match swept_size(job) {
+        Some(_) => job.id.axes_but_size(),
+        None => job.id.axes().collect(),
+    };
+    (job.id.suite(), axes)
 }
 
 /// `swept` holds every size of the test, in this row or another.
-fn fold(test: &str, jobs: &[&JobDiff], swept: &BTreeSet<u64>) -> DiffRow {
-    let shift = |job: &JobDiff| job.metrics.first().map(|shift| shift.shift);
-    let moved = |job: &JobDiff| shift(job).map_or(0.0, f64::abs);
+fn fold(jobs: &[&JobDiff], swept: &BTreeSet<u64>) -> DiffRow {
+    let moved = |job: &JobDiff| job.metrics.first().map_or(0.0, |shift| shift.shift.abs());
     let most = jobs.iter().copied().rev().max_by(|a, b| moved(a).total_cmp(&moved(b)));
     let most = most.expect("a row has a job");
+    // Another metric may have decided another job, and a time rises where a rate falls.
+    let shift = |job: &JobDiff| {
+        let shown = &most.metrics.first()?.metric;
+        Some(job.metrics.iter().find(|shift| shift.metric == *shown)?.shift)
+    };
+    let (suite, axes) = test_of(most);
+    let test = JobId::new(suite, axes, most.id.place().clone()).test().to_owned();
     let sizes: BTreeSet<u64> = jobs.iter().filter_map(|job| swept_size(job)).collect();
-    let places: BTreeSet<String> = jobs.iter().map(|job| place(job)).collect();
+    let mut seen = HashSet::new();
+    let is_new = |job: &&&JobDiff| seen.insert((job.id.place().clone(), job.hosts.clone()));
+    let places: Vec<&JobDiff> = jobs.iter().filter(is_new).copied().collect();
 
     let (mut figures, mut reason) = (figures(most), most.reason.clone());
     if jobs.len() > 1 {
@@ -97,10 +105,10 @@ fn fold(test: &str, jobs: &[&JobDiff], swept: &BTreeSet<u64>) -> DiffRow {
     DiffRow {
         change: most.change,
         test: match sizes.is_empty() {
-            true => test.to_owned(),
+            true => test,
             false => format!("{test}, {}", name_sizes(&sizes, swept)),
         },
-        place: name_places(places, jobs),
+        place: name_places(&places),
         figures,
         reason,
         jobs: jobs.len(),
@@ -123,13 +131,20 @@ fn name_sizes(own: &BTreeSet<u64>, swept: &BTreeSet<u64>) -> String {
     }
 }
 
-fn name_places(places: BTreeSet<String>, jobs: &[&JobDiff]) -> String {
-    if places.len() <= MAX_NAMED {
+/// `jobs` holds one job for each place.
+fn name_places(jobs: &[&JobDiff]) -> String {
+    if jobs.len() <= MAX_NAMED {
+        let places: BTreeSet<String> = jobs.iter().map(|job| place(job)).collect();
         return Vec::from_iter(places).join(", ");
     }
+    let count = counted(jobs.len(), "place");
     let hosts: BTreeSet<&String> = jobs.iter().flat_map(|job| job.hosts.iter()).collect();
-    let hosts = name_hosts(hosts.into_iter().cloned().collect());
-    format!("{} on {hosts}", counted(places.len(), "place"))
+    let is_in_all = |host: &&String| jobs.iter().all(|job| job.hosts.contains(host));
+    let common: Vec<String> = jobs[0].hosts.iter().filter(is_in_all).cloned().collect();
+    match common.is_empty() || common.len() == hosts.len() {
+        true => format!("{count} on {}", name_hosts(hosts.into_iter().cloned().collect())),
+        false => format!("{count}, all with {}", name_hosts(common)),
+    }
 }
 
 #[cfg(test)]

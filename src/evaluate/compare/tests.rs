@@ -103,7 +103,7 @@ fn nodes_and_their_pairs_are_lined_up_by_host() {
 
     let swapped = diff(vec![on(&["a", "b"])], vec![on(&["d", "a"])]);
     let listed: Vec<String> = swapped.differences.iter().map(ToString::to_string).collect();
-    assert_eq!(listed, ["gpu0 identity: GPU-b -> GPU-d (d)", "host: b -> d"]);
+    assert_eq!(listed, ["gpu0 uuid: GPU-b -> GPU-d (d)", "host: b -> d"]);
     assert_eq!(changed(&swapped)[0], ("hbm@n0.gpu0", JobChange::Improved));
 }
 
@@ -125,9 +125,9 @@ fn what_else_changed_is_listed_once_with_its_hosts() {
     let listed: Vec<String> = diff.differences.iter().map(ToString::to_string).collect();
     let wanted = [
         "commit: aaaaaaaaaaaa -> bbbbbbbbbbbb",
-        "loaded nccl: 1 -> 2",
         "NCCL_IB_TC: 1 -> 2",
         "driver: 1 -> 2 (node1)",
+        "loaded nccl version: 1 -> 2",
         "env UCX_TLS: (none) -> rc (6 jobs)",
         "occupancy: (none) -> 25% (6 jobs)",
     ];

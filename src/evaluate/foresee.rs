@@ -1,6 +1,7 @@
 //! What is certain of a job before it runs.
 
-use super::{judge_job, planned_limits};
+use super::job::judge_job;
+use super::limits::planned_limits;
 use crate::catalog;
 use crate::model::{Bound, Job, Measurement, Metric, Reading, RunRecord, Verdict};
 

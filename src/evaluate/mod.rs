@@ -5,7 +5,9 @@ pub mod baseline;
 pub mod blame;
 pub mod compare;
 pub mod diagnose;
+mod dips;
 mod expect;
+mod follow_ups;
 mod foresee;
 pub mod history;
 mod job;
@@ -15,81 +17,78 @@ mod soak;
 #[cfg(test)]
 pub mod tests;
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
 pub use foresee::foresee;
-pub use job::{judge_job, wants_another_attempt};
+pub use job::{assess, judge_job, wants_another_attempt};
 pub use limits::planned_limits;
 
 use crate::model::names::counted;
 use crate::model::{
-    Attempts, Check, Code, FORMAT_VERSION, Finding, Job, JudgedJob, JudgedLimit, Measurement,
-    Params, Report, Run, RunRecord, Summary, Verdict, share_with_last,
+    Attempts, Check, Code, FORMAT_VERSION, Finding, Job, JudgedJob, Measurement, Report, Run,
+    RunRecord, Summary, Verdict,
 };
+use blame::Conclusions;
 use diagnose::node::{Checkup, name_hosts};
+use job::{Assessment, RepeatedParts};
+
+type RunRule = fn(&Run, &mut [Assessment], &mut Conclusions);
+
+/// The rules that compare jobs with each other. They follow the rules about one job, which are in
+/// `diagnose`, and all verdicts are decided after the last of them.
+const RUN_RULES: [RunRule; 3] = [
+    |run, jobs, _| compare::mark_laggards(&run.record, jobs),
+    |run, jobs, _| dips::mark_dips(&run.record, jobs),
+    blame::conclude,
+];
 
 pub fn judge(run: &Run) -> Report {
     let jobs = run.record.plan.jobs.iter().zip(&run.attempts);
-    conclude(run, jobs.map(|(job, attempts)| judge_job(&run.record, job, attempts)).collect())
+    conclude(run, jobs.map(|(job, attempts)| assess(&run.record, job, attempts)).collect())
 }
 
 /// As `judge`, on every core, for attempts that are read a job at a time. It keeps only those that
 /// `conclude` looks at, so that a million need not be in memory at once.
 pub fn judge_as_read(record: RunRecord, read: Attempts) -> Report {
     let counts_errors = new_errors::are_asked_about(&record);
-    let is_unsound = |one: &Measurement| one.error.is_some() || one.reading.mismatch.is_some();
-    let judge = |common: &mut Common, (at, job): (usize, &Job)| {
-        let attempts = read(at);
-        let judged = common.share(judge_job(&record, job, &attempts));
-        let is_needed = counts_errors || attempts.iter().any(is_unsound);
-        (judged, if is_needed { attempts } else { Vec::new() })
+    let read_and_assess = |repeated: &mut RepeatedParts, (position, job): (usize, &Job)| {
+        let attempts = read(position);
+        let mut assessment = assess(&record, job, &attempts);
+        repeated.share_with(&mut assessment);
+        let is_needed = counts_errors || !attempts.iter().all(Measurement::is_sound);
+        (assessment, if is_needed { attempts } else { Vec::new() })
     };
-    let (mut jobs, mut kept) = (Vec::new(), Vec::new());
+    let (mut assessments, mut kept) = (Vec::new(), Vec::new());
     let planned = record.plan.jobs.par_iter().enumerate();
-    planned.map_init(Common::default, judge).unzip_into_vecs(&mut jobs, &mut kept);
-    conclude(&Run { record, attempts: kept }, jobs)
-}
-
-/// The parts of the last job that the next one is likely to repeat.
-#[derive(Default)]
-struct Common {
-    hosts: Arc<[String]>,
-    shown: Arc<[String]>,
-    limits: Arc<[JudgedLimit]>,
-    details: Params,
-}
-
-impl Common {
-    fn share(&mut self, mut judged: JudgedJob) -> JudgedJob {
-        share_with_last(&mut self.hosts, &mut judged.hosts);
-        share_with_last(&mut self.shown, &mut judged.shown);
-        share_with_last(&mut self.limits, &mut judged.limits);
-        share_with_last(&mut self.details, &mut judged.details);
-        judged
-    }
+    planned
+        .map_init(RepeatedParts::default, read_and_assess)
+        .unzip_into_vecs(&mut assessments, &mut kept);
+    conclude(&Run { record, attempts: kept }, assessments)
 }
 
 /// What the jobs say together. Of `run.attempts`, it may use only what `judge_as_read` keeps.
-fn conclude(run: &Run, mut jobs: Vec<JudgedJob>) -> Report {
+fn conclude(run: &Run, mut assessments: Vec<Assessment>) -> Report {
     let record = &run.record;
-    compare::mark_laggards(record, &mut jobs);
-    diagnose::mark_dips(record, &mut jobs);
-    let checkup = Checkup::of(&record.inventory, Some(&record.plan.nics));
-    let (about_nodes, mut suspects) = (checkup.findings(), Vec::new());
-    for (job, judged) in record.plan.jobs.iter().zip(&mut jobs) {
-        job::fail_on_later_findings(record, job, judged);
-        if judged.verdict > Verdict::Pass && judged.attempts > 0 && !about_nodes.is_empty() {
-            suspects.push(job);
-        }
+    let mut conclusions = Conclusions::default();
+    for rule in RUN_RULES {
+        rule(run, &mut assessments, &mut conclusions);
     }
-    let blamed = blame::conclude(run, &mut jobs);
-    let is_new = |code: &Code| blamed.findings.iter().all(|finding| finding.code != *code);
-    let about_jobs = overviews(&jobs).into_iter().filter(|finding| is_new(&finding.code));
-    let findings = blamed.findings.iter().cloned().chain(about_jobs).chain(about_nodes).collect();
-    add_suspects(&checkup, suspects, &mut jobs);
+    let mut jobs = job::decide_all(assessments, record);
+    let follow_up_checks = follow_ups::remove(run, &mut jobs);
+
+    let mut findings = conclusions.findings;
+    let mut about_jobs = overviews(&jobs);
+    about_jobs.retain(|overview| findings.iter().all(|finding| finding.code != overview.code));
+    findings.extend(about_jobs);
+    let checkup = Checkup::of(&record.inventory, Some(&record.plan.nics));
+    let about_nodes = checkup.findings();
+    if !about_nodes.is_empty() {
+        add_possible_causes(&checkup, record, &mut jobs);
+    }
+    findings.extend(about_nodes);
+
     let count = |verdict: Verdict| jobs.iter().filter(|job| job.verdict == verdict).count();
     let summary = Summary {
         pass: count(Verdict::Pass),
@@ -102,7 +101,8 @@ fn conclude(run: &Run, mut jobs: Vec<JudgedJob>) -> Report {
             .count(),
         warnings: jobs.iter().filter(|job| job.has_warning()).count(),
     };
-    let mut checks = [checks(record), new_errors::checks(run), blamed.checks].concat();
+    let (error_checks, error_notes) = new_errors::checks_and_notes(run);
+    let mut checks = [checks(record), error_checks, follow_up_checks].concat();
     checks.extend(nothing_ran(jobs.len(), summary.skip));
     Report {
         version: FORMAT_VERSION,
@@ -122,8 +122,8 @@ fn conclude(run: &Run, mut jobs: Vec<JudgedJob>) -> Report {
         notes: [
             record.plan.notes.clone(),
             Vec::from_iter(telemetry_note(record)),
-            new_errors::notes(run),
-            blamed.notes,
+            error_notes,
+            conclusions.notes,
         ]
         .concat(),
         findings,
@@ -177,30 +177,32 @@ fn telemetry_note(record: &RunRecord) -> Option<String> {
     (!hosts.is_empty()).then(note)
 }
 
-/// Tells each job that went wrong what is known to be wrong with its nodes. No verdict changes.
-fn add_suspects(checkup: &Checkup, bad: Vec<&Job>, jobs: &mut [JudgedJob]) {
-    let bad: HashMap<&str, &Job> = bad.into_iter().map(|job| (&*job.id, job)).collect();
-    for judged in jobs {
-        for suspect in bad.get(&*judged.id).map_or(Vec::new(), |job| checkup.suspects(job)) {
-            if judged.findings.iter().all(|finding| finding.code != suspect.code) {
-                judged.findings.push(suspect);
+/// Tells each job that went wrong what is known to be wrong with its nodes. This explains a verdict
+/// and never changes it: a node's finding that `fail_on` names fails the run through `checks`.
+fn add_possible_causes(checkup: &Checkup, record: &RunRecord, jobs: &mut [JudgedJob]) {
+    let planned = record.plan.jobs.iter().filter(|job| job.follow_up.is_none());
+    for (job, judged) in planned.zip(jobs) {
+        if judged.verdict <= Verdict::Pass || judged.attempts == 0 {
+            continue;
+        }
+        for cause in checkup.suspects(job) {
+            if !judged.has_finding(cause.code) {
+                judged.findings.push(cause);
             }
         }
     }
 }
 
-/// For each code, one finding for all the jobs that have it. A job that went wrong speaks for them.
+/// For each code, one finding for all the jobs that have it. It quotes the job with the worst verdict.
 fn overviews(jobs: &[JudgedJob]) -> Vec<Finding> {
     let mut by_code: BTreeMap<Code, (&JudgedJob, &Finding, usize)> = BTreeMap::new();
     for job in jobs {
         for finding in &job.findings {
-            let entry = by_code.entry(finding.code).or_insert((job, finding, 0));
-            let count = entry.2 + 1;
-            *entry = if job.verdict > entry.0.verdict {
-                (job, finding, count)
-            } else {
-                (entry.0, entry.1, count)
-            };
+            let (worst, quoted, count) = by_code.entry(finding.code).or_insert((job, finding, 0));
+            *count += 1;
+            if job.verdict > worst.verdict {
+                (*worst, *quoted) = (job, finding);
+            }
         }
     }
     let overview = |(job, first, count): (&JudgedJob, &Finding, usize)| {

@@ -4,23 +4,31 @@ use std::collections::BTreeMap;
 
 use super::expect::check;
 use crate::model::names::counted;
-use crate::model::{Check, Code, Counters, Node, Observed, Rank, Run, RunRecord, Watched, counter};
+use crate::model::{
+    Check, Code, Counters, Expect, Node, Observed, Rank, Run, RunRecord, Watched, counter,
+};
 
 /// One kind of device.
-struct Kind {
+struct DeviceKind {
     key: &'static str,
     /// The findings that its counters raise.
     codes: &'static [Code],
-    /// Those that are watched while a rank runs.
-    used: fn(&Rank, &Node) -> Vec<u32>,
+    /// How many new errors `expect` allows on each.
+    allowed: fn(&Expect) -> Option<u32>,
+    /// Those that are watched while a rank runs, given the NICs that the plan selects on its node.
+    used: fn(&Rank, &Node, &[u32]) -> Vec<u32>,
     seen: fn(&Observed) -> &[Watched],
     /// A device's name, and its counters at the start.
     at_start: fn(&Node, usize) -> Option<(String, &Counters)>,
 }
 
-impl Kind {
-    fn is_failed_on(&self, record: &RunRecord) -> bool {
+impl DeviceKind {
+    fn is_named_in_fail_on(&self, record: &RunRecord) -> bool {
         self.codes.iter().any(|code| record.plan.fail_on.contains(code))
+    }
+
+    fn is_asked_about(&self, record: &RunRecord) -> bool {
+        (self.allowed)(&record.plan.expect).is_some() || self.is_named_in_fail_on(record)
     }
 
     fn name(&self, node: &Node, index: u32) -> String {
@@ -29,67 +37,79 @@ impl Kind {
     }
 }
 
-const GPUS: Kind = Kind {
+const GPUS: DeviceKind = DeviceKind {
     key: "gpu",
     codes: &[Code::EccErrors, Code::Xid, Code::NvlinkDown],
-    used: |rank, _| rank.gpus.clone(),
+    allowed: |expect| expect.gpu.new_errors,
+    used: |rank, _, _| rank.gpus.clone(),
     seen: |observed| &observed.gpus,
     at_start: |node, at| Some((format!("gpu{at}"), &node.health.gpus.get(at)?.counters)),
 };
 
-const NICS: Kind = Kind {
+const NICS: DeviceKind = DeviceKind {
     key: "nic",
     codes: &[Code::NicDown, Code::NicDegraded],
-    used: Rank::watched_nics,
+    allowed: |expect| expect.nic.new_errors,
+    used: |rank, node, selected| {
+        rank.watched_nics(node).into_iter().filter(|nic| selected.contains(nic)).collect()
+    },
     seen: |observed| &observed.nics,
     at_start: |node, at| Some((node.nics.get(at)?.name.clone(), node.health.nic_counters.get(at)?)),
 };
 
 #[derive(Default)]
-struct Tally<'a> {
+struct ErrorTally<'a> {
     errors: BTreeMap<&'a str, u64>,
     /// When its last job began, and whether it went unread. A later reading makes up for a gap.
     last: Option<(jiff::Timestamp, bool)>,
 }
 
-impl Tally<'_> {
+impl ErrorTally<'_> {
     fn total(&self) -> u64 {
         self.errors.values().fold(0, |sum, count| sum.saturating_add(*count))
     }
 }
 
-/// Whether `checks` or `notes` will look at the attempts.
+/// Whether `checks_and_notes` will look at the attempts.
 pub fn are_asked_about(record: &RunRecord) -> bool {
-    let expect = &record.plan.expect;
-    expect.gpu.new_errors.or(expect.nic.new_errors).is_some()
-        || [GPUS, NICS].iter().any(|kind| kind.is_failed_on(record))
+    [GPUS, NICS].iter().any(|kind| kind.is_asked_about(record))
 }
 
-pub fn checks(run: &Run) -> Vec<Check> {
-    let expect = &run.record.plan.expect;
-    let mut checks = Vec::new();
-    for (kind, most) in [(GPUS, expect.gpu.new_errors), (NICS, expect.nic.new_errors)] {
-        let Some(most) = most else { continue };
-        for (at, (node, tallies)) in
-            run.record.inventory.nodes.iter().zip(tallies(run, &kind)).enumerate()
-        {
-            if node.fault.is_none() {
-                let (met, found) = outcome(&kind, node, &tallies, most);
-                let reason = format!(
-                    "expected at most {}, and {found}",
-                    counted(most as usize, "new error")
-                );
-                checks.push(check(format!("expect/{}.new_errors@n{at}", kind.key), met, reason));
+/// A check for each node and each `new_errors` of `expect`. And a note for each kind of device
+/// whose errors `fail_on` names, if some of them could not be seen.
+pub fn checks_and_notes(run: &Run) -> (Vec<Check>, Vec<String>) {
+    let (record, mut checks, mut notes) = (&run.record, Vec::new(), Vec::new());
+    for kind in [GPUS, NICS].iter().filter(|kind| kind.is_asked_about(record)) {
+        let tallies = tallies(run, kind);
+        let nodes = || record.inventory.nodes.iter().zip(&tallies);
+        if let Some(allowed) = (kind.allowed)(&record.plan.expect) {
+            let expected = counted(allowed as usize, "new error");
+            for (index, (node, tallies)) in nodes().enumerate() {
+                if node.fault.is_none() {
+                    let (met, found) = outcome(kind, node, tallies, allowed);
+                    let id = format!("expect/{}.new_errors@n{index}", kind.key);
+                    checks.push(check(
+                        id,
+                        met,
+                        format!("expected at most {expected}, and {found}"),
+                    ));
+                }
             }
         }
+        let mut watched = nodes().filter(|(node, _)| node.health.telemetry == Some(true));
+        if kind.is_named_in_fail_on(record)
+            && let Some(why) = watched.find_map(|(node, tallies)| blind_spot(kind, node, tallies))
+        {
+            notes.push(format!("{why}, so `fail_on` may have missed errors"));
+        }
     }
-    checks
+    (checks, notes)
 }
 
 /// For each node, each device that a job used.
-fn tallies<'a>(run: &'a Run, kind: &Kind) -> Vec<BTreeMap<u32, Tally<'a>>> {
+fn tallies<'a>(run: &'a Run, kind: &DeviceKind) -> Vec<BTreeMap<u32, ErrorTally<'a>>> {
     let (plan, nodes) = (&run.record.plan, &run.record.inventory.nodes);
-    let mut all: Vec<BTreeMap<u32, Tally>> = nodes.iter().map(|_| BTreeMap::new()).collect();
+    let mut all: Vec<BTreeMap<u32, ErrorTally>> = nodes.iter().map(|_| BTreeMap::new()).collect();
     let attempts = plan
         .jobs
         .iter()
@@ -100,18 +120,14 @@ fn tallies<'a>(run: &'a Run, kind: &Kind) -> Vec<BTreeMap<u32, Tally<'a>>> {
         for (number, rank) in job.ranks.iter().enumerate() {
             let at = rank.binding.node as usize;
             let Some(node) = nodes.get(at) else { continue };
-            let is_selected = |nic: &u32| plan.nics.get(at).is_some_and(|own| own.contains(nic));
+            let selected_nics = plan.nics.get(at).map_or(&[][..], Vec::as_slice);
             let seen = attempt.observed.get(number).map_or(&[][..], kind.seen);
-            for index in (kind.used)(rank, node)
-                .into_iter()
-                .filter(|index| kind.key == "gpu" || is_selected(index))
-            {
-                let (tally, watched) =
-                    (all[at].entry(index).or_default(), seen.iter().find(|own| own.index == index));
+            for index in (kind.used)(rank, node, selected_nics) {
+                let tally = all[at].entry(index).or_default();
+                let watched = seen.iter().find(|device| device.index == index);
                 let is_lost = attempt.error.as_ref().is_some_and(|error| error.node_lost);
-                tally.last = tally
-                    .last
-                    .max(Some((began, is_lost || watched.is_some_and(|watched| watched.unread))));
+                let went_unread = is_lost || watched.is_some_and(|watched| watched.unread);
+                tally.last = tally.last.max(Some((began, went_unread)));
                 let Some(Watched { new_errors, xids, .. }) = watched else { continue };
                 let counts = new_errors.iter().map(|(name, rise)| (name.as_str(), *rise));
                 for (name, rise) in counts.chain(xids.iter().map(|_| ("xid", 1))) {
@@ -125,9 +141,9 @@ fn tallies<'a>(run: &'a Run, kind: &Kind) -> Vec<BTreeMap<u32, Tally<'a>>> {
 }
 
 fn outcome(
-    kind: &Kind,
+    kind: &DeviceKind,
     node: &Node,
-    tallies: &BTreeMap<u32, Tally>,
+    tallies: &BTreeMap<u32, ErrorTally>,
     most: u32,
 ) -> (Option<bool>, String) {
     let host = &node.host;
@@ -145,14 +161,18 @@ fn outcome(
     if node.health.telemetry != Some(true) {
         return (None, format!("telemetry was off on {host}"));
     }
-    match gap(kind, node, tallies) {
-        Some(gap) => (None, gap),
+    match blind_spot(kind, node, tallies) {
+        Some(blind_spot) => (None, blind_spot),
         None => (Some(true), format!("the most on {host} was {}", tally.total())),
     }
 }
 
 /// Why errors of one of these devices may have gone unseen.
-fn gap(kind: &Kind, node: &Node, tallies: &BTreeMap<u32, Tally>) -> Option<String> {
+fn blind_spot(
+    kind: &DeviceKind,
+    node: &Node,
+    tallies: &BTreeMap<u32, ErrorTally>,
+) -> Option<String> {
     tallies.iter().find_map(|(index, tally)| {
         let (name, host) = (kind.name(node, *index), &node.host);
         let counters = (kind.at_start)(node, *index as usize).map(|(_, counters)| counters);
@@ -164,15 +184,4 @@ fn gap(kind: &Kind, node: &Node, tallies: &BTreeMap<u32, Tally>) -> Option<Strin
         (tally.last.is_some_and(|(_, unread)| unread) || counters.is_none_or(Counters::is_empty))
             .then(|| format!("the counters of {name} on {host} could not be read"))
     })
-}
-
-/// Where a plan fails on errors that could not all be seen, a note for each kind of device.
-pub fn notes(run: &Run) -> Vec<String> {
-    let note = |kind: &Kind| {
-        let nodes = run.record.inventory.nodes.iter().zip(tallies(run, kind));
-        let mut watched = nodes.filter(|(node, _)| node.health.telemetry == Some(true));
-        let gap = watched.find_map(|(node, tallies)| gap(kind, node, &tallies))?;
-        Some(format!("{gap}, so `fail_on` may have missed errors"))
-    };
-    [GPUS, NICS].iter().filter(|kind| kind.is_failed_on(&run.record)).filter_map(note).collect()
 }

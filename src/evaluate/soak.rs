@@ -6,9 +6,9 @@ use crate::model::{
     Dimension, Job, Measurement, Metric, Metrics, RunRecord, Soak, SoakedGpu, Stretch, Window,
 };
 
-/// Gives each metric its extremes, and adds those that only a soak has. Gives the attempt that
-/// dipped furthest.
-pub fn weigh(
+/// Sets the extremes of each metric, and adds the metrics that only a soak has. Returns the attempt
+/// that dipped furthest.
+pub fn add_metrics(
     record: &RunRecord,
     job: &Job,
     attempts: &[Measurement],
@@ -73,7 +73,8 @@ fn soak(
             let timeline =
                 seen.iter().filter(|gpu| gpu.index == *index).flat_map(|gpu| &gpu.timeline);
             SoakedGpu {
-                name: format!("gpu{index} on {}", node.host),
+                host: node.host.clone(),
+                index: *index,
                 power_limit: node.health.gpus.get(*index as usize).and_then(|gpu| gpu.power_limit),
                 stretches: timeline
                     .map(|own| Stretch { span: since(&own.span), ..own.clone() })

@@ -37,6 +37,13 @@ pub struct Measurement {
     pub logs: Vec<String>,
 }
 
+impl Measurement {
+    /// It ended without an error, and no data was wrong.
+    pub fn is_sound(&self) -> bool {
+        self.error.is_none() && self.reading.mismatch.is_none()
+    }
+}
+
 /// What an engine reports.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use super::shown_verdict::ShownVerdict;
-use super::summary::{grouped, leading_metric};
+use super::summary::grouped;
 use super::text;
 use crate::model::{Dimension, JudgedJob, Part};
 
@@ -41,7 +41,7 @@ pub fn of_jobs(jobs: &[JudgedJob]) -> Vec<(MatrixKey<'_>, PairMatrix)> {
             unit: Dimension::Number,
             cells: jobs.iter().map(|(gpus, job)| (*gpus, cell(job))).collect(),
         };
-        if let Some((metric_name, metric)) = jobs.iter().find_map(|(_, job)| leading_metric(job)) {
+        if let Some((metric_name, metric)) = jobs.iter().find_map(|(_, job)| job.leading_metric()) {
             matrix.title += &format!(": {metric_name}");
             matrix.unit = metric.unit;
         }
@@ -55,7 +55,7 @@ pub fn of_jobs(jobs: &[JudgedJob]) -> Vec<(MatrixKey<'_>, PairMatrix)> {
 /// A job's leading figure, and its verdict unless that is a plain pass.
 fn cell(job: &JudgedJob) -> String {
     let mut words = Vec::new();
-    if let Some((_, metric)) = leading_metric(job) {
+    if let Some((_, metric)) = job.leading_metric() {
         words.push(figure(metric.value, metric.unit));
     }
     let verdict = ShownVerdict::of(job);

@@ -6,7 +6,7 @@ use std::hash::Hash;
 use super::shown_verdict::ShownVerdict;
 use super::text::one_line;
 use crate::model::names::{clip, counted};
-use crate::model::{Bound, Code, JudgedJob, JudgedLimit, Metric, Report, Verdict, hostlist};
+use crate::model::{Bound, Code, JudgedJob, JudgedLimit, Report, Verdict, hostlist};
 
 /// `items` by their keys, in the order in which the keys first come.
 pub fn grouped<K: Eq + Hash + Clone, T>(
@@ -66,10 +66,8 @@ pub fn remark(job: &JudgedJob) -> String {
         (Verdict::Pass, None) => "not judged for speed".into(),
         _ => clip(&one_line(&job.reason), 160),
     };
-    for code in job.findings.iter().map(|finding| finding.code.name()) {
-        if !job.reason.starts_with(code) {
-            remark += &format!(" [{code}]");
-        }
+    for finding in job.findings.iter().filter(|finding| Some(finding.code) != job.cause) {
+        remark += &format!(" [{}]", finding.code.name());
     }
     remark
 }
@@ -157,15 +155,9 @@ fn suite_row(suite: &str, jobs: &[&JudgedJob]) -> (ShownVerdict, [String; 7]) {
     (verdict, [verdict.to_string(), suite.into(), pass, fail, error, skip, measured.trim().into()])
 }
 
-/// The metric that leads a job's row, with its name.
-pub fn leading_metric(job: &JudgedJob) -> Option<(&str, &Metric)> {
-    let name = job.shown.first()?;
-    Some((name, job.metrics.get(name)?))
-}
-
 /// "busbw 53 GB/s to 480 GB/s": the leading metric of the first job that has one, over all of them.
 pub fn range(jobs: &[&JudgedJob]) -> Option<String> {
-    let (name, first) = jobs.iter().find_map(|job| leading_metric(job))?;
+    let (name, first) = jobs.iter().find_map(|job| job.leading_metric())?;
     let unit = first.unit;
     let metrics =
         jobs.iter().filter_map(|job| job.metrics.get(name)).filter(|own| own.unit == unit);

@@ -93,11 +93,9 @@ impl JobColumns {
 /// The reason, the limits with their sources, the findings, and how to go on.
 pub fn explanation(job: &JudgedJob) -> String {
     const MAX_LOGS: usize = 8;
-    // If the reason is one of the findings, that finding's line says it in full.
-    let is_reason =
-        |code: &str| job.reason.strip_prefix(code).is_some_and(|rest| rest.starts_with(':'));
     let mut lines = Vec::new();
-    if !job.findings.iter().any(|finding| is_reason(finding.code.name())) {
+    // If the reason is one of the findings, that finding's line says it in full.
+    if job.cause.is_none() {
         lines.push(job.reason.clone());
     }
     for with_one_fix in job.findings.chunk_by(|a, b| a.fix == b.fix) {

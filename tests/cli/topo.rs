@@ -163,6 +163,27 @@ fn a_built_in_plan_keeps_all_its_jobs_on_gpus_of_which_little_is_known() {
 }
 
 #[test]
+fn management_ports_are_no_nics_and_only_a_link_that_should_be_up_is_a_fault() {
+    let site = Site::new();
+    let gpu = |model: &str, up: u32| json!({ "model": model, "numa": 0, "capability": 90, "nvlinks": { "up": up, "total": 12 } });
+    // One pair of cards has its bridges, and the third card has none.
+    let gpus = [12, 12, 0].map(|up| gpu("NVIDIA H100 PCIe", up));
+    let nics = json!([{ "name": "mlx5_0", "numa": 0, "state": "INIT", "management": true }, { "name": "mlx5_1", "numa": 0, "state": "ACTIVE", "active": true }]);
+    site.write(
+        "node.json",
+        json!({ "version": 1, "host": "a", "gpus": gpus, "nics": nics }).to_string(),
+    );
+    let tree = site.run("topo --from node.json").exits(0).out.clone();
+    assert_has(&tree, &["1 RDMA port", "NVSwitch management ports: mlx5_0", "nic1 mlx5_1"]);
+    assert!(!tree.contains("[!]") && !tree.contains("nic0"), "{tree}");
+    for format in ["matrix", "dot"] {
+        let drawn =
+            site.run(&format!("topo --from node.json --format {format}")).exits(0).out.clone();
+        assert!(drawn.contains("mlx5_1") && !drawn.contains("mlx5_0"), "{drawn}");
+    }
+}
+
+#[test]
 fn a_file_that_is_no_topology_is_bad_usage() {
     let site = Site::new();
     site.write("notes.txt", "eight GPUs\n");

@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use super::coverage::nic_name;
 use super::outcome::{State, least_loss, show};
 use super::{Change, Evidence, Question};
-use crate::model::{Code, Finding, Job, JudgedJob, Purpose, RunRecord};
+use crate::evaluate::job::Assessment;
+use crate::model::{Code, Finding, Job, Purpose, RunRecord};
 
 /// The experiments that might tell something, with each suite's first before any suite's second.
 /// Whoever builds the jobs drops those that change nothing.
@@ -37,7 +38,7 @@ pub fn questions(evidence: &Evidence) -> Vec<Question> {
 }
 
 /// Puts both figures of each experiment into the finding of the job that it varies.
-pub fn report(evidence: &Evidence, judged: &mut [JudgedJob]) {
+pub fn report(evidence: &Evidence, jobs: &mut [Assessment]) {
     let (record, outcomes) = (evidence.record, evidence.outcomes);
     for (purpose, code) in
         [(Purpose::BindNear, Code::NumaRemote), (Purpose::Enlarge, Code::CacheResident)]
@@ -58,11 +59,10 @@ pub fn report(evidence: &Evidence, judged: &mut [JudgedJob]) {
                     format!("{was} with a working set of {small}, {now} with {large}")
                 }
             };
-            let findings = &mut judged[planned].findings;
-            match findings.iter_mut().find(|finding| finding.code == code) {
+            match jobs[planned].finding_mut(code) {
                 Some(finding) => finding.message = format!("{both}; {}", finding.message),
                 None if purpose == Purpose::BindNear && after - before >= least_loss(false) => {
-                    findings.push(Finding::new(code, both, "use `bind: nearest`"));
+                    jobs[planned].add_finding(Finding::new(code, both, "use `bind: nearest`"));
                 }
                 None => {}
             }

@@ -23,14 +23,14 @@ pub use outcome::Outcome;
 use pairs::Pairs;
 pub use series::End;
 
-use crate::model::{Check, Finding, Job, JudgedJob, Measurement, Purpose, Run, RunRecord, Verdict};
+use super::job::Assessment;
+use crate::model::{Finding, Purpose, Run, RunRecord};
 
-/// What blame adds to a report as a whole.
+/// What comparing the jobs adds to the report as a whole.
 #[derive(Default)]
 pub struct Conclusions {
     pub findings: Vec<Finding>,
     pub notes: Vec<String>,
-    pub checks: Vec<Check>,
 }
 
 /// A job that would tell more: one of the run, with a change.
@@ -91,10 +91,10 @@ pub fn experiments(record: &RunRecord, outcomes: &[Outcome]) -> Vec<Question> {
     experiments::questions(&Evidence::new(record, outcomes))
 }
 
-/// `jobs` come in the order of `run.record.plan.jobs`. Follow-up jobs are taken out, and what they
-/// showed goes into the findings of the rest.
-pub fn conclude(run: &Run, jobs: &mut Vec<JudgedJob>) -> Conclusions {
-    let outcome = |(job, attempts): (&JudgedJob, &Vec<_>)| Outcome::of(job, attempts);
+/// Gives each job the findings that explain it, with what follow-up jobs showed. `jobs` are in the
+/// order of `run.record.plan.jobs`.
+pub fn conclude(run: &Run, jobs: &mut [Assessment], conclusions: &mut Conclusions) {
+    let outcome = |(job, attempts): (&Assessment, &Vec<_>)| Outcome::of(job, attempts);
     let outcomes: Vec<Outcome> = jobs.iter().zip(&run.attempts).map(outcome).collect();
     let evidence = Evidence::new(&run.record, &outcomes);
 
@@ -105,64 +105,7 @@ pub fn conclude(run: &Run, jobs: &mut Vec<JudgedJob>) -> Conclusions {
         notes.extend(search.note);
     }
     notes.extend(coverage::notes(&evidence));
-    let findings = tell::findings(charges, &run.record, jobs);
+    conclusions.notes.extend(notes);
+    conclusions.findings.extend(tell::findings(charges, &run.record, jobs));
     experiments::report(&evidence, jobs);
-
-    let checks = alarms(run, jobs);
-    let mut planned = run.record.plan.jobs.iter().map(|job| job.follow_up.is_none());
-    jobs.retain(|_| planned.next().unwrap_or(true));
-    Conclusions { findings, notes, checks }
-}
-
-/// A follow-up's figure has no verdict, but wrong data or a lost node counts whichever job met it.
-fn alarms(run: &Run, jobs: &[JudgedJob]) -> Vec<Check> {
-    let all = run.record.plan.jobs.iter().zip(&run.attempts).zip(jobs);
-    let alarm = |((job, attempts), judged): ((&Job, &Vec<Measurement>), &JudgedJob)| {
-        job.follow_up.as_ref()?;
-        let verdict = attempts.iter().find_map(|attempt| {
-            match (&attempt.reading.mismatch, &attempt.error) {
-                (Some(_), _) => Some(Verdict::Fail),
-                (_, Some(error)) if error.node_lost => Some(Verdict::Error),
-                _ => None,
-            }
-        })?;
-        Some(Check { id: format!("follow-up/{}", job.id), verdict, reason: judged.reason.clone() })
-    };
-    all.filter_map(alarm).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::{EngineError, FollowUp, Mismatch};
-
-    #[test]
-    fn wrong_data_or_a_lost_node_in_a_follow_up_is_no_pass() {
-        let verdicts = |spoil: fn(&mut Measurement)| {
-            let (mut run, mut attempt) = (Run::default(), Measurement::default());
-            let follow_up: FollowUp =
-                serde_json::from_str(r#"{ "of": "a", "purpose": "probe" }"#).unwrap();
-            run.record.plan.jobs.push(Job { follow_up: Some(follow_up.into()), ..Job::default() });
-            spoil(&mut attempt);
-            run.attempts.push(vec![attempt]);
-            let checks = crate::evaluate::judge(&run).checks.into_iter();
-            checks
-                .filter(|check| check.id.starts_with("follow-up"))
-                .map(|check| check.verdict)
-                .collect::<Vec<_>>()
-        };
-        let wrong = |attempt: &mut Measurement| {
-            let (place, expected, found) = Default::default();
-            attempt.reading.mismatch =
-                Some(Mismatch { place, count: 1, index: None, expected, found });
-        };
-        assert_eq!(verdicts(wrong), [Verdict::Fail]);
-        assert_eq!(
-            verdicts(
-                |attempt| attempt.error = Some(EngineError { node_lost: true, .."gone".into() })
-            ),
-            [Verdict::Error]
-        );
-        assert_eq!(verdicts(|attempt| attempt.error = Some("too large".into())), []);
-    }
 }

@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::figures::{self, JobEnding, Steadiness};
+use super::figures::{self, Steadiness};
 use super::stats::robust_deviation;
+use crate::catalog;
+use crate::evaluate::job::Assessment;
 use crate::model::stats::median;
-use crate::model::{Bound, Code, Component, Finding, Job, JudgedJob, Metric, RunRecord};
+use crate::model::{Bound, Code, Component, Finding, Job, RunRecord};
 
 /// Of two, nobody can say which is the usual one.
 const MIN_SIBLINGS: usize = 3;
@@ -16,7 +18,7 @@ const ONE_IN: usize = 5;
 
 /// What jobs at different places must have in common to be siblings.
 #[derive(PartialEq, Eq, Hash)]
-struct Kinship<'a> {
+struct SiblingKey<'a> {
     /// The id without its place.
     test: &'a str,
     metric: &'a str,
@@ -28,7 +30,7 @@ struct Kinship<'a> {
 }
 
 /// One job beside its siblings.
-struct Standing {
+struct SiblingLag {
     job: usize,
     centre: f64,
     siblings: usize,
@@ -39,7 +41,7 @@ struct Standing {
 }
 
 /// Adds `laggard` findings. `jobs` are in the order of `record.plan.jobs`.
-pub fn mark_laggards(record: &RunRecord, jobs: &mut [JudgedJob]) {
+pub fn mark_laggards(record: &RunRecord, jobs: &mut [Assessment]) {
     let planned = &record.plan.jobs;
     let standings = standings(record, jobs);
 
@@ -55,10 +57,11 @@ pub fn mark_laggards(record: &RunRecord, jobs: &mut [JudgedJob]) {
         .filter(|(_, lags)| lags.len() >= 2 * MIN_SIBLINGS)
         .map(|(class, lags)| (class, robust_deviation(lags)))
         .collect();
-    let is_behind = |standing: &Standing| {
+    let is_behind = |standing: &SiblingLag| {
         let usual = pooled.get(&class(standing.job)).copied().unwrap_or(0.0);
         let noise = DEVIATIONS * standing.deviation.max(usual);
-        let doubt = leading(&jobs[standing.job]).map_or(0.0, |(_, metric)| metric.uncertainty());
+        let doubt =
+            jobs[standing.job].leading_metric().map_or(0.0, |(_, metric)| metric.uncertainty());
         standing.lag > noise.max(Steadiness::of(&planned[standing.job]).scatter()) + doubt
     };
 
@@ -76,46 +79,47 @@ pub fn mark_laggards(record: &RunRecord, jobs: &mut [JudgedJob]) {
     for standing in behind {
         let (lagged, all) = tallies[&part(standing.job)];
         if lagged * ONE_IN >= all {
-            mark(standing, &mut jobs[standing.job]);
+            mark(standing, record, &mut jobs[standing.job]);
         }
     }
 }
 
-fn leading(judged: &JudgedJob) -> Option<(&String, &Metric)> {
-    let name = judged.shown.first()?;
-    Some((name, judged.metrics.get(name)?))
+/// The bound on the worse side of a job's metric, if it has a worse side.
+fn worse_side(job: &Job, metric: &str) -> Option<Bound> {
+    let known = catalog::engine(&job.engine).ok()?.metrics_of(&job.params);
+    known.iter().find(|info| info.name == metric)?.guard
 }
 
-fn standings(record: &RunRecord, jobs: &[JudgedJob]) -> Vec<Standing> {
+fn standings(record: &RunRecord, jobs: &[Assessment]) -> Vec<SiblingLag> {
     // A sweep on one part has a family for each job, which would take more memory than the job.
     let mut places: HashMap<&str, usize> = HashMap::with_capacity(jobs.len());
-    for job in jobs {
+    for job in &record.plan.jobs {
         *places.entry(job.id.test()).or_default() += 1;
     }
     places.retain(|_, count| *count >= MIN_SIBLINGS);
     places.shrink_to_fit();
-    let mut families: HashMap<Kinship, Vec<(usize, f64)>> = HashMap::new();
+    let mut families: HashMap<SiblingKey, Vec<(usize, f64)>> = HashMap::new();
     let all = record.plan.jobs.iter().zip(jobs).enumerate();
-    for (at, (job, judged)) in all.filter(|(_, (job, _))| places.contains_key(job.id.test())) {
-        if let Some((kinship, value)) = kinship(record, job, judged) {
-            families.entry(kinship).or_default().push((at, value));
+    for (at, (job, assessment)) in all.filter(|(_, (job, _))| places.contains_key(job.id.test())) {
+        if let Some((sibling_key, value)) = sibling_key(record, job, assessment) {
+            families.entry(sibling_key).or_default().push((at, value));
         }
     }
     let mut standings = Vec::new();
-    for (kinship, family) in families.iter().filter(|(_, family)| family.len() >= MIN_SIBLINGS) {
+    for (sibling_key, family) in families.iter().filter(|(_, family)| family.len() >= MIN_SIBLINGS)
+    {
         let Some(centre) = median(family.iter().map(|(_, value)| *value)) else { continue };
-        let info = figures::shown_metrics(&jobs[family[0].0]).into_iter().next();
-        let worse = match info.and_then(|info| info.guard) {
+        let worse = match worse_side(&record.plan.jobs[family[0].0], sibling_key.metric) {
             Some(Bound::Min) if centre > 0.0 => -1.0,
             Some(Bound::Max) if centre > 0.0 => 1.0,
             _ => continue,
         };
-        let lag = |value: f64| match (value - centre).abs() > figures::jitter(kinship.metric) {
+        let lag = |value: f64| match (value - centre).abs() > figures::jitter(sibling_key.metric) {
             true => worse * (value - centre) / centre,
             false => 0.0,
         };
         let deviation = robust_deviation(family.iter().map(|(_, value)| lag(*value)));
-        standings.extend(family.iter().map(|&(job, value)| Standing {
+        standings.extend(family.iter().map(|&(job, value)| SiblingLag {
             job,
             centre,
             siblings: family.len() - 1,
@@ -127,23 +131,23 @@ fn standings(record: &RunRecord, jobs: &[JudgedJob]) -> Vec<Standing> {
 }
 
 /// `None` for a job that is not of one part, or whose figure says nothing of that part.
-fn kinship<'a>(
+fn sibling_key<'a>(
     record: &'a RunRecord,
     job: &'a Job,
-    judged: &'a JudgedJob,
-) -> Option<(Kinship<'a>, f64)> {
-    let (name, metric) = leading(judged)?;
+    assessment: &'a Assessment,
+) -> Option<(SiblingKey<'a>, f64)> {
+    let (name, metric) = assessment.leading_metric()?;
     let first = job.ranks.first()?;
     let is_one_part = job.id.place().parts().len() <= 1
         && job.ranks.iter().all(|rank| rank.binding.node == first.binding.node);
-    let is_sound = JobEnding::of(judged) == JobEnding::Measured && metric.value.is_finite();
+    let is_sound = assessment.is_comparable() && metric.value.is_finite();
     if !is_one_part || !is_sound || job.shares_a_gpu() || job.follow_up.is_some() {
         return None;
     }
     let node = record.inventory.nodes.get(first.binding.node as usize)?;
     let gpu = first.gpus.first().and_then(|gpu| node.gpus.get(*gpu as usize));
     let nic = first.binding.nic.and_then(|nic| node.nics.get(nic as usize));
-    let kinship = Kinship {
+    let sibling_key = SiblingKey {
         test: job.id.test(),
         metric: name,
         size: job.params.size().map(|size| size.0),
@@ -157,13 +161,13 @@ fn kinship<'a>(
             .filter(|_| record.plan.expect.nic.rate.is_none())
             .and_then(|nic| Some(nic.rate?.0 as u64)),
     };
-    Some((kinship, metric.value))
+    Some((sibling_key, metric.value))
 }
 
-fn mark(standing: &Standing, judged: &mut JudgedJob) {
-    let Some((name, metric)) = leading(judged) else { return };
-    let place = judged.id.place();
-    let host = judged.hosts.first().map_or_else(|| place.to_string(), String::clone);
+fn mark(standing: &SiblingLag, record: &RunRecord, assessment: &mut Assessment) {
+    let Some((name, metric)) = assessment.leading_metric() else { return };
+    let job = &record.plan.jobs[standing.job];
+    let (place, host) = (job.id.place(), job.hosts(&record.inventory).concat());
     let part = match place.parts().first().map(|part| part.component) {
         None | Some(Component::WholeNode | Component::AllGpus) => host,
         Some(device) => format!("{device} of {host}"),
@@ -176,5 +180,5 @@ fn mark(standing: &Standing, judged: &mut JudgedJob) {
     );
     let fix = "rerun the job alone; if it still lags, compare the part's link, clocks and cooling \
                with a sibling's (`benchplan doctor`, `benchplan topo`)";
-    judged.findings.push(Finding::new(Code::Laggard, message, fix));
+    assessment.add_finding(Finding::new(Code::Laggard, message, fix));
 }

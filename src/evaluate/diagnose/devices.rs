@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use super::evidence::{Evidence, spans_nodes, stays_on_gpus};
+use super::printed;
 use super::xid::{self, Severity};
-use super::{Evidence, printed, spans_nodes, stays_on_gpus, usual};
 use crate::model::names::counted;
 use crate::model::{Code, Counters, Finding, Gauges, Gpu, Node, Slowdown, Watched, counter};
 
@@ -49,7 +50,26 @@ impl<'a> Evidence<'a> {
     ) -> Option<Finding> {
         self.gpus().find_map(|(node, gpu)| {
             let said = says(node, gpu)?;
-            Some(usual(code, format!("gpu{} on {} {said}", gpu.index, node.host)))
+            Some(Finding::with_usual_fix(code, format!("gpu{} on {} {said}", gpu.index, node.host)))
+        })
+    }
+
+    /// As `about_a_gpu`, with the time at which the gauges showed it if the job is a soak.
+    fn about_gauges(&self, code: Code, says: fn(&Gauges) -> Option<String>) -> Option<Finding> {
+        self.about_a_gpu(code, |node, gpu| {
+            let mut message = says(&gpu.gauges)?;
+            if let Some(soak) = self.soak
+                && let Some(span) =
+                    soak.span_of(&node.host, gpu.index, |gauges| says(gauges).is_some())
+            {
+                message += &match span {
+                    [_, to] if to < 0.0 => ", before the soak's first window".into(),
+                    [from, to] => {
+                        format!(", between {} and {} of the soak", soak.clock(from), soak.clock(to))
+                    }
+                };
+            }
+            Some(message)
         })
     }
 }
@@ -97,7 +117,7 @@ fn uncorrectable(evidence: &Evidence) -> Option<Finding> {
                 health.is_some_and(|health| count(&health.counters, counter::REMAP_FAILED) > 0)
             };
             let gpu = rank.gpus.iter().find(has_failed)?;
-            Some(usual(
+            Some(Finding::with_usual_fix(
                 Code::EccErrors,
                 format!("gpu{gpu} on {} has failed to remap a memory row", node.host),
             ))
@@ -147,7 +167,7 @@ pub fn mig_instance(evidence: &Evidence) -> Option<Finding> {
             "gpu{gpu} on {} is a MIG instance, so the figure is not the whole GPU's",
             node.host
         );
-        Some(usual(Code::MigEnabled, message))
+        Some(Finding::with_usual_fix(Code::MigEnabled, message))
     })
 }
 
@@ -160,7 +180,7 @@ pub fn busy(gauges: &Gauges) -> Option<String> {
 }
 
 pub fn gpu_busy(evidence: &Evidence) -> Option<Finding> {
-    evidence.about_a_gpu(Code::GpuBusy, |_, gpu| busy(&gpu.gauges))
+    evidence.about_gauges(Code::GpuBusy, busy)
 }
 
 /// The power cap is left out, since a healthy GPU runs into it.
@@ -178,7 +198,7 @@ pub fn slowed(gauges: &Gauges) -> Option<String> {
 }
 
 pub fn throttled(evidence: &Evidence) -> Option<Finding> {
-    evidence.about_a_gpu(Code::Throttled, |_, gpu| slowed(&gpu.gauges))
+    evidence.about_gauges(Code::Throttled, slowed)
 }
 
 pub fn pcie_degraded(evidence: &Evidence) -> Option<Finding> {
@@ -214,13 +234,19 @@ pub fn nvlink_errors(evidence: &Evidence) -> Option<Finding> {
 pub fn nic_down(evidence: &Evidence) -> Option<Finding> {
     evidence.nics().find_map(|(name, nic)| {
         let times = nic.new_errors.get(counter::LINK_DOWNED)?;
-        Some(usual(Code::NicDown, format!("{name} went down {}", counted(*times as usize, "time"))))
+        Some(Finding::with_usual_fix(
+            Code::NicDown,
+            format!("{name} went down {}", counted(*times as usize, "time")),
+        ))
     })
 }
 
 pub fn nic_degraded(evidence: &Evidence) -> Option<Finding> {
     evidence.nics().find_map(|(name, nic)| {
         let risen = rises(&nic.new_errors, |name| name != counter::LINK_DOWNED)?;
-        Some(usual(Code::NicDegraded, format!("{name} has link errors, which raised {risen}")))
+        Some(Finding::with_usual_fix(
+            Code::NicDegraded,
+            format!("{name} has link errors, which raised {risen}"),
+        ))
     })
 }

@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::{Evidence, finding, next_step};
+use super::evidence::Evidence;
 use crate::model::names::counted;
 use crate::model::{Code, EngineError, EngineErrorKind, Finding, Measurement, Mismatch};
 
 pub fn data_mismatch(evidence: &Evidence) -> Option<Finding> {
     let wrong = evidence.attempts.iter().find_map(|attempt| attempt.reading.mismatch.as_ref())?;
-    finding(Code::DataMismatch, describe_mismatch(wrong), next_step(Code::DataMismatch))
+    let mut message = describe_mismatch(wrong);
+    if let Some(soak) = evidence.soak {
+        message += &format!("; found at {} of the soak", soak.clock(soak.seconds()));
+    }
+    Some(Finding::with_usual_fix(Code::DataMismatch, message))
 }
 
 pub fn describe_mismatch(wrong: &Mismatch) -> String {
@@ -24,17 +28,19 @@ pub fn describe_mismatch(wrong: &Mismatch) -> String {
 }
 
 /// What happened, with the libraries in the process and the last that the rank at fault printed.
-pub fn describe(attempt: &Measurement, error: &EngineError) -> String {
+pub fn describe_error(attempt: &Measurement, error: &EngineError) -> String {
     let mut text = error.message.clone();
     for library in &attempt.libraries {
         text += &format!("\nloaded {} {}: {}", library.name, library.version, library.path);
     }
     if error.kind == EngineErrorKind::Hung && error.ranks.len() > 1 {
         let mut by_phase: BTreeMap<_, Vec<u32>> = BTreeMap::new();
-        error.ranks.iter().for_each(|rank| by_phase.entry(rank.phase).or_default().push(rank.rank));
-        by_phase
-            .iter()
-            .for_each(|(phase, ranks)| text += &format!("\nin phase {phase}: ranks {ranks:?}"));
+        for rank in &error.ranks {
+            by_phase.entry(rank.phase).or_default().push(rank.rank);
+        }
+        for (phase, ranks) in by_phase {
+            text += &format!("\nin phase {phase}: ranks {ranks:?}");
+        }
     }
     match error.ranks.first().filter(|rank| !rank.output.is_empty()) {
         Some(rank) => format!("{text}\nlast output:\n{}", rank.output),
@@ -50,14 +56,14 @@ pub fn crashed(evidence: &Evidence) -> Option<Finding> {
         }
         false => "read the job's log, and check that the libraries loaded are the ones meant",
     };
-    finding(Code::Crashed, describe(attempt, error), fix)
+    Some(Finding::new(Code::Crashed, describe_error(attempt, error), fix))
 }
 
 pub fn hung(evidence: &Evidence) -> Option<Finding> {
     let (attempt, error) = evidence.error(EngineErrorKind::Hung)?;
-    finding(
+    Some(Finding::new(
         Code::Hung,
-        describe(attempt, error),
+        describe_error(attempt, error),
         "read the log of the rank named; if the job is only slow, raise `timeout`",
-    )
+    ))
 }

@@ -1,8 +1,9 @@
 //! Figures that are not what they seem.
 
-use super::{Evidence, finding, next_step, usual};
+use super::advice::next_step;
+use super::evidence::Evidence;
 use crate::catalog;
-use crate::model::{Bound, Code, Dimension, Finding, JudgedLimit, LimitLevel, Metrics};
+use crate::model::{Bound, Code, Dimension, Effect, Finding, JudgedLimit, LimitLevel, Metrics};
 
 /// A working set must be this many times its cache.
 const CACHE_MULTIPLE: u64 = 4;
@@ -19,7 +20,7 @@ pub fn cache_resident(evidence: &Evidence) -> Option<Finding> {
         route.working_set.rounded(),
         cache.rounded()
     );
-    finding(Code::CacheResident, message, next_step(Code::CacheResident))
+    Some(Finding::with_usual_fix(Code::CacheResident, message))
 }
 
 /// In-network reduction takes `busbw` past the wire's rate, but never to twice that.
@@ -31,7 +32,10 @@ pub fn above_peak(evidence: &Evidence) -> Option<Finding> {
     };
     (rate > multiple * peak).then(|| {
         let (shown, most) = Dimension::Rate.show_apart(rate, peak);
-        usual(Code::AbovePeak, format!("{shown} is more than {times}the path's peak of {most}"))
+        Finding::with_usual_fix(
+            Code::AbovePeak,
+            format!("{shown} is more than {times}the path's peak of {most}"),
+        )
     })
 }
 
@@ -52,31 +56,31 @@ pub fn single_rank(evidence: &Evidence) -> Option<Finding> {
             "{} and {} are one machine, so their data crossed no network",
             first.host, second.host
         );
-        return finding(Code::SingleRank, message, "name each node once");
+        return Some(Finding::new(Code::SingleRank, message, "name each node once"));
     }
     let ranks = job
         .params
         .ranks()
         .filter(|_| evidence.was_measured() && catalog::traits(&job.engine).collective.is_some())?;
     match (ranks == 1, &*job.placement == "cluster" && job.nodes().len() == 1) {
-        (true, _) => finding(
+        (true, _) => Some(Finding::new(
             Code::SingleRank,
-            "the collective ran on one rank, so no data crossed a link".into(),
+            "the collective ran on one rank, so no data crossed a link",
             "place it on two ranks or more",
-        ),
-        (_, true) => finding(
+        )),
+        (_, true) => Some(Finding::new(
             Code::SingleRank,
-            "the cluster job ran on one node, so no data crossed the network".into(),
+            "the cluster job ran on one node, so no data crossed the network",
             "use all-gpus for one node",
-        ),
+        )),
         _ => None,
     }
 }
 
 pub fn shared_gpu(evidence: &Evidence) -> Option<Finding> {
-    let message = "ranks shared a GPU and talked over sockets, so the rate is not a link's".into();
-    finding(Code::SharedGpu, message, next_step(Code::SharedGpu))
-        .filter(|_| evidence.was_measured() && evidence.job.shares_a_gpu())
+    let message = "ranks shared a GPU and talked over sockets, so the rate is not a link's";
+    (evidence.was_measured() && evidence.job.shares_a_gpu())
+        .then(|| Finding::with_usual_fix(Code::SharedGpu, message))
 }
 
 pub fn noisy(evidence: &Evidence) -> Option<Finding> {
@@ -88,7 +92,7 @@ pub fn noisy(evidence: &Evidence) -> Option<Finding> {
         Some(metric.uncertainty()).filter(|uncertainty| *uncertainty > NOISY)
     })?;
     let message = format!("the median is known only to ±{:.0}%", wide * 100.0);
-    finding(Code::Noisy, message, next_step(Code::Noisy))
+    Some(Finding::with_usual_fix(Code::Noisy, message))
 }
 
 pub fn marginal(evidence: &Evidence) -> Option<Finding> {
@@ -113,12 +117,22 @@ pub fn marginal(evidence: &Evidence) -> Option<Finding> {
             "{limit} lies within the spread of the result; attempts gave {}",
             shown.join(", ")
         );
-        finding(Code::Marginal, message, next_step(Code::Marginal))
+        Some(Finding::with_usual_fix(Code::Marginal, message))
     })
 }
 
 /// Tells of each limit with `level: warn` that was missed, unless a limit that fails says as much.
-pub fn below_expected(evidence: &Evidence, is_soak: bool) -> Option<Finding> {
+pub fn below_expected(evidence: &Evidence) -> Option<Finding> {
+    let spoils_the_figures = |finding: &Finding| {
+        matches!(finding.code.effect(), Effect::Fails | Effect::Errors | Effect::VoidsLimits)
+    };
+    if evidence.findings.iter().any(spoils_the_figures)
+        || evidence.moved_no_data()
+        || !evidence.job.is_finished(evidence.attempts)
+        || evidence.attempts.iter().any(|attempt| attempt.error.is_some())
+    {
+        return None;
+    }
     let missed = |level: LimitLevel| {
         let all = evidence.limits.iter().zip(&*evidence.job.limits);
         all.filter(move |(limit, _)| limit.level == level && limit.held == Some(false))
@@ -130,7 +144,7 @@ pub fn below_expected(evidence: &Evidence, is_soak: bool) -> Option<Finding> {
         if missed(LimitLevel::Fail).any(|(other, _)| is_same(other)) {
             continue;
         }
-        let miss = explain_limit(limit, evidence.metrics, is_soak);
+        let miss = explain_limit(limit, evidence.metrics, evidence.soak.is_some());
         said.push(format!("{miss}, the limit from {}", limit.source));
         advice.extend(planned.advice.as_deref().filter(|own| !advice.contains(own)));
     }

@@ -1,7 +1,7 @@
 //! Two runs that measured on one node at the same time.
 
+use super::evidence::Evidence;
 use super::node::name_hosts;
-use super::{Evidence, usual};
 use crate::model::{Code, Finding, hostlist};
 
 pub fn other_run(evidence: &Evidence) -> Option<Finding> {
@@ -12,5 +12,5 @@ pub fn other_run(evidence: &Evidence) -> Option<Finding> {
     }
     let hosts = name_hosts(&hosts.iter().map(String::as_str).collect::<Vec<_>>());
     let message = format!("another benchplan run was measuring on {hosts} at the same time");
-    Some(usual(Code::OtherRun, message))
+    Some(Finding::with_usual_fix(Code::OtherRun, message))
 }

@@ -1,6 +1,6 @@
 //! Ranks that ran far from their devices.
 
-use super::{Evidence, finding, stays_on_gpus};
+use super::evidence::{Evidence, stays_on_gpus};
 use crate::catalog::{self, HomeDevice};
 use crate::model::{Code, CpuList, Finding, Node, Rank, Value};
 
@@ -70,6 +70,6 @@ pub fn numa_remote(evidence: &Evidence) -> Option<Finding> {
             None => format!("no CPU of NUMA node {home} is within reach: ask the scheduler or the container for some"),
         };
         let message = format!("rank {at} on {} {what}, and {device} is on NUMA node {home}", node.host);
-        finding(Code::NumaRemote, message, &fix)
+        Some(Finding::new(Code::NumaRemote, message, fix))
     })
 }

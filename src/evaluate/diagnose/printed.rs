@@ -1,7 +1,7 @@
 //! What a job's ranks printed, and the errors that they gave, held against its nodes.
 
+use super::evidence::{Evidence, spans_nodes};
 use super::log::{self, Fabric};
-use super::{Evidence, spans_nodes, usual};
 use crate::catalog::{self, CollectiveLibrary};
 use crate::model::log::{Transport, transport};
 use crate::model::{Code, EngineErrorKind, Finding, Nic, Node, Phase};
@@ -64,7 +64,7 @@ pub fn socket_fallback(evidence: &Evidence) -> Option<Finding> {
             "NCCL crossed nodes over sockets, though {ports}{}\n> {line}",
             cause.map_or(String::new(), |setting| format!("; {setting} is set"))
         );
-        return Some(usual(Code::SocketFallback, message));
+        return Some(Finding::with_usual_fix(Code::SocketFallback, message));
     }
     // A setting that hides the transport must not turn a fallback into a pass.
     let is_silent =
@@ -77,7 +77,7 @@ pub fn socket_fallback(evidence: &Evidence) -> Option<Finding> {
 pub fn no_gpudirect(evidence: &Evidence) -> Option<Finding> {
     let line = log::without_gpudirect(evidence.lines())?;
     let message = format!("{}\n> {line}", log::NO_CHANNEL_IS_DIRECT);
-    evidence.nccl_used_the_network().then(|| usual(Code::NoGpudirect, message))
+    evidence.nccl_used_the_network().then(|| Finding::with_usual_fix(Code::NoGpudirect, message))
 }
 
 /// A second NCCL on a node is no fault in itself. It is a suspect once a job goes wrong.
@@ -90,7 +90,7 @@ pub fn other_nccl(evidence: &Evidence) -> Option<Finding> {
             "the ranks loaded NCCL {} ({}) and {} ({})",
             first.version, first.path, other.version, other.path
         );
-        return Some(usual(Code::LibraryMismatch, message));
+        return Some(Finding::with_usual_fix(Code::LibraryMismatch, message));
     }
     let is_named = evidence.setting("BENCHPLAN_NCCL_LIBRARY").is_some();
     let ended_badly = [EngineErrorKind::Crashed, EngineErrorKind::Failed]
@@ -113,7 +113,7 @@ pub fn other_nccl(evidence: &Evidence) -> Option<Finding> {
             other.build(),
             other.path
         );
-        Some(usual(Code::LibraryMismatch, message))
+        Some(Finding::with_usual_fix(Code::LibraryMismatch, message))
     })
 }
 

@@ -1,47 +1,28 @@
-//! When a soak went wrong, and what its GPUs showed at that time.
+//! The dip of a soak: when it was, and what the GPUs showed at that time.
 
+use super::advice::next_step;
 use super::devices::{busy, slowed};
+use super::evidence::Evidence;
+use crate::catalog::sampling::DIP;
 use crate::model::{Code, Finding, Gauges, JudgedLimit, Soak, SoakedGpu};
 
-type Says = fn(&Gauges) -> Option<String>;
-
-const CAUSES: [(Code, Says); 2] = [(Code::GpuBusy, busy), (Code::Throttled, slowed)];
-
-/// Adds times to the findings that have them, and a finding for a dip. `dip_limit` is the name
-/// under which a plan limits dips.
-pub fn date(soak: &Soak, limits: &[JudgedLimit], dip_limit: &str, findings: &mut Vec<Finding>) {
-    for finding in findings.iter_mut() {
-        let when = match CAUSES.iter().find(|(code, _)| *code == finding.code) {
-            Some((_, says)) => seen(soak, &finding.message, *says),
-            None if finding.code == Code::DataMismatch => {
-                let last = soak.windows[soak.windows.len() - 1];
-                Some(format!("; found at {} of the soak", soak.clock(last.span[1])))
-            }
-            None => None,
-        };
-        finding.message.extend(when);
-    }
-    let fails_by_a_dip = |limit: &JudgedLimit| {
-        let some_hold = |bar: f64| soak.windows.iter().any(|own| limit.bound.holds(own.value, bar));
-        let is_on_windows = *limit.metric == *soak.metric && limit.value.is_some_and(some_hold);
-        limit.fails() && (is_on_windows || &*limit.metric == dip_limit)
+/// A dip is reported if it is deep, or however shallow if it is why the job failed.
+pub fn dip(evidence: &Evidence) -> Option<Finding> {
+    let soak = evidence.soak?;
+    let failed_by_a_dip = |limit: &JudgedLimit| {
+        let some_window_meets =
+            |value: f64| soak.windows.iter().any(|window| limit.bound.holds(window.value, value));
+        let is_on_windows =
+            *limit.metric == *soak.metric && limit.value.is_some_and(some_window_meets);
+        limit.fails() && (is_on_windows || &*limit.metric == DIP)
     };
-    let least = if limits.iter().any(fails_by_a_dip) { 0.0 } else { Soak::NOTABLE_DIP };
-    findings.extend(soak.dip().filter(|depth| *depth > least).and_then(|depth| dip(soak, depth)));
-}
-
-/// From the first to the last time that `says` holds, for the GPU that `message` is about.
-fn seen(soak: &Soak, message: &str, says: Says) -> Option<String> {
-    let gpu = soak.gpus.iter().find(|gpu| message.starts_with(&format!("{} ", gpu.name)))?;
-    let spans = gpu.stretches.iter().filter(|own| says(&own.gauges).is_some()).map(|own| own.span);
-    Some(match spans.reduce(|first, later| [first[0], later[1]])? {
-        [_, to] if to < 0.0 => ", before the soak's first window".into(),
-        [from, to] => format!(", between {} and {} of the soak", soak.clock(from), soak.clock(to)),
-    })
+    let min_depth =
+        if evidence.limits.iter().any(failed_by_a_dip) { 0.0 } else { Soak::NOTABLE_DIP };
+    describe_dip(soak, soak.dip().filter(|depth| *depth > min_depth)?)
 }
 
 /// The worst window, with the neighbours that fell at least half as far.
-fn dip(soak: &Soak, depth: f64) -> Option<Finding> {
+fn describe_dip(soak: &Soak, depth: f64) -> Option<Finding> {
     let shortfalls = soak.shortfalls();
     let worst = shortfalls.iter().position(|own| *own == depth)?;
     let is_deep = |own: &&f64| **own >= depth / 2.0;
@@ -70,7 +51,7 @@ fn dip(soak: &Soak, depth: f64) -> Option<Finding> {
     }
     Some(match soak.gpus.iter().find_map(|gpu| cause(gpu, span)) {
         Some((code, said)) => {
-            Finding::new(Code::Dip, format!("{message}; {said} then"), super::next_step(code))
+            Finding::new(Code::Dip, format!("{message}; {said} then"), next_step(code))
         }
         None => Finding::new(
             Code::Dip,
@@ -83,5 +64,9 @@ fn dip(soak: &Soak, depth: f64) -> Option<Finding> {
 fn cause(gpu: &SoakedGpu, span: [f64; 2]) -> Option<(Code, String)> {
     let mut gauges = Gauges::default();
     gpu.during(span).for_each(|stretch| gauges.add(&stretch.gauges));
-    CAUSES.iter().find_map(|(code, says)| Some((*code, format!("{} {}", gpu.name, says(&gauges)?))))
+    let (code, what) = match busy(&gauges) {
+        Some(what) => (Code::GpuBusy, what),
+        None => (Code::Throttled, slowed(&gauges)?),
+    };
+    Some((code, format!("gpu{} on {} {what}", gpu.index, gpu.host)))
 }

@@ -41,8 +41,9 @@ pub struct Window {
 
 #[derive(Clone, Debug)]
 pub struct SoakedGpu {
-    /// "gpu3 on node01".
-    pub name: String,
+    pub host: String,
+    /// Its place in the node's list.
+    pub index: u32,
     pub power_limit: Option<u32>,
     pub stretches: Vec<Stretch>,
 }
@@ -93,6 +94,18 @@ impl Soak {
             Some(f64::from(watts) / f64::from(gpu.power_limit?))
         };
         self.gpus.iter().map(share).collect::<Option<Vec<f64>>>()?.into_iter().reduce(f64::min)
+    }
+
+    /// From the first to the last time that one GPU's gauges showed something.
+    pub fn span_of(
+        &self,
+        host: &str,
+        gpu: u32,
+        shows: impl Fn(&Gauges) -> bool,
+    ) -> Option<[f64; 2]> {
+        let gpu = self.gpus.iter().find(|soaked| soaked.host == host && soaked.index == gpu)?;
+        let stretches = gpu.stretches.iter().filter(|stretch| shows(&stretch.gauges));
+        stretches.map(|stretch| stretch.span).reduce(|first, later| [first[0], later[1]])
     }
 
     pub fn seconds(&self) -> f64 {

@@ -36,7 +36,7 @@ pub fn of(report: &Report) -> Value {
 
 /// A finding takes the colour of the worst job that has it, and is grey if they all just passed.
 fn colour(finding: &Finding, report: &Report) -> ShownVerdict {
-    let has_it = |job: &&JudgedJob| job.findings.iter().any(|own| own.code == finding.code);
+    let has_it = |job: &&JudgedJob| job.has_finding(finding.code);
     match ShownVerdict::worst(report.jobs.iter().filter(has_it)) {
         bad @ (ShownVerdict::Fail | ShownVerdict::Error) => bad,
         _ if finding.code.effect() == Effect::Fails => ShownVerdict::Fail,

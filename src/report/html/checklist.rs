@@ -84,9 +84,9 @@ fn unmeasured_parts(report: &Report) -> Vec<String> {
     }
     let idle = (0..).zip(&report.inventory.nodes).map(|(index, node)| {
         let idle_gpus = (0..node.gpus.len() as u32).filter(|gpu| !gpus.contains(&(index, *gpu)));
-        let idle_nics = (0..).zip(&node.nics).filter(|(nic, _)| !nics.contains(&(index, *nic)));
+        let idle_nics = node.network_ports().filter(|nic| !nics.contains(&(index, *nic)));
         let mut parts: Vec<String> = idle_gpus.map(|gpu| format!("gpu{gpu}")).collect();
-        parts.extend(idle_nics.map(|(at, nic)| format!("nic{at} ({})", nic.name)));
+        parts.extend(idle_nics.map(|nic| format!("nic{nic} ({})", node.nics[nic as usize].name)));
         (parts.join(", "), node.host.clone())
     });
     let alike = grouped(idle.filter(|(parts, _)| !parts.is_empty()));

@@ -34,7 +34,7 @@ fn build(node: &Node) -> [String; 5] {
         count => format!("{count} x {}", node.cpu_model),
     };
     let gpus = node.fault.clone().unwrap_or_else(|| node.gpu_summary());
-    [gpus, node.nics.len().to_string(), cpus, node.kernel.clone(), software.join(", ")]
+    [gpus, node.network_ports().count().to_string(), cpus, node.kernel.clone(), software.join(", ")]
 }
 
 fn or_empty(text: &Option<String>) -> &str {

@@ -3,7 +3,7 @@
 use crate::model::{AxisValue, Bound, Dimension, JobId, JudgedJob};
 
 use crate::report::shown_verdict::ShownVerdict;
-use crate::report::summary::{leading_metric, strictest, strictest_warning};
+use crate::report::summary::{strictest, strictest_warning};
 
 pub struct PlottedJob<'a> {
     pub job: &'a JudgedJob,
@@ -19,7 +19,7 @@ pub struct PlottedJob<'a> {
 
 impl<'a> PlottedJob<'a> {
     pub fn of(job: &'a JudgedJob) -> Option<Self> {
-        let (name, metric) = leading_metric(job).filter(|(_, metric)| metric.value.is_finite())?;
+        let (name, metric) = job.leading_metric().filter(|(_, metric)| metric.value.is_finite())?;
         let verdict = ShownVerdict::of(job);
         let limit = |bound| {
             let failing = strictest(job, name, bound);

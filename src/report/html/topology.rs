@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, HashSet};
 use minijinja::{Value, context};
 
 use super::failed_parts::{self, PartFailures};
-use crate::model::{Component, Endpoint, Report, Verdict};
+use crate::model::{Component, Endpoint, Node, Report, Verdict};
 use crate::report::summary::grouped;
-use crate::report::topo::outline::{self, Branch, BranchKind, PORT_IS};
+use crate::report::topo::outline::{self, Branch, BranchKind};
 
 const MAX_DRAWN: usize = 4;
 /// With more nodes than this, only the tiles of faulty ones have names.
@@ -40,7 +40,7 @@ pub fn of(report: &Report) -> Value {
     let mut nodes = Vec::new();
     for node in &report.inventory.nodes {
         let mut root = outline::of(node);
-        unmark_spare_ports(&mut root, &spare);
+        unmark_spare_ports(&mut root, node, &spare);
         nodes.push(MarkedNode { root, failures: BTreeMap::new() });
     }
     for (place, failures) in failed_parts::of(report) {
@@ -99,11 +99,14 @@ fn spare_ports(report: &Report) -> HashSet<u32> {
 }
 
 /// Turns a spare port's state from a fault into a detail.
-fn unmark_spare_ports(part: &mut Branch, spare: &HashSet<u32>) {
-    if matches!(part.kind, BranchKind::Device(Endpoint::Nic(nic)) if spare.contains(&nic)) {
-        part.details.extend(part.faults.extract_if(.., |fault| fault.starts_with(PORT_IS)));
+fn unmark_spare_ports(part: &mut Branch, node: &Node, spare: &HashSet<u32>) {
+    if let BranchKind::Device(Endpoint::Nic(nic)) = part.kind
+        && spare.contains(&nic)
+        && let Some(state) = outline::port_fault(&node.nics[nic as usize])
+    {
+        part.details.extend(part.faults.extract_if(.., |fault| *fault == state));
     }
-    part.children.iter_mut().for_each(|child| unmark_spare_ports(child, spare));
+    part.children.iter_mut().for_each(|child| unmark_spare_ports(child, node, spare));
 }
 
 /// The coloured lines under a part's name: its jobs' failures, then its faults in the inventory.

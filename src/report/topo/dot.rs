@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::outline::{self, Branch, BranchKind, name_of};
+use super::outline::{self, Branch, BranchKind, drawn_devices, name_of};
 use crate::model::{Distance, Endpoint, Inventory, Node};
 use crate::report::text::one_line;
 
@@ -89,7 +89,7 @@ fn write_links(node: &Node, prefix: &str, out: &mut dyn Write) -> io::Result<()>
                 "    {prefix}_gpu{gpu} -- {prefix}_nvswitch [label=NV{count}, {NVLINK}]"
             )?;
         }
-        for other in node.endpoints().skip(gpu as usize + 1) {
+        for other in drawn_devices(node).skip(gpu as usize + 1) {
             let distance = node.distance(Endpoint::Gpu(gpu), other);
             let style = match (distance, other) {
                 (Distance::Nvlink(_), _) if to_switches(gpu) == 0 => NVLINK,

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::text::{columns, one_line};
 use crate::model::{Distance, Endpoint, FORMAT_VERSION, InterfaceKind, Inventory, Node};
 pub use dot::dot;
-use outline::{Branch, gigabits, name_of};
+use outline::{Branch, drawn_devices, gigabits, name_of};
 
 const LEGEND: &str = "
 NV#   so many NVLinks
@@ -59,9 +59,9 @@ fn or_unknown(value: Option<impl ToString>) -> String {
     value.map_or("?".into(), |value| value.to_string())
 }
 
-/// The nearest of all the node's NICs, unless nothing is known of how near it is.
+/// The nearest of the node's network ports, unless nothing is known of how near it is.
 fn nearest_nic(node: &Node, gpu: u32) -> Option<(u32, Distance)> {
-    let nic = node.nearest_nic(gpu, &(0..node.nics.len() as u32).collect::<Vec<_>>())?;
+    let nic = node.nearest_nic(gpu, &node.network_ports().collect::<Vec<_>>())?;
     Some((nic, node.distance(Endpoint::Gpu(gpu), Endpoint::Nic(nic))))
         .filter(|(_, distance)| *distance != Distance::Unknown)
 }
@@ -76,7 +76,7 @@ fn write_neighbours(node: &Node, out: &mut dyn Write) -> io::Result<()> {
             Some((nic, distance)) => {
                 format!("nic{nic} {} ({distance})", node.nics[nic as usize].name)
             }
-            None if node.nics.is_empty() => "none".into(),
+            None if node.network_ports().next().is_none() => "none".into(),
             None => "?".into(),
         };
         rows.push([
@@ -123,12 +123,12 @@ pub fn matrix(inventory: &Inventory, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "{}\n", one_line(&outline::headline(node)))?;
         let name = |end: Endpoint| name_of(end).to_uppercase();
         let mut header: Vec<String> =
-            [String::new()].into_iter().chain(node.endpoints().map(name)).collect();
+            [String::new()].into_iter().chain(drawn_devices(node).map(name)).collect();
         header.extend(["CPU Affinity", "NUMA Affinity"].map(String::from));
         let mut rows = vec![header];
-        for from in node.endpoints() {
+        for from in drawn_devices(node) {
             let mut row = vec![name(from)];
-            row.extend(node.endpoints().map(|to| node.distance(from, to).to_string()));
+            row.extend(drawn_devices(node).map(|to| node.distance(from, to).to_string()));
             if let Endpoint::Gpu(index) = from {
                 let gpu = &node.gpus[index as usize];
                 row.push(node.cpus_near(gpu).map_or("N/A".into(), ToString::to_string));
@@ -141,10 +141,12 @@ pub fn matrix(inventory: &Inventory, out: &mut dyn Write) -> io::Result<()> {
         }
         columns(&rows, out)?;
         write!(out, "{}", if node.nics.is_empty() { "" } else { "\n" })?;
-        let mut nics = node.nics.iter().enumerate();
-        nics.try_for_each(|(index, nic)| writeln!(out, "NIC{index}: {}", one_line(&nic.name)))
+        for index in node.network_ports() {
+            writeln!(out, "NIC{index}: {}", one_line(&node.nics[index as usize].name))?;
+        }
+        Ok(())
     })?;
-    match inventory.nodes.iter().any(|node| node.endpoints().next().is_some()) {
+    match inventory.nodes.iter().any(|node| drawn_devices(node).next().is_some()) {
         true => writeln!(out, "{LEGEND}"),
         false => Ok(()),
     }

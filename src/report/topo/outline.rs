@@ -6,8 +6,6 @@ use crate::model::{Endpoint, Gpu, Nic, Node, PciDevice, Rate};
 
 /// The deepest that the tree is drawn.
 const MAX_LEVELS: usize = 80;
-/// How the fault of a port that is not active begins.
-pub const PORT_IS: &str = "port is";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum BranchKind {
@@ -55,6 +53,17 @@ pub fn name_of(end: Endpoint) -> String {
     }
 }
 
+/// The GPUs, and the ports that lead to a network.
+pub fn drawn_devices(node: &Node) -> impl Iterator<Item = Endpoint> {
+    let gpus = (0..node.gpus.len() as u32).map(Endpoint::Gpu);
+    gpus.chain(node.network_ports().map(Endpoint::Nic))
+}
+
+/// The fault of a port that is not active.
+pub fn port_fault(nic: &Nic) -> Option<String> {
+    nic.state.as_ref().filter(|_| !nic.active).map(|state| format!("port is {state}"))
+}
+
 pub fn gigabits(rate: Rate) -> String {
     format!("{} Gb/s", significant(rate.0 * 8.0 / 1e9, 4))
 }
@@ -66,7 +75,7 @@ pub fn headline(node: &Node) -> String {
 
 fn root(node: &Node) -> Branch {
     let name = if node.host.is_empty() { "node" } else { &node.host };
-    let mut details = vec![node.gpu_summary(), counted(node.nics.len(), "RDMA port")];
+    let mut details = vec![node.gpu_summary(), counted(node.network_ports().count(), "RDMA port")];
     details.extend((!node.cpus.is_empty()).then(|| counted(node.cpus.len(), "CPU")));
     details.push(node.cpu_model.clone());
     details.extend(node.driver.iter().map(|version| format!("driver {version}")));
@@ -103,6 +112,16 @@ pub fn of(node: &Node) -> Branch {
         root.children
             .push(Branch { children: node.nvswitches.iter().map(switch).collect(), ..branch });
     }
+    let management = node.nics.iter().filter(|nic| nic.management).map(|nic| nic.name.clone());
+    let mut management: Vec<String> = management.collect();
+    management.dedup();
+    if !management.is_empty() {
+        root.children.push(Branch::new(
+            BranchKind::Nvswitches,
+            "NVSwitch management ports",
+            management,
+        ));
+    }
     root
 }
 
@@ -115,7 +134,7 @@ fn devices(node: &Node, numa: Option<u32>) -> Vec<Branch> {
         |end: &Endpoint| node.location(*end).1.filter(|id| node.numa(*id).is_some()) == numa;
     let path_of =
         |end| (end, node.pcie_path(node.location(end).0).skip(1).take(MAX_LEVELS).collect());
-    branches_for(node, node.endpoints().filter(is_here).map(path_of).collect(), false)
+    branches_for(node, drawn_devices(node).filter(is_here).map(path_of).collect(), false)
 }
 
 /// Groups the devices under their highest remaining bridge, and so on downwards. `are_ports` says
@@ -177,7 +196,16 @@ fn add_link(node: &Node, bus_id: &str, branch: &mut Branch) {
 fn device(node: &Node, end: Endpoint) -> Branch {
     let mut branch = Branch::new(BranchKind::Device(end), name_of(end), []);
     match end {
-        Endpoint::Gpu(index) => describe_gpu(node, &node.gpus[index as usize], &mut branch),
+        Endpoint::Gpu(index) => {
+            describe_gpu(&node.gpus[index as usize], &mut branch);
+            if let Some((_, up, due)) =
+                node.gpus_with_dead_nvlinks().find(|(gpu, ..)| *gpu == index)
+            {
+                branch
+                    .faults
+                    .push(format!("{} up, where {due} should be", counted(up as usize, "NVLink")));
+            }
+        }
         Endpoint::Nic(index) => describe_nic(&node.nics[index as usize], &mut branch),
     }
     let bus_id = node.location(end).0;
@@ -189,7 +217,7 @@ fn device(node: &Node, end: Endpoint) -> Branch {
     branch
 }
 
-fn describe_gpu(node: &Node, gpu: &Gpu, branch: &mut Branch) {
+fn describe_gpu(gpu: &Gpu, branch: &mut Branch) {
     branch.details.push(gpu.model.clone());
     branch.details.extend(gpu.known_memory().map(|memory| memory.rounded()));
     let Some(links) = &gpu.nvlinks else { return };
@@ -207,14 +235,6 @@ fn describe_gpu(node: &Node, gpu: &Gpu, branch: &mut Branch) {
     } else {
         format!("{count} to {}", ends.join(" "))
     });
-    // Cards without bridges, and GPUs alone in a virtual machine, have all their links down.
-    let most = node.gpus.iter().filter_map(|other| Some(other.nvlinks.as_ref()?.up)).max();
-    if let Some(most) = most.filter(|most| links.up < *most) {
-        branch.faults.push(format!(
-            "{} up, where another GPU has {most}",
-            counted(links.up as usize, "NVLink")
-        ));
-    }
 }
 
 fn describe_nic(nic: &Nic, branch: &mut Branch) {
@@ -226,7 +246,5 @@ fn describe_nic(nic: &Nic, branch: &mut Branch) {
     // A port that is down reports a rate that it never trained.
     branch.details.extend(nic.rate.filter(|_| nic.active || nic.state.is_none()).map(gigabits));
     branch.details.extend(nic.netdev.clone());
-    branch
-        .faults
-        .extend(nic.state.iter().filter(|_| !nic.active).map(|state| format!("{PORT_IS} {state}")));
+    branch.faults.extend(port_fault(nic));
 }

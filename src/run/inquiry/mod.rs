@@ -47,7 +47,7 @@ impl Inquiry {
                 job.ranks.iter().all(|rank| rank.binding.node == job.ranks[0].binding.node);
             match is_on_one_node && !record.plan.holds_to_a_limit(job) {
                 true => Outcome::default(),
-                false => Outcome::of(&evaluate::judge_job(record, job, attempts), attempts),
+                false => Outcome::of(&evaluate::assess(record, job, attempts), attempts),
             }
         };
         let new = record.plan.jobs.iter().zip(attempts).skip(self.outcomes.len());

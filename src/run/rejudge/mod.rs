@@ -69,8 +69,7 @@ pub fn hold_to_plan(run: Run, plan: &Plan, limits: &Limits) -> Result<Run, Probl
     hold_to_peak(&mut record, &attempts);
 
     // `require_limits` cannot demand a limit for a sound job that the plan did not ask for.
-    let is_sound =
-        |attempt: &Measurement| attempt.error.is_none() && attempt.reading.mismatch.is_none();
+
     let requires_limits = record.plan.require_limits;
     let all = std::mem::take(&mut record.plan.jobs).into_iter().zip(attempts);
     let stays = |(at, (job, tried)): &(usize, Tried)| {
@@ -80,7 +79,7 @@ pub fn hold_to_plan(run: Run, plan: &Plan, limits: &Limits) -> Result<Run, Probl
             || job.follow_up.is_some()
             || job.blocked.is_some()
             || tried.is_empty()
-            || !tried.iter().all(is_sound)
+            || !tried.iter().all(Measurement::is_sound)
     };
     let (jobs, attempts) = all.enumerate().filter(stays).map(|(_, pair)| pair).unzip();
     record.plan.jobs = jobs;

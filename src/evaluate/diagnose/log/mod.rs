@@ -8,7 +8,6 @@ use std::collections::BTreeSet;
 
 pub use whole::explain;
 
-use super::usual;
 use crate::model::log::signatures::{CAUSES, NO_ANSWER, Signature};
 use crate::model::log::{MAX_QUOTE_LENGTH, Transport, host, transport};
 use crate::model::names::clip;
@@ -44,7 +43,7 @@ pub struct Fabric {
 /// The known causes in `lines`, each with the line that shows it.
 pub fn causes<'a>(lines: impl Iterator<Item = &'a str>, fabric: Fabric) -> Vec<Finding> {
     let quoted = |(code, says, line): (Code, &str, &str)| {
-        usual(code, format!("{says}\n> {}", clip(line, MAX_QUOTE_LENGTH)))
+        Finding::with_usual_fix(code, format!("{says}\n> {}", clip(line, MAX_QUOTE_LENGTH)))
     };
     matches(CAUSES, lines.map(|line| (line, line)), fabric).into_iter().map(quoted).collect()
 }

@@ -6,7 +6,6 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::{Fabric, NO_CHANNEL_IS_DIRECT, hosts, matches, without_gpudirect};
-use crate::evaluate::diagnose::usual;
 use crate::evaluate::diagnose::xid::{self, Severity};
 use crate::model::log::signatures::{CAUSES, ENDINGS, GAVE_UP};
 use crate::model::log::{MAX_QUOTE_LENGTH, Transport, clean, pattern, transport};
@@ -52,7 +51,10 @@ pub fn explain(text: &str) -> Vec<Finding> {
         }
     }
     let quoted = |(code, says, at): Clue| {
-        usual(code, format!("{says}\nline {}: {}", at + 1, clip(log.lines[at], MAX_QUOTE_LENGTH)))
+        Finding::with_usual_fix(
+            code,
+            format!("{says}\nline {}: {}", at + 1, clip(log.lines[at], MAX_QUOTE_LENGTH)),
+        )
     };
     clues.into_iter().map(quoted).collect()
 }

@@ -1,7 +1,6 @@
 //! Whether a node has all of its GPUs and NVLinks.
 
 use super::{Concern, Outcome, Subject};
-use crate::evaluate::diagnose::usual;
 use crate::model::names::counted;
 use crate::model::{Code, Endpoint, Finding, Node, OtherGpuState};
 
@@ -13,7 +12,7 @@ pub fn missing_gpus(node: &Node) -> Vec<Finding> {
     let lost = node.gpus_due().zip(node.gpus_on_the_bus()).map(|(due, present)| {
         format!("the board has {due} GPUs, and only {present} are on the PCI bus")
     });
-    unusable.chain(lost).map(|message| usual(Code::GpuMissing, message)).collect()
+    unusable.chain(lost).map(|message| Finding::with_usual_fix(Code::GpuMissing, message)).collect()
 }
 
 /// Each GPU that has a dead NVLink, with the finding about it.
@@ -23,7 +22,7 @@ pub fn dead_nvlinks(node: &Node) -> impl Iterator<Item = (u32, Finding)> {
             Some(_) => format!("gpu{gpu} has {up} of {due} NVLinks up"),
             None => format!("gpu{gpu} has no NVLink up"),
         };
-        (gpu, usual(Code::NvlinkDown, message))
+        (gpu, Finding::with_usual_fix(Code::NvlinkDown, message))
     })
 }
 
@@ -37,7 +36,7 @@ pub fn mig(node: &Node) -> Option<Finding> {
         [one] => format!("MIG is on for the GPU at {one}, so it cannot be tested as a whole"),
         _ => format!("MIG is on for {} GPUs, so they cannot be tested as a whole", bus_ids.len()),
     };
-    Some(usual(Code::MigEnabled, message))
+    Some(Finding::with_usual_fix(Code::MigEnabled, message))
 }
 
 pub(super) fn gpu_count(&Subject { node, .. }: &Subject) -> Outcome {

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::name_hosts;
-use crate::evaluate::diagnose::usual;
 use crate::model::names::{clip, counted};
 use crate::model::{Code, Finding, Inventory, Node};
 
@@ -60,7 +59,10 @@ pub fn findings(inventory: &Inventory) -> Vec<Finding> {
         if odd.len() > MAX_VALUES {
             said.push(counted(odd.len() - MAX_VALUES, "other value"));
         }
-        Some(usual(Code::NodeDrift, format!("{name}: {}; but {}", said.join("; "), show(most))))
+        Some(Finding::with_usual_fix(
+            Code::NodeDrift,
+            format!("{name}: {}; but {}", said.join("; "), show(most)),
+        ))
     };
     names.into_iter().filter_map(drift).collect()
 }

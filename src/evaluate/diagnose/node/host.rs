@@ -2,10 +2,9 @@
 
 use super::{Concern, Outcome, Subject};
 use crate::catalog::CollectiveLibrary;
-use crate::evaluate::diagnose::usual;
 use crate::model::names::counted;
 use crate::model::quantity::{GIB, MIB};
-use crate::model::{Code, Copies, Endpoint, LibraryFile, Node, PciDevice, version_parts};
+use crate::model::{Code, Copies, Endpoint, Finding, LibraryFile, Node, PciDevice, version_parts};
 
 /// The kernel's default, which is enough where nothing pins memory for a NIC.
 const USUAL_MEMLOCK: u64 = 8 * MIB;
@@ -207,7 +206,11 @@ fn libraries(
         let rest: String = rest.map(|other| format!("\nalso {}", describe(other))).collect();
         let message =
             format!("{title} {won}, and the one meant is likely {}{rest}", describe(meant));
-        Some(Concern { finding: usual(Code::LibraryMismatch, message), part: None, library })
+        Some(Concern {
+            finding: Finding::with_usual_fix(Code::LibraryMismatch, message),
+            part: None,
+            library,
+        })
     });
     match all.iter().map(|copies| listing(copies)).collect::<Vec<_>>() {
         found if found.is_empty() => Outcome::NotChecked("not on the loader's path".into()),

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{spans_nodes, stays_on_gpus, usual};
+use super::evidence::{spans_nodes, stays_on_gpus};
 use crate::catalog::{self, CollectiveLibrary};
 use crate::model::names::counted;
 use crate::model::{Code, Endpoint, Finding, Inventory, Job, Node};
@@ -69,7 +69,7 @@ impl Outcome {
     }
 
     fn wrong(code: Code, message: String) -> Self {
-        Self::Wrong(vec![Concern::new(usual(code, message), None)])
+        Self::Wrong(vec![Concern::new(Finding::with_usual_fix(code, message), None)])
     }
 }
 
@@ -87,7 +87,7 @@ impl Concern {
     }
 
     fn at(part: Endpoint, code: Code, message: String) -> Self {
-        Self::new(usual(code, message), Some(part))
+        Self::new(Finding::with_usual_fix(code, message), Some(part))
     }
 
     /// Whether it could be why `job` went wrong on the node `at`.

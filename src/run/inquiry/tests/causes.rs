@@ -59,6 +59,22 @@ fn forty_failures_have_one_cause_and_follow_ups_change_no_count() {
 }
 
 #[test]
+fn a_job_that_fails_by_a_blamed_part_says_so_and_how_to_run_it_again() {
+    let mut run =
+        slow_if(suite("fail_on: [slow-node]", &[TCP], 6), |a, b| a.node == 1 || b.node == 1);
+    run.record.command = vec!["benchplan".into(), "run".into()];
+    let report = evaluate::judge(&run);
+    assert_eq!((report.summary.fail, report.summary.pass), (5, 10));
+    for job in report.jobs.iter().filter(|job| job.verdict == Verdict::Fail) {
+        assert!(job.reason.starts_with("slow-node: 5 slow pairs"), "{}", job.reason);
+        assert_eq!(
+            job.rerun,
+            Some(format!("benchplan run --only {}", shlex::try_quote(&job.id).unwrap()))
+        );
+    }
+}
+
+#[test]
 fn a_slow_node_is_named_among_few_or_many_with_or_without_a_limit() {
     for nodes in [3, 4, 5, 8, 17, 200] {
         for keys in

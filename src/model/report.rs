@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Bound, Code, Dimension, Finding, Inventory, JobId, LimitLevel, Metrics, Params, Part, Rank,
-    Rate, Soak, Text,
+    Bound, Code, Dimension, Finding, Inventory, JobId, LimitLevel, Metric, Metrics, Params, Part,
+    Rank, Rate, Soak, Text,
 };
 
 /// In rising order of what decides a run.
@@ -107,6 +107,9 @@ pub struct JudgedJob {
     pub metrics: Metrics,
     pub verdict: Verdict,
     pub reason: String,
+    /// The finding that `reason` quotes, if it quotes one.
+    #[serde(skip)]
+    pub cause: Option<Code>,
     pub findings: Vec<Finding>,
     pub limits: Arc<[JudgedLimit]>,
     /// Whether a limit that can fail the job was applied to a figure.
@@ -140,26 +143,32 @@ pub struct JudgedJob {
 impl JudgedJob {
     /// Whether it passed, but missed a limit with `level: warn`.
     pub fn has_warning(&self) -> bool {
-        self.verdict == Verdict::Pass
-            && self.findings.iter().any(|finding| finding.code == Code::BelowExpected)
+        self.verdict == Verdict::Pass && self.has_finding(Code::BelowExpected)
+    }
+
+    pub fn has_finding(&self, code: Code) -> bool {
+        self.findings.iter().any(|finding| finding.code == code)
+    }
+
+    /// The metric that leads its row, with its name.
+    pub fn leading_metric(&self) -> Option<(&str, &Metric)> {
+        let name = self.shown.first()?;
+        Some((name, self.metrics.get(name)?))
     }
 
     /// "busbw 470 GB/s ±0.2%, algbw 268 GB/s". The name `bandwidth` goes without saying.
     pub fn figures(&self) -> String {
-        let figure = |(at, name): (usize, &String)| {
-            let metric = self.metrics.get(name)?;
-            let name = if name == "bandwidth" { String::new() } else { format!("{name} ") };
-            let uncertain = at == 0 && metric.spread.is_some();
-            Some(
-                format!("{name}{metric}")
-                    + &if uncertain {
-                        format!(" ±{:.1}%", metric.uncertainty() * 100.0)
-                    } else {
-                        String::new()
-                    },
-            )
-        };
-        self.shown.iter().enumerate().filter_map(figure).collect::<Vec<_>>().join(", ")
+        let mut figures = Vec::new();
+        for (position, name) in self.shown.iter().enumerate() {
+            let Some(metric) = self.metrics.get(name) else { continue };
+            let mut figure =
+                if name == "bandwidth" { metric.to_string() } else { format!("{name} {metric}") };
+            if position == 0 && metric.spread.is_some() {
+                figure += &format!(" ±{:.1}%", metric.uncertainty() * 100.0);
+            }
+            figures.push(figure);
+        }
+        figures.join(", ")
     }
 }
 

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::outcome::show;
 use super::part::{Part, Way};
+use crate::evaluate::job::Assessment;
 use crate::model::names::counted;
-use crate::model::{Finding, JudgedJob, RunRecord, Text, Verdict};
+use crate::model::{Finding, RunRecord, Text};
 
 /// A part that is at fault in one suite.
 pub struct Charge {
@@ -26,7 +27,7 @@ pub struct Charge {
 pub fn findings(
     mut charges: Vec<Charge>,
     record: &RunRecord,
-    jobs: &mut [JudgedJob],
+    jobs: &mut [Assessment],
 ) -> Vec<Finding> {
     // At one size a node may show on all its NICs, and at another on some.
     let nodes: HashSet<(Text, Part)> =
@@ -49,7 +50,7 @@ pub fn findings(
             charges.iter().flat_map(|charge| charge.jobs.iter().copied()).collect();
         explained.sort_unstable();
         explained.dedup();
-        let failures = explained.iter().filter(|job| jobs[**job].verdict > Verdict::Pass).count();
+        let failures = explained.iter().filter(|job| jobs[**job].went_wrong()).count();
         let lead = charges.iter().find(|charge| charge.part == part).unwrap_or(&charges[0]);
         let way =
             if charges.iter().all(|other| other.way == lead.way) { lead.way } else { Way::Both };
@@ -62,18 +63,9 @@ pub fn findings(
     }
     all.sort_by_key(|(failures, explained, _)| std::cmp::Reverse((*failures, explained.len())));
     for (_, explained, finding) in &all {
-        explained.iter().for_each(|job| attach(finding.clone(), &mut jobs[*job], record));
+        explained.iter().for_each(|job| jobs[*job].add_finding(finding.clone()));
     }
     all.into_iter().map(|(.., finding)| finding).collect()
-}
-
-/// Adds a finding to a job that has been judged. Only a plan's `fail_on` lets it touch the verdict.
-pub fn attach(finding: Finding, job: &mut JudgedJob, record: &RunRecord) {
-    if job.verdict == Verdict::Pass && record.plan.fail_on.contains(&finding.code) {
-        job.verdict = Verdict::Fail;
-        job.reason = format!("{}: {}", finding.code.name(), finding.message);
-    }
-    job.findings.push(finding);
 }
 
 fn describe(charge: &Charge, way: Way, record: &RunRecord) -> String {

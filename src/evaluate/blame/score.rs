@@ -1,7 +1,9 @@
 //! What blame needs to know of a judged job.
 
+use crate::catalog::command::WALL_TIME;
+use crate::evaluate::job::Assessment;
 use crate::model::stats::{highest_first, middle_item};
-use crate::model::{Bound, Code, Dimension, EngineErrorKind, JudgedJob, Measurement, Verdict};
+use crate::model::{Bound, Code, Dimension, EngineErrorKind, Measurement};
 
 /// A figure this far below another, as the logarithm of their ratio, is no noise: a third of it.
 pub const GROSS: f64 = 1.1;
@@ -36,11 +38,8 @@ pub struct Outcome {
 
 impl Outcome {
     /// Of `attempts`, only those with a error or wrong data are needed.
-    pub fn of(job: &JudgedJob, attempts: &[Measurement]) -> Self {
-        if !job.finished || job.attempts == 0 || job.verdict == Verdict::Skip {
-            return Self::default();
-        }
-        let seconds = job.seconds / job.attempts as f64;
+    pub fn of(job: &Assessment, attempts: &[Measurement]) -> Self {
+        let Some(seconds) = job.seconds_per_attempt() else { return Self::default() };
         let error = attempts.iter().find_map(|attempt| Some(attempt.error.as_ref()?.kind));
         let is_wrong = attempts.iter().any(|attempt| attempt.reading.mismatch.is_some());
         if is_wrong || error.is_some() {
@@ -48,25 +47,22 @@ impl Outcome {
             let state = if is_stuck { State::Stuck } else { State::Failed };
             return Self { state, score: Some(f64::NEG_INFINITY), seconds, ..Self::default() };
         }
-        let has_missed = job.limits.iter().any(|limit| limit.fails());
+        let has_missed = job.limits().iter().any(|limit| limit.fails());
         let mut outcome = Self {
             state: if has_missed { State::Missed } else { State::Sound },
-            is_cache_resident: job.findings.iter().any(|found| found.code == Code::CacheResident),
+            is_cache_resident: job.has_finding(Code::CacheResident),
             seconds,
             ..Self::default()
         };
         // How long a program took says nothing of a link.
-        let name = job.shown.first().filter(|name| *name != crate::catalog::command::WALL_TIME);
-        let Some((name, metric)) = name.and_then(|name| Some((name, job.metrics.get(name)?)))
-        else {
-            return outcome;
-        };
+        let leading = job.leading_metric().filter(|(name, _)| *name != WALL_TIME);
+        let Some((name, metric)) = leading else { return outcome };
         let Some(guard) = Bound::guarding(metric.unit) else { return outcome };
         outcome.is_time = guard == Bound::Max;
         let score = |value: f64| if guard == Bound::Max { -value.ln() } else { value.ln() };
         outcome.score = Some(score(metric.value)).filter(|score| *score < f64::INFINITY);
-        outcome.bar = (job.limits.iter())
-            .filter(|limit| limit.decides && *limit.metric == **name && limit.bound == guard)
+        outcome.bar = (job.limits().iter())
+            .filter(|limit| limit.decides && *limit.metric == *name && limit.bound == guard)
             .filter_map(|limit| limit.held.and(limit.value))
             .map(score)
             .reduce(f64::max);

@@ -1,0 +1,55 @@
+//! One size of a sweep far below its neighbours.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use super::job::Assessment;
+use crate::model::{Bytes, Code, Dimension, Finding, Job, Rate, RunRecord};
+
+/// A size dips below this share of its slower neighbour. NCCL's changes of protocol stay above it.
+const SWEEP_SHARE: f64 = 0.6;
+
+struct SweepPoint {
+    size: Bytes,
+    rate: Rate,
+    /// Its position in the run.
+    job: usize,
+}
+
+impl SweepPoint {
+    fn of(position: usize, job: &Job, assessment: &Assessment) -> Option<Self> {
+        let metrics = assessment.metrics();
+        let rate = metrics.get("busbw").or(metrics.get("bandwidth"))?;
+        let is_in_a_sweep = job.id.has_size_axis() && job.follow_up.is_none();
+        let point = Self { size: job.params.size()?, rate: Rate(rate.value), job: position };
+        (is_in_a_sweep && rate.unit == Dimension::Rate && rate.value > 0.0).then_some(point)
+    }
+}
+
+impl fmt::Display for SweepPoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at {}", Dimension::Rate.show(self.rate.0), self.size.rounded())
+    }
+}
+
+/// Adds `dip` to each job that is far slower than the sizes on both sides of it.
+pub fn mark_dips(record: &RunRecord, assessments: &mut [Assessment]) {
+    let mut sweeps: HashMap<_, Vec<SweepPoint>> = HashMap::new();
+    for (position, (job, assessment)) in record.plan.jobs.iter().zip(&*assessments).enumerate() {
+        if let Some(point) = SweepPoint::of(position, job, assessment) {
+            let sweep = (job.id.suite(), job.id.axes_but_size(), job.id.place());
+            sweeps.entry(sweep).or_default().push(point);
+        }
+    }
+    for mut points in sweeps.into_values() {
+        points.sort_by_key(|point| point.size.0);
+        for [before, point, after] in points.array_windows() {
+            let job = &mut assessments[point.job];
+            let dips = point.rate.0 < SWEEP_SHARE * before.rate.0.min(after.rate.0);
+            if dips && !job.has_finding(Code::Dip) {
+                let message = format!("{point} lies between {before} and {after}");
+                job.add_finding(Finding::with_usual_fix(Code::Dip, message));
+            }
+        }
+    }
+}

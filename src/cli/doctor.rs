@@ -9,7 +9,7 @@ use super::args::PlainFormat;
 use super::hosts::HostArgs;
 use super::{MISSED, PASSED, UNMEASURED, print};
 use crate::evaluate::diagnose::log;
-use crate::evaluate::diagnose::node::{Checkup, Look, Status, name_hosts};
+use crate::evaluate::diagnose::node::{NodeChecks, Status, TopicLine, name_hosts};
 use crate::model::names::counted;
 use crate::model::{Bytes, FORMAT_VERSION, Finding, Health, Inventory};
 use crate::report::json;
@@ -49,7 +49,7 @@ struct Examined<'a> {
     /// Why it did not answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     fault: Option<&'a str>,
-    checks: Vec<Look>,
+    checks: Vec<TopicLine>,
     health: &'a Health,
 }
 
@@ -58,15 +58,15 @@ pub fn main(args: Args) -> Result<u8, Failure> {
         Some(_) => Inventory::default(),
         None => run::survey(&args.hosts.cluster()?)?,
     };
-    let checkup = Checkup::of(&inventory, None);
+    let node_checks = NodeChecks::of(&inventory, None);
     let findings = match &args.log {
         Some(path) => log::explain(&read_log(path)?),
-        None => checkup.findings(),
+        None => node_checks.findings(),
     };
     let nodes = inventory.nodes.iter().enumerate().map(|(at, node)| Examined {
         host: &node.host,
         fault: node.fault.as_deref(),
-        checks: checkup.looks(at),
+        checks: node_checks.topic_lines(at),
         health: &node.health,
     });
     let diagnosis = Diagnosis { version: FORMAT_VERSION, findings, nodes: nodes.collect() };
@@ -120,7 +120,7 @@ fn write_table(
             "{}",
             one_line(&format!("{}: {}, Linux {}", node.host, node.gpu_summary(), node.kernel))
         )?;
-        for Look { topic, status, detail } in &examined.checks {
+        for TopicLine { topic, status, detail } in &examined.checks {
             let status = match status {
                 Status::Ok => "ok",
                 Status::NotChecked => "not checked",

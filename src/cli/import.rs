@@ -8,7 +8,7 @@ use clap::value_parser;
 
 use super::format::{ReportFormat, print_report};
 use super::progress::say;
-use crate::import::{self, Hints, Log, MAX_BYTES, MAX_RANKS, Peak};
+use crate::import::{self, Hints, ImportedLog, MAX_BYTES, MAX_RANKS, StatedPeak};
 use crate::model::{Bytes, Report, Run};
 use crate::plan::Limits;
 use crate::report::{self, Format};
@@ -57,7 +57,7 @@ pub struct HintArgs {
     cache: Option<Bytes>,
     /// The most that its path can carry. PATH is gpu-memory, host-memory, pcie, nvlink or nic
     #[arg(long, value_name = "[PATH=]RATE")]
-    peak: Vec<Peak>,
+    peak: Vec<StatedPeak>,
 }
 
 fn size(text: &str) -> Result<Bytes, String> {
@@ -97,9 +97,9 @@ impl HintArgs {
             let lines: Vec<&str> = text.split('\n').collect();
             for test in &mut tests {
                 let own: Vec<&str> = test.printed.iter().map(|number| lines[number - 1]).collect();
-                test.telling_lines = crate::model::log::telling_lines(&own.join("\n"));
+                test.relevant_lines = crate::model::log::relevant_lines(&own.join("\n"));
             }
-            Ok(Log { name, tests })
+            Ok(ImportedLog { name, tests })
         };
         let logs = paths.iter().map(log).collect::<Result<Vec<_>, Failure>>()?;
         import::assemble(logs, &hints, &jiff::Timestamp::now().to_string())

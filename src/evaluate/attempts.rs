@@ -45,8 +45,8 @@ fn deciding_attempt<'a>(
     middle_item(figures, worst_first)
 }
 
-/// Whether the attempts that ended well agree on having the figure, and each can be held to `limit`.
-/// A figure that is missing or unreadable in one of them might have been the one to decide.
+/// Whether every attempt without an error has a finite figure in the unit of `limit`. A figure that
+/// is missing or unreadable in one attempt might have been the one to decide.
 pub fn are_readable(attempts: &[Measurement], limit: &JudgedLimit) -> bool {
     let sound = attempts.iter().filter(|attempt| attempt.error.is_none());
     let mut figures = sound.map(|attempt| attempt.reading.metrics.get(&limit.metric));

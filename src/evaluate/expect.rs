@@ -31,8 +31,8 @@ pub fn checks(plan: &ResolvedPlan, inventory: &Inventory) -> Vec<Check> {
     checks
 }
 
-/// What was expected, whether it is met if that could be read, and what was found.
-type Outcome = (&'static str, Option<bool>, String);
+/// The key of `expect`, whether it is met (`None` if that could not be read), and the reason.
+type ExpectResult = (&'static str, Option<bool>, String);
 
 pub fn check(id: String, met: Option<bool>, reason: String) -> Check {
     Check {
@@ -42,7 +42,7 @@ pub fn check(id: String, met: Option<bool>, reason: String) -> Check {
     }
 }
 
-fn gpus(plan: &ResolvedPlan, node: &Node) -> Vec<Outcome> {
+fn gpus(plan: &ResolvedPlan, node: &Node) -> Vec<ExpectResult> {
     let outcome = |what: &'static str, wanted: String, met: bool| match &node.gpu_fault {
         Some(fault) => {
             (what, None, format!("expected {wanted} on {}, but {}", node.host, fault.message))
@@ -84,7 +84,7 @@ fn gpus(plan: &ResolvedPlan, node: &Node) -> Vec<Outcome> {
 }
 
 /// Whether no GPU is lost or unusable, and no NVLink dead. A node without GPUs has no such check.
-fn intact(plan: &ResolvedPlan, node: &Node) -> Option<Outcome> {
+fn intact(plan: &ResolvedPlan, node: &Node) -> Option<ExpectResult> {
     if !plan.expect.gpu.intact {
         return None;
     }
@@ -101,11 +101,11 @@ fn intact(plan: &ResolvedPlan, node: &Node) -> Option<Outcome> {
 }
 
 /// The driver and the links. Each of these also asks for at least one GPU.
-fn gpu_set_up(plan: &ResolvedPlan, node: &Node) -> Vec<Outcome> {
+fn gpu_set_up(plan: &ResolvedPlan, node: &Node) -> Vec<ExpectResult> {
     let (expect, host) = (&plan.expect.gpu, &node.host);
     let each = |what: &'static str, least: u32, noun: &str, read: &dyn Fn(&Gpu) -> Option<u32>| {
         let readings = node.gpus.iter().map(read).enumerate();
-        // A shortfall outranks a GPU that cannot be read.
+        // A GPU with too few is worse than one that cannot be read.
         let worst =
             readings.min_by_key(|(_, count)| (count.is_none_or(|count| count >= least), *count));
         let (met, found) = match (worst, &node.gpu_fault) {
@@ -141,16 +141,16 @@ fn lanes(node: &Node, bus_id: &str) -> Option<u32> {
     Some(above.map(|link| link.lanes).fold(own, u32::min))
 }
 
-fn nics(plan: &ResolvedPlan, node: &Node, selected: Vec<&Nic>) -> Vec<Outcome> {
+fn nics(plan: &ResolvedPlan, node: &Node, selected: Vec<&Nic>) -> Vec<ExpectResult> {
     let (expect, host) = (&plan.expect.nic, &node.host);
     let active: Vec<&Nic> = selected.iter().copied().filter(|nic| nic.active).collect();
     let gigabits = |rate: Rate| format!("{} Gb/s", rate.0 * 8.0 / 1e9);
     // With a count to meet, ports beyond it may be down. Without one, every port must do.
-    let held = if expect.count.is_some() { &active } else { &selected };
+    let must_meet_it = if expect.count.is_some() { &active } else { &selected };
     let each = |what: &'static str,
                 wanted: String,
                 read: &dyn Fn(&Nic) -> Option<(bool, String)>| {
-        let readings = held
+        let readings = must_meet_it
             .iter()
             .map(|nic| (nic, if nic.active { read(nic) } else { Some((false, "down".into())) }));
         let (met, found) = match readings
@@ -161,9 +161,10 @@ fn nics(plan: &ResolvedPlan, node: &Node, selected: Vec<&Nic>) -> Vec<Outcome> {
                 (Some(false), format!("{} on {host} is {found}", nic.name))
             }
             Some((nic, None)) => (None, format!("that of {} on {host} cannot be read", nic.name)),
-            None => {
-                (Some(!held.is_empty()), format!("{host} has {}", counted(held.len(), "such port")))
-            }
+            None => (
+                Some(!must_meet_it.is_empty()),
+                format!("{host} has {}", counted(must_meet_it.len(), "such port")),
+            ),
         };
         (what, met, format!("expected NICs of {wanted}, and {found}"))
     };
@@ -194,7 +195,7 @@ fn nics(plan: &ResolvedPlan, node: &Node, selected: Vec<&Nic>) -> Vec<Outcome> {
             lanes(node, &nic.bus_id).map(|lanes| (lanes >= least, format!("at x{lanes}")))
         })
     });
-    let unless_hidden = |outcome: Outcome| match node.hides_its_nics() {
+    let unless_unknown = |outcome: ExpectResult| match node.has_unknown_nics() {
         true => (
             outcome.0,
             None,
@@ -202,5 +203,5 @@ fn nics(plan: &ResolvedPlan, node: &Node, selected: Vec<&Nic>) -> Vec<Outcome> {
         ),
         false => outcome,
     };
-    [count, rate, layer, width].into_iter().flatten().map(unless_hidden).collect()
+    [count, rate, layer, width].into_iter().flatten().map(unless_unknown).collect()
 }

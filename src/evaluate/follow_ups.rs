@@ -21,7 +21,7 @@ fn check(job: &JudgedJob, attempts: &[Measurement]) -> Option<Check> {
     let lost_a_node =
         |attempt: &Measurement| attempt.error.as_ref().is_some_and(|error| error.node_lost);
     let verdict = match job.cause.map(|code| code.effect()) {
-        Some(Effect::Fails | Effect::FailsIfGrave) => Verdict::Fail,
+        Some(Effect::Fails | Effect::FailsIfHardwareBroke) => Verdict::Fail,
         _ if attempts.iter().any(lost_a_node) => Verdict::Error,
         _ => return None,
     };

@@ -9,19 +9,21 @@ use crate::model::{Bound, Job, Measurement, Metric, Reading, RunRecord, Verdict}
 /// measured just what its limits ask for, so that the rules of a real run decide.
 pub fn foresee(record: &RunRecord, job: &Job) -> Option<(Verdict, String)> {
     let plan = &record.plan;
-    let can_be_held = plan.require_limits || !plan.fail_on.is_empty() || plan.holds_to_a_limit(job);
-    if job.blocked.is_some() || !can_be_held {
+    let can_fail_to_pass =
+        plan.require_limits || !plan.fail_on.is_empty() || plan.holds_to_a_limit(job);
+    if job.blocked.is_some() || !can_fail_to_pass {
         return None;
     }
     let limits = planned_limits(record, job);
-    let bars = |name: &str, bound: Bound| -> Vec<f64> {
+    let limit_values = |name: &str, bound: Bound| -> Vec<f64> {
         let own = limits.iter().filter(|limit| *limit.metric == *name && limit.bound == bound);
         own.filter(|limit| limit.decides).filter_map(|limit| limit.value).collect()
     };
     let best_case = |info: catalog::MetricInfo| {
-        let floor = bars(&info.name, Bound::Min).into_iter().reduce(f64::max);
-        let value =
-            floor.unwrap_or_else(|| bars(&info.name, Bound::Max).into_iter().fold(1.0, f64::min));
+        let floor = limit_values(&info.name, Bound::Min).into_iter().reduce(f64::max);
+        let value = floor.unwrap_or_else(|| {
+            limit_values(&info.name, Bound::Max).into_iter().fold(1.0, f64::min)
+        });
         (info.name.to_string(), Metric::single(value, info.dimension))
     };
     let known = catalog::engine(&job.engine).ok()?.metrics_of(&job.params);

@@ -31,7 +31,7 @@ use crate::model::{
     RunRecord, Summary, Verdict,
 };
 use blame::Conclusions;
-use diagnose::node::{Checkup, name_hosts};
+use diagnose::node::{NodeChecks, name_hosts};
 use job::{Assessment, RepeatedParts};
 
 type RunRule = fn(&Run, &mut [Assessment], &mut Conclusions);
@@ -82,10 +82,10 @@ fn conclude(run: &Run, mut assessments: Vec<Assessment>) -> Report {
     let mut about_jobs = overviews(&jobs);
     about_jobs.retain(|overview| findings.iter().all(|finding| finding.code != overview.code));
     findings.extend(about_jobs);
-    let checkup = Checkup::of(&record.inventory, Some(&record.plan.nics));
-    let about_nodes = checkup.findings();
+    let node_checks = NodeChecks::of(&record.inventory, Some(&record.plan.nics));
+    let about_nodes = node_checks.findings();
     if !about_nodes.is_empty() {
-        add_possible_causes(&checkup, record, &mut jobs);
+        add_possible_causes(&node_checks, record, &mut jobs);
     }
     findings.extend(about_nodes);
 
@@ -155,7 +155,7 @@ fn named_findings(record: &RunRecord) -> Vec<Check> {
     if record.plan.fail_on.is_empty() {
         return Vec::new();
     }
-    let found = Checkup::of(&record.inventory, Some(&record.plan.nics)).findings();
+    let found = NodeChecks::of(&record.inventory, Some(&record.plan.nics)).findings();
     let check = |code: &Code| {
         let with_it = found.iter().filter(|finding| finding.code == *code);
         let said: Vec<&str> = with_it.map(|finding| finding.message.as_str()).collect();
@@ -179,13 +179,13 @@ fn telemetry_note(record: &RunRecord) -> Option<String> {
 
 /// Tells each job that went wrong what is known to be wrong with its nodes. This explains a verdict
 /// and never changes it: a node's finding that `fail_on` names fails the run through `checks`.
-fn add_possible_causes(checkup: &Checkup, record: &RunRecord, jobs: &mut [JudgedJob]) {
+fn add_possible_causes(node_checks: &NodeChecks, record: &RunRecord, jobs: &mut [JudgedJob]) {
     let planned = record.plan.jobs.iter().filter(|job| job.follow_up.is_none());
     for (job, judged) in planned.zip(jobs) {
         if judged.verdict <= Verdict::Pass || judged.attempts == 0 {
             continue;
         }
-        for cause in checkup.suspects(job) {
+        for cause in node_checks.possible_causes(job) {
             if !judged.has_finding(cause.code) {
                 judged.findings.push(cause);
             }

@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::place::{Placed, locate};
-use super::{Hints, MAX_JOBS, Row, Test, ends, hardware, too_many_jobs};
+use super::place::{LocatedRow, locate};
+use super::{Hints, MAX_JOBS, ResultRow, ToolRun, ends, hardware, too_many_jobs};
 use crate::catalog::command::Tool;
 use crate::catalog::placement::Reach;
 use crate::catalog::{Engine, Layout, Site};
@@ -20,30 +20,31 @@ use crate::model::{
 /// The most ranks of all jobs together, each of which `run.json` lists.
 const MAX_BINDINGS: usize = 5_000_000;
 
-pub struct Log {
+pub struct ImportedLog {
     /// As reports are to show it.
     pub name: String,
-    pub tests: Vec<Test>,
+    pub tests: Vec<ToolRun>,
 }
 
 /// `started` is the time of the import: few logs say when they were made.
-pub fn assemble(mut logs: Vec<Log>, hints: &Hints, started: &str) -> Result<Run, String> {
+pub fn assemble(mut logs: Vec<ImportedLog>, hints: &Hints, started: &str) -> Result<Run, String> {
     ends::pair(&mut logs.iter_mut().flat_map(|log| &mut log.tests).collect::<Vec<_>>());
-    let named: Vec<(&Log, &Test)> =
+    let named: Vec<(&ImportedLog, &ToolRun)> =
         logs.iter().flat_map(|log| log.tests.iter().map(move |test| (log, test))).collect();
-    let tests: Vec<&Test> = named.iter().map(|(_, test)| *test).collect();
+    let tests: Vec<&ToolRun> = named.iter().map(|(_, test)| *test).collect();
     if tests.iter().map(|test| test.rows.len()).sum::<usize>() > MAX_JOBS {
         return Err(too_many_jobs());
     }
     let (mut inventory, nodes) = hardware::inventory(&tests, hints);
-    let mut jobs = Jobs::new(hardware::assumed(&inventory, hints.cache), hints, started);
+    let mut jobs = ImportedJobs::new(hardware::assumed(&inventory, hints.cache), hints, started);
     for ((log, test), nodes) in named.into_iter().zip(&nodes) {
         let first = jobs.attempts.len();
         jobs.add(&log.name, test, nodes, &inventory)?;
-        let results = jobs.attempts[first..].iter_mut().flatten();
-        for result in results.filter(|_| !test.telling_lines.is_empty()) {
-            result.observed =
-                vec![Observed { lines: test.telling_lines.clone(), ..Observed::default() }];
+        if !test.relevant_lines.is_empty() {
+            for attempt in jobs.attempts[first..].iter_mut().flatten() {
+                attempt.observed =
+                    vec![Observed { lines: test.relevant_lines.clone(), ..Observed::default() }];
+            }
         }
     }
 
@@ -94,7 +95,7 @@ fn legs_with_nic(job: &Job) -> Vec<Leg> {
     }]
 }
 
-struct Jobs<'a> {
+struct ImportedJobs<'a> {
     assumed: Inventory,
     nics: Vec<Vec<u32>>,
     hints: &'a Hints,
@@ -109,7 +110,7 @@ struct Jobs<'a> {
     notes: BTreeMap<String, Vec<&'a str>>,
 }
 
-impl<'a> Jobs<'a> {
+impl<'a> ImportedJobs<'a> {
     fn new(assumed: Inventory, hints: &'a Hints, started: &'a str) -> Self {
         Self {
             nics: all_nics(&assumed),
@@ -127,7 +128,9 @@ impl<'a> Jobs<'a> {
 
     fn note(&mut self, log: &'a str, note: &str) {
         let logs = self.notes.entry(note.to_owned()).or_default();
-        logs.extend((logs.last() != Some(&log)).then_some(log));
+        if logs.last() != Some(&log) {
+            logs.push(log);
+        }
     }
 
     fn notes(&self) -> Vec<String> {
@@ -141,7 +144,7 @@ impl<'a> Jobs<'a> {
     fn add(
         &mut self,
         log: &'a str,
-        test: &Test,
+        test: &ToolRun,
         nodes: &[u32],
         known: &Inventory,
     ) -> Result<(), String> {
@@ -149,7 +152,7 @@ impl<'a> Jobs<'a> {
         let (suite, engine) = (Text::from(test.tool.to_string()), test.tool.engine());
         let (env, tags) =
             (Arc::new(test.env.clone()), Arc::from([Text::from(RunRecord::IMPORTED)]));
-        let mut places: HashMap<_, Option<Placed>> = HashMap::new();
+        let mut places: HashMap<_, Option<LocatedRow>> = HashMap::new();
         for row in &test.rows {
             let placed = places
                 .entry(&row.place)
@@ -215,7 +218,7 @@ impl<'a> Jobs<'a> {
         log: &'a str,
         tool: Tool,
         engine: &Engine,
-        row: &Row,
+        row: &ResultRow,
         place: &Place,
     ) -> Option<JobId> {
         let mut axes = row.shown_axes(engine);
@@ -246,8 +249,8 @@ impl<'a> Jobs<'a> {
     fn lay_out(
         &self,
         engine: &Engine,
-        row: &Row,
-        placed: Option<&Placed>,
+        row: &ResultRow,
+        placed: Option<&LocatedRow>,
         node: u32,
     ) -> (Params, Layout) {
         let mut params: Params =
@@ -258,7 +261,7 @@ impl<'a> Jobs<'a> {
                 params.set(param.name, value);
             }
         }
-        let Some(Placed { placement, bindings, .. }) = placed else {
+        let Some(LocatedRow { placement, bindings, .. }) = placed else {
             return (
                 params,
                 Layout {
@@ -268,9 +271,12 @@ impl<'a> Jobs<'a> {
             );
         };
         let mut fitted = params.clone();
-        // Neither bears on the route. nccl-tests times in place what NCCL has no such form of.
+        // Neither changes the route, and the engine might refuse them: nccl-tests also times in
+        // place the collectives that NCCL cannot run in place.
         for (name, plain) in [("in_place", Value::Bool(false)), ("groups", Value::Int(1))] {
-            engine.param(name).iter().for_each(|_| fitted.set(name, plain.clone()));
+            if engine.param(name).is_some() {
+                fitted.set(name, plain);
+            }
         }
         let site = Site::new(&self.assumed, bindings, &self.nics);
         let reach = if bindings[0].gpu.is_none() { Reach::NoGpu } else { placement.reach() };
@@ -306,10 +312,12 @@ impl<'a> Jobs<'a> {
         })
     }
 
-    fn measurement(&self, log: &str, id: &JobId, row: &Row) -> Measurement {
+    fn measurement(&self, log: &str, id: &JobId, row: &ResultRow) -> Measurement {
         let (mut reading, mut error) = (row.reading.clone(), row.error.clone());
         reading.details.set("source", format!("{log}:{}", row.line));
-        error.iter_mut().for_each(|error| error.message = format!("{log}: {}", error.message));
+        if let Some(error) = &mut error {
+            error.message = format!("{log}: {}", error.message);
+        }
         Measurement {
             job: id.text(),
             attempt: 1,

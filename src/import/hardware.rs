@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::str::FromStr;
 
 use super::test::Host;
-use super::{Hints, Test};
+use super::{Hints, ToolRun};
 use crate::model::names::{is_model, unknown};
 use crate::model::quantity::MIB;
 use crate::model::{
@@ -32,13 +32,13 @@ const MEDIA: [(&str, Medium); 5] = [
 
 /// `--peak 288GB/s`, or `--peak pcie=63GB/s`.
 #[derive(Clone, Copy, Debug)]
-pub struct Peak {
+pub struct StatedPeak {
     /// Absent: the only one that the logs measure.
     pub medium: Option<Medium>,
     pub rate: Rate,
 }
 
-impl FromStr for Peak {
+impl FromStr for StatedPeak {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -60,7 +60,7 @@ impl FromStr for Peak {
     }
 }
 
-impl Peak {
+impl StatedPeak {
     /// The medium that it is of, among those that the jobs cross.
     pub(super) fn medium_among(&self, crossed: &[Medium]) -> Result<Medium, String> {
         let is_crossed = |(_, medium): &&(&str, Medium)| crossed.contains(medium);
@@ -107,7 +107,7 @@ impl Peak {
 ///
 /// Hosts are numbered as they first appear, so that ids do not depend on their names. A test that
 /// does not name its hosts is taken to have run on the first nodes that could be them.
-pub(super) fn inventory(tests: &[&Test], hints: &Hints) -> (Inventory, Vec<Vec<u32>>) {
+pub(super) fn inventory(tests: &[&ToolRun], hints: &Hints) -> (Inventory, Vec<Vec<u32>>) {
     let (mut nodes, mut by_name) = (Vec::<Node>::new(), HashMap::<&str, Vec<usize>>::new());
     let mut found: Vec<Vec<u32>> =
         tests.iter().map(|test| vec![u32::MAX; test.hosts.len()]).collect();
@@ -115,10 +115,10 @@ pub(super) fn inventory(tests: &[&Test], hints: &Hints) -> (Inventory, Vec<Vec<u
         for (host, found) in test.hosts.iter().zip(found) {
             let Some(name) = &host.name else { continue };
             // `localhost` is the name of many machines.
-            let namesakes = by_name.entry(name).or_default();
-            let known = namesakes.iter().copied().find(|at| could_be(&nodes[*at], host));
-            namesakes.extend(known.is_none().then_some(nodes.len()));
-            *found = absorb(&mut nodes, known, host);
+            let with_this_name = by_name.entry(name).or_default();
+            let known = with_this_name.iter().copied().find(|at| could_be(&nodes[*at], host));
+            with_this_name.extend(known.is_none().then_some(nodes.len()));
+            *found = merge_host(&mut nodes, known, host);
         }
     }
     for (test, found) in tests.iter().zip(&mut found) {
@@ -127,7 +127,7 @@ pub(super) fn inventory(tests: &[&Test], hints: &Hints) -> (Inventory, Vec<Vec<u
         for (host, found) in test.hosts.iter().zip(found).filter(|(host, _)| host.name.is_none()) {
             let known = (next..nodes.len())
                 .find(|at| !named.contains(&(*at as u32)) && could_be(&nodes[*at], host));
-            *found = absorb(&mut nodes, known, host);
+            *found = merge_host(&mut nodes, known, host);
             next = *found as usize + 1;
         }
     }
@@ -153,7 +153,7 @@ fn could_be(node: &Node, host: &Host) -> bool {
 }
 
 /// Adds what a test says of a host to the node that it is, or to a new one. Gives the node's index.
-fn absorb(nodes: &mut Vec<Node>, known: Option<usize>, host: &Host) -> u32 {
+fn merge_host(nodes: &mut Vec<Node>, known: Option<usize>, host: &Host) -> u32 {
     let at = known.unwrap_or(nodes.len());
     if known.is_none() {
         let host = host.name.clone().unwrap_or_else(|| format!("unnamed{at}"));

@@ -2,29 +2,29 @@
 
 use serde_json::{Value, json};
 
-use super::json::{items, number, whole};
+use super::json_values::{items, number, whole};
 use super::test::{Host, RowPlace};
-use super::{Row, Test};
+use super::{ResultRow, ToolRun};
 use crate::catalog::command::Tool;
 use crate::model::{self, names};
 
-pub fn from_json(document: &Value, line: usize) -> Test {
-    let (mut test, start) = (Test::new(Tool::Iperf3, line), &document["start"]);
+pub fn from_json(document: &Value, line: usize) -> ToolRun {
+    let (mut test, start) = (ToolRun::new(Tool::Iperf3, line), &document["start"]);
     let settings = &start["test_start"];
     let is_reverse = whole(&settings["reverse"]) == Some(1);
     test.hosts = hosts(start, is_reverse);
     if let Some(error) = document["error"].as_str() {
-        test.flaw(format!("iperf3 says `{}`", names::clip(error, 200)));
+        test.add_error(format!("iperf3 says `{}`", names::clip(error, 200)));
     }
     match row(document, line) {
         Some(row) => test.rows.push(row),
-        None => test.flaw("the JSON has no summary of what was received"),
+        None => test.add_error("the JSON has no summary of what was received"),
     }
     test
 }
 
 /// Folds the events of `--json-stream` into the documents that `--json` gives.
-pub fn from_events(events: Vec<(usize, Value)>) -> Vec<Test> {
+pub fn from_events(events: Vec<(usize, Value)>) -> Vec<ToolRun> {
     let mut documents: Vec<(usize, Value)> = Vec::new();
     for (line, mut event) in events {
         let data = event["data"].take();
@@ -61,7 +61,7 @@ fn hosts(start: &Value, is_reverse: bool) -> Vec<Host> {
     hosts
 }
 
-fn row(document: &Value, line: usize) -> Option<Row> {
+fn row(document: &Value, line: usize) -> Option<ResultRow> {
     let (settings, end) = (&document["start"]["test_start"], &document["end"]);
     let rate = |sum: &Value| number(&sum["bits_per_second"]).map(|bits| bits / 8.0);
     let is_server = document["start"].get("accepted_connection").is_some();
@@ -75,7 +75,7 @@ fn row(document: &Value, line: usize) -> Option<Row> {
             Some(rate(sum)? * (1.0 - number(&sum["lost_percent"])?.min(100.0) / 100.0))
         }
     };
-    let mut row = Row::new(line, RowPlace::Ends);
+    let mut row = ResultRow::new(line, RowPlace::Ends);
     row.axis("streams", whole(&settings["num_streams"]).filter(|count| *count < 1 << 24)?);
     row.axis("size", whole(&settings["blksize"])?);
     if let Some(protocol) = settings["protocol"].as_str().filter(|protocol| *protocol != "TCP") {
@@ -90,9 +90,9 @@ fn row(document: &Value, line: usize) -> Option<Row> {
         row.rate("forward", forward);
         row.rate("reverse", reverse);
     }
-    whole(&end["sum_sent"]["retransmits"])
-        .iter()
-        .for_each(|count| row.detail("retransmits", *count));
+    if let Some(count) = whole(&end["sum_sent"]["retransmits"]) {
+        row.detail("retransmits", count);
+    }
     let intervals =
         items(&document["intervals"]).iter().filter(|one| one["sum"]["omitted"] != true);
     let both_ways =

@@ -2,15 +2,15 @@
 
 use serde_json::Value;
 
-use super::text::{Line, pattern};
-use super::{Hints, Test, iperf3, nccl, nvbandwidth};
+use super::text::{LogLine, pattern};
+use super::{Hints, ToolRun, iperf3, nccl, nvbandwidth};
 use crate::catalog::command::Tool;
 
 /// The largest document, which takes many times this in memory.
 const MAX_BYTES: usize = 32 << 20;
 
-pub fn parse(lines: &[Line], hints: &Hints) -> Vec<Test> {
-    let opens = |line: &Line| pattern!(r#"^(\{ ?("|$)|\[ ?(\{|$))"#).is_match(&line.text);
+pub fn parse(lines: &[LogLine], hints: &Hints) -> Vec<ToolRun> {
+    let opens = |line: &LogLine| pattern!(r#"^(\{ ?("|$)|\[ ?(\{|$))"#).is_match(&line.text);
     let Some(first) = lines.iter().position(opens) else { return Vec::new() };
     let lines = &lines[first..];
     let (mut text, mut starts) = (String::new(), Vec::new());
@@ -20,7 +20,7 @@ pub fn parse(lines: &[Line], hints: &Hints) -> Vec<Test> {
         text.push('\n');
     }
 
-    let (mut found, mut read_to) = (Found::default(), 0);
+    let (mut found, mut read_to) = (JsonTests::default(), 0);
     for (at, line) in lines.iter().enumerate() {
         // One line can hold several documents, when files without a last newline were joined.
         let mut start = starts[at].max(read_to);
@@ -72,15 +72,15 @@ fn tool_of(text: &str) -> Option<Tool> {
 
 /// The tests so far, and the documents that only together make one.
 #[derive(Default)]
-struct Found {
-    tests: Vec<Test>,
+struct JsonTests {
+    tests: Vec<ToolRun>,
     /// The records of rccl-tests, one for each result.
     records: Vec<(usize, Value)>,
     /// The events of `iperf3 --json-stream`.
     events: Vec<(usize, Value)>,
 }
 
-impl Found {
+impl JsonTests {
     fn add(&mut self, tool: Option<Tool>, document: Value, line: usize, hints: &Hints) {
         match (tool, document) {
             (Some(Tool::Nvbandwidth), document) => {
@@ -104,9 +104,9 @@ impl Found {
         }
     }
 
-    fn add_broken(&mut self, tool: Tool, line: usize, at_fault: &Line, is_long: bool) {
-        let mut test = Test::new(tool, line);
-        test.flaw(match is_long {
+    fn add_broken(&mut self, tool: Tool, line: usize, at_fault: &LogLine, is_long: bool) {
+        let mut test = ToolRun::new(tool, line);
+        test.add_error(match is_long {
             true => format!("the JSON is over the limit of {} MiB", MAX_BYTES >> 20),
             false => format!(
                 "the JSON is cut short or garbled on line {}, so none of its results can be read",
@@ -116,27 +116,9 @@ impl Found {
         self.tests.push(test);
     }
 
-    fn finish(mut self, hints: &Hints) -> Vec<Test> {
+    fn finish(mut self, hints: &Hints) -> Vec<ToolRun> {
         self.tests.extend(nccl::from_records(&self.records, hints));
         self.tests.extend(iperf3::from_events(self.events));
         self.tests
     }
-}
-
-/// A number, which some of the tools write in quotes.
-pub fn number(value: &Value) -> Option<f64> {
-    let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())?;
-    (0.0..1e30).contains(&number).then_some(number)
-}
-
-/// A count or a size, within the bound of `text::whole`.
-pub fn whole(value: &Value) -> Option<u64> {
-    number(value)
-        .filter(|number| number.fract() == 0.0 && *number < 2e14)
-        .map(|number| number as u64)
-}
-
-/// The items of a list, or none.
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }

@@ -1,13 +1,14 @@
 //! Other tools' logs as jobs and readings. Pure.
 //!
 //! `text` takes the launcher's marks off a log, one parser for each tool turns its lines into
-//! `Test`s, and `assemble` lays the tests of all logs out on one inventory, as a run.
+//! `ToolRun`s, and `assemble` lays the tests of all logs out on one inventory, as a run.
 
 mod assemble;
 mod ends;
 mod hardware;
 mod iperf3;
 mod json;
+mod json_values;
 mod nccl;
 mod nvbandwidth;
 mod osu;
@@ -25,10 +26,10 @@ use std::sync::LazyLock;
 
 use regex::RegexSet;
 
-pub use assemble::{Log, assemble};
-pub use hardware::{Peak, assumed, unshown_facts};
-pub use test::{Row, Test};
-use text::{Line, Stream};
+pub use assemble::{ImportedLog, assemble};
+pub use hardware::{StatedPeak, assumed, unshown_facts};
+pub use test::{ResultRow, ToolRun};
+use text::{LogLine, ProcessOutput};
 
 use crate::catalog::Typed;
 use crate::catalog::command::Tool;
@@ -51,10 +52,10 @@ pub struct Hints {
     pub size: Option<Bytes>,
     pub gpu_model: Option<String>,
     pub cache: Option<Bytes>,
-    pub peaks: Vec<Peak>,
+    pub peaks: Vec<StatedPeak>,
 }
 
-type Parser = fn(&[Line], &Hints) -> Vec<Test>;
+type Parser = fn(&[LogLine], &Hints) -> Vec<ToolRun>;
 
 /// The tools that print text, each with the lines that only it prints.
 const PARSERS: [(&str, Parser); 8] = [
@@ -69,10 +70,10 @@ const PARSERS: [(&str, Parser); 8] = [
 ];
 
 /// Every test in a log, in the order printed. A test that went wrong ends in a row that says how.
-pub fn read(log: &str, hints: &Hints) -> Result<Vec<Test>, String> {
-    let (streams, alarms) = text::split(log)?;
+pub fn read(log: &str, hints: &Hints) -> Result<Vec<ToolRun>, String> {
+    let (streams, fatal_lines) = text::split(log)?;
     // A job takes about ten figures at most, so this refuses a huge table before any of it is built.
-    let is_row = |line: &&Line| text::pattern!("^([CG]PU )?[0-9]+ ").is_match(&line.text);
+    let is_row = |line: &&LogLine| text::pattern!("^([CG]PU )?[0-9]+ ").is_match(&line.text);
     let rows = streams.iter().flat_map(|stream| &stream.lines).filter(is_row);
     if rows.map(|row| row.text.split(' ').count()).sum::<usize>() > 10 * MAX_JOBS {
         return Err(too_many_jobs());
@@ -87,22 +88,23 @@ pub fn read(log: &str, hints: &Hints) -> Result<Vec<Test>, String> {
         tests.extend(found.into_iter().map(|test| (at, test)));
     }
     if tests.is_empty() {
-        let alarm = alarms.first().map(|line| format!(" (line {} says {line})", line.number));
+        let fatal_line =
+            fatal_lines.first().map(|line| format!(" (line {} says {line})", line.number));
         return Err(format!(
             "it holds no output of a tool that benchplan reads{}. These are: {}",
-            alarm.unwrap_or_default(),
+            fatal_line.unwrap_or_default(),
             Tool::KIND.takes()
         ));
     }
     tests.sort_by_key(|(_, test)| test.line);
-    let (sources, mut tests): (Vec<usize>, Vec<Test>) = tests.into_iter().unzip();
+    let (sources, mut tests): (Vec<usize>, Vec<ToolRun>) = tests.into_iter().unzip();
     if tests.iter().map(|test| test.rows.len() + 1).sum::<usize>() > MAX_JOBS + 1 {
         return Err(too_many_jobs());
     }
     share_lines(&streams, &sources, &mut tests);
-    for alarm in alarms {
-        let begun = tests.partition_point(|test| test.line <= alarm.number);
-        tests[begun.saturating_sub(1)].alarm.get_or_insert(alarm);
+    for fatal_line in fatal_lines {
+        let begun = tests.partition_point(|test| test.line <= fatal_line.number);
+        tests[begun.saturating_sub(1)].fatal_line.get_or_insert(fatal_line);
     }
     tests.iter_mut().for_each(|test| test.conclude(hints));
     Ok(tests)
@@ -110,7 +112,7 @@ pub fn read(log: &str, hints: &Hints) -> Result<Vec<Test>, String> {
 
 /// Gives each line to the last test that its stream began, since the streams of several hosts may
 /// be interleaved. A stream with no test is another rank of the last test that any began.
-fn share_lines(streams: &[Stream], sources: &[usize], tests: &mut [Test]) {
+fn share_lines(streams: &[ProcessOutput], sources: &[usize], tests: &mut [ToolRun]) {
     let (all, mut own): (Vec<usize>, _) =
         ((0..tests.len()).collect(), vec![Vec::new(); streams.len()]);
     sources.iter().enumerate().for_each(|(test, stream)| own[*stream].push(test));
@@ -130,7 +132,7 @@ fn too_many_jobs() -> String {
 }
 
 /// Divides the lines among the tools: a job script may have run several into one file.
-fn sections(lines: &[Line]) -> Vec<(Parser, &[Line])> {
+fn sections(lines: &[LogLine]) -> Vec<(Parser, &[LogLine])> {
     static SIGNATURES: LazyLock<RegexSet> =
         LazyLock::new(|| RegexSet::new(PARSERS.map(|(signature, _)| signature)).unwrap());
     let mut starts: Vec<(usize, usize)> = Vec::new();

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::test::{Host, RowPlace, mismatch};
-use super::text::{self, Line, fixed, pattern, slug, whole};
-use super::{Hints, MAX_RANKS, Row, Test};
+use super::text::{self, LogLine, fixed, pattern, slug, whole};
+use super::{Hints, MAX_RANKS, ResultRow, ToolRun};
 use crate::catalog::Typed;
 use crate::catalog::command::Tool;
 use crate::catalog::mpi::Op;
@@ -30,8 +30,8 @@ const TITLES: [(&str, Op); 13] = [
 ];
 
 /// One benchmark's output.
-struct Table {
-    test: Test,
+struct OsuTable {
+    test: ToolRun,
     memory: String,
     pairs: Option<u64>,
     window: Option<u64>,
@@ -48,8 +48,8 @@ struct Table {
     ranks: BTreeMap<u64, String>,
 }
 
-pub fn parse(lines: &[Line], hints: &Hints) -> Vec<Test> {
-    let (mut tables, mut ranks) = (Vec::<Table>::new(), BTreeMap::new());
+pub fn parse(lines: &[LogLine], hints: &Hints) -> Vec<ToolRun> {
+    let (mut tables, mut ranks) = (Vec::<OsuTable>::new(), BTreeMap::new());
     for line in lines {
         let text = line.text.trim_start_matches(['#', ' ']);
         let rank = pattern!(r"^MPI startup\(\): ([0-9]+) [0-9]+ (\S+)").captures(text);
@@ -57,11 +57,11 @@ pub fn parse(lines: &[Line], hints: &Hints) -> Vec<Test> {
         {
             ranks.insert(rank, host.as_str().to_owned());
         } else if let Some(title) = pattern!(r"^OSU (.*) Test").captures(text) {
-            tables.push(Table::new(line, Some(&title[1]), std::mem::take(&mut ranks)));
+            tables.push(OsuTable::new(line, Some(&title[1]), std::mem::take(&mut ranks)));
         } else if let Some(table) = tables.last_mut() {
             table.read(line, text);
         } else if text.starts_with("Size ") {
-            let mut table = Table::new(line, None, std::mem::take(&mut ranks));
+            let mut table = OsuTable::new(line, None, std::mem::take(&mut ranks));
             table.read(line, text);
             tables.push(table);
         }
@@ -69,10 +69,10 @@ pub fn parse(lines: &[Line], hints: &Hints) -> Vec<Test> {
     tables.into_iter().map(|table| table.finish(hints)).collect()
 }
 
-impl Table {
-    fn new(line: &Line, title: Option<&str>, ranks: BTreeMap<u64, String>) -> Self {
+impl OsuTable {
+    fn new(line: &LogLine, title: Option<&str>, ranks: BTreeMap<u64, String>) -> Self {
         let accelerator = pattern!("-(CUDA|ROCM|OPENACC|SYCL)");
-        let mut test = Test::new(Tool::Osu, line.number);
+        let mut test = ToolRun::new(Tool::Osu, line.number);
         test.op = title.map(|title| {
             let name = slug(&accelerator.replace(title, ""));
             let name = name.strip_prefix("mpi_").unwrap_or(&name);
@@ -95,7 +95,7 @@ impl Table {
         }
     }
 
-    fn read(&mut self, line: &Line, text: &str) {
+    fn read(&mut self, line: &LogLine, text: &str) {
         let buffers = pattern!(r"^(?:Send Buffer|Rank 0 Memory) on (\w+) .* on (\w+)");
         if let Some(found) = buffers.captures(text) {
             let [from, to] = [1, 2].map(|at| found[at].to_lowercase().replace("device", "gpu"));
@@ -120,7 +120,7 @@ impl Table {
             self.is_message_rates = true;
         } else if text.contains("DATA VALIDATION ERROR") {
             if self.test.rows.iter().all(|row| row.reading.mismatch.is_none()) {
-                self.test.finds_wrong_data(line);
+                self.test.add_wrong_data(line);
             }
         } else if pattern!(r"^[0-9][0-9.,]*( ([0-9]|-?nan|-?inf)|$)").is_match(&line.text) {
             self.awaits_row = false;
@@ -134,9 +134,9 @@ impl Table {
         }
     }
 
-    fn row(&self, line: &Line) -> Option<Row> {
+    fn row(&self, line: &LogLine) -> Option<ResultRow> {
         let words = Some(line.words()).filter(|words| words.len() == self.columns.len())?;
-        let mut row = Row::new(line.number, RowPlace::Unknown);
+        let mut row = ResultRow::new(line.number, RowPlace::Unknown);
         for (title, word) in self.columns.iter().zip(words) {
             let (name, unit) = title.trim_end_matches(')').rsplit_once('(').unwrap_or(("", title));
             match (name.trim(), text::unit(unit), unit) {
@@ -162,14 +162,16 @@ impl Table {
                 _ => row.keep_column(title, word),
             }
         }
-        self.datatype.iter().for_each(|name| row.detail("datatype", name.as_str()));
+        if let Some(name) = &self.datatype {
+            row.detail("datatype", name.as_str());
+        }
         if let Some(window) = self.window.filter(|window| *window != 64) {
             row.axis("window", window);
         }
         (!row.reading.metrics.is_empty()).then_some(row)
     }
 
-    fn read_windows(&mut self, line: &Line) -> Option<()> {
+    fn read_windows(&mut self, line: &LogLine) -> Option<()> {
         let words = Some(line.words()).filter(|words| words.len() == self.windows.len() + 1)?;
         let size = whole(words[0])?;
         for (window, word) in self.windows.iter().zip(&words[1..]) {
@@ -179,7 +181,7 @@ impl Table {
                 rows[*at].metric("message_rate", figure, Dimension::Number);
                 continue;
             }
-            let mut row = Row::new(line.number, RowPlace::Unknown);
+            let mut row = ResultRow::new(line.number, RowPlace::Unknown);
             row.axis("size", size);
             row.axis("window", *window);
             row.rate("bandwidth", figure * 1e6);
@@ -189,9 +191,9 @@ impl Table {
         Some(())
     }
 
-    fn finish(mut self, hints: &Hints) -> Test {
+    fn finish(mut self, hints: &Hints) -> ToolRun {
         if self.awaits_row {
-            self.test.flaw("a table has no row: the log is cut short, or the run died");
+            self.test.add_error("a table has no row: the log is cut short, or the run died");
         }
         let flagged = hints.op.as_deref().map(|op| op.trim_start_matches("osu_"));
         let flagged = flagged.and_then(|op| Op::KIND.parse(&op.into()).ok());

@@ -2,18 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::ends::Ends;
-use super::test::RowPlace;
-use super::text::{self, Line, fixed, pattern, slug, whole};
-use super::{Hints, Row, Test};
+use super::test::{Connection, RowPlace};
+use super::text::{self, LogLine, fixed, pattern, slug, whole};
+use super::{Hints, ResultRow, ToolRun};
 use crate::catalog::command::Tool;
 use crate::model::{Dimension, Gpu, Nic, Value};
 
 pub const SIGNATURE: &str = r"^(RDMA_\w+|Send\w*|Atomic)( \S+)* (BW|Latency)( \S+)* Test$|^#bytes .*#iterations|Waiting for client to connect|^initializing CUDA$";
 
 /// What one end printed, or both ends where they printed at once.
-struct Table {
-    test: Test,
+struct PerftestTable {
+    test: ToolRun,
     title: Option<String>,
     /// "Device" is "mlx5_0", and so on.
     settings: BTreeMap<String, String>,
@@ -31,8 +30,8 @@ struct Table {
     is_closed: bool,
 }
 
-pub fn parse(lines: &[Line], hints: &Hints) -> Vec<Test> {
-    let mut tables = vec![Table::new(lines.first().map_or(1, |line| line.number))];
+pub fn parse(lines: &[LogLine], hints: &Hints) -> Vec<ToolRun> {
+    let mut tables = vec![PerftestTable::new(lines.first().map_or(1, |line| line.number))];
     let (mut gpu, mut is_waiting) = (None, false);
     for line in lines {
         let at = tables.len() - 1;
@@ -42,7 +41,7 @@ pub fn parse(lines: &[Line], hints: &Hints) -> Vec<Test> {
             let table = &tables[at];
             let is_another = table.title.as_deref().is_some_and(|own| *own != title[1]);
             if is_another || !table.test.rows.is_empty() || !table.columns.is_empty() {
-                tables.push(Table::new(line.number));
+                tables.push(PerftestTable::new(line.number));
             }
             let at = tables.len() - 1;
             tables[at].title = Some(title[1].to_owned());
@@ -66,10 +65,10 @@ pub fn parse(lines: &[Line], hints: &Hints) -> Vec<Test> {
     tables.into_iter().map(|table| table.finish(hints)).collect()
 }
 
-impl Table {
+impl PerftestTable {
     fn new(line: usize) -> Self {
         Self {
-            test: Test::new(Tool::Perftest, line),
+            test: ToolRun::new(Tool::Perftest, line),
             title: None,
             settings: BTreeMap::new(),
             gpu: None,
@@ -82,7 +81,7 @@ impl Table {
         }
     }
 
-    fn read(&mut self, line: &Line) {
+    fn read(&mut self, line: &LogLine) {
         let text = line.text.as_str();
         if text.starts_with("---") {
             self.is_closed = true;
@@ -109,11 +108,11 @@ impl Table {
         } else if let Some(gid) = text.strip_prefix("GID: ") {
             self.addresses[self.last_address].get_or_insert(gid.to_owned());
         } else if pattern!(r"(?i)validation.*(FAILED|mismatch|errors[=:] ?[1-9])").is_match(text) {
-            self.test.finds_wrong_data(line);
+            self.test.add_wrong_data(line);
         } else if pattern!("^(Couldn't|Unable to|Failed to|Failed status|Port number .* state is)")
             .is_match(text)
         {
-            self.test.complains(line);
+            self.test.add_tool_error(line);
         } else {
             let setting = pattern!(
                 r"(Device|Number of qps|Connection type|TX depth|Mtu|Link type|GID index|Dual-port) ?: ([^ \[]+)"
@@ -124,9 +123,9 @@ impl Table {
         }
     }
 
-    fn row(&self, line: &Line) -> Option<Row> {
+    fn row(&self, line: &LogLine) -> Option<ResultRow> {
         let words = Some(line.words()).filter(|words| words.len() == self.columns.len())?;
-        let mut row = Row::new(line.number, RowPlace::Ends);
+        let mut row = ResultRow::new(line.number, RowPlace::Ends);
         let has_median = self.columns.iter().any(|title| title.starts_with("t_typical"));
         for (title, word) in self.columns.iter().zip(words) {
             let (name, unit) = title.trim_end_matches(']').split_once('[').unwrap_or((title, ""));
@@ -175,7 +174,7 @@ impl Table {
             [Some(local), Some(remote)] if local == remote => {}
             _ => self.test.assume_ends(hints),
         }
-        // The log names only its own device, so the other end is taken to be its like.
+        // The log names only its own device, so the other end is assumed to have the same one.
         let nic = Nic {
             name: self.settings.get("Device").map_or("unknown".into(), String::clone),
             port: 1,
@@ -190,9 +189,10 @@ impl Table {
         }
     }
 
-    fn finish(mut self, hints: &Hints) -> Test {
+    fn finish(mut self, hints: &Hints) -> ToolRun {
         if !self.is_closed && !self.test.rows.is_empty() {
-            self.test.flaw("the table has no closing rule: the log is cut short, or the run died");
+            self.test
+                .add_error("the table has no closing rule: the log is cut short, or the run died");
         }
         let is_one_sided = self
             .title
@@ -208,7 +208,7 @@ impl Table {
         let do_both_send = !is_one_sided
             && (self.title.as_deref())
                 .is_some_and(|title| pattern!("Bidirectional|Latency").is_match(title));
-        self.test.ends = Ends {
+        self.test.ends = Connection {
             addresses: self.addresses.clone(),
             is_server: if do_both_send { self.has_waited } else { is_server },
         };
@@ -241,9 +241,14 @@ impl Table {
             if let Some(depth) = count("TX depth").filter(|_| !is_latency) {
                 row.fixed.set("depth", depth);
             }
-            setting("Device").iter().for_each(|device| row.detail("device", *device));
-            count("Mtu").iter().for_each(|mtu| row.detail("mtu", *mtu));
-            count("GID index").iter().for_each(|index| row.detail("gid_index", *index));
+            if let Some(device) = setting("Device") {
+                row.detail("device", device);
+            }
+            for (name, detail) in [("Mtu", "mtu"), ("GID index", "gid_index")] {
+                if let Some(value) = count(name) {
+                    row.detail(detail, value);
+                }
+            }
             if self.test.op.is_none() {
                 row.error = Some("the log has no title; say which verb it is with --op".into());
             }

@@ -1,10 +1,10 @@
 //! A row's place, under the names that a plan's placement would give it.
 
-use super::test::{RowPlace, Test};
+use super::test::{RowPlace, ToolRun};
 use crate::catalog::placement::{Device, Placement, Spot};
 use crate::model::{Binding, Component, Inventory, NodePart, Place};
 
-pub struct Placed {
+pub struct LocatedRow {
     /// As `each-gpu`.
     pub placement: Placement,
     /// As `n0.gpu3`.
@@ -15,10 +15,10 @@ pub struct Placed {
 /// `nodes` are the inventory's indices of the test's hosts. `None` for a place that is unknown.
 pub fn locate(
     place: &RowPlace,
-    test: &Test,
+    test: &ToolRun,
     nodes: &[u32],
     inventory: &Inventory,
-) -> Option<Placed> {
+) -> Option<LocatedRow> {
     let gpu =
         |host: usize, index: u32| Spot { node: nodes[host], device: Some((Device::Gpu, index)) };
     let end = |host: usize| {
@@ -72,5 +72,5 @@ pub fn locate(
         }
     };
     let name = name.unwrap_or_else(|| Place::of(spots.iter().copied()));
-    Some(Placed { placement, name, bindings: spots.iter().map(binding).collect() })
+    Some(LocatedRow { placement, name, bindings: spots.iter().map(binding).collect() })
 }

@@ -1,8 +1,8 @@
 //! BabelStream, McCalpin's STREAM and the stream of gpu-benches, as jobs of `stream`.
 
 use super::test::{MAX_DEVICES, RowPlace};
-use super::text::{self, Line, figure, fixed, pattern, slug, whole};
-use super::{Hints, Row, Test};
+use super::text::{self, LogLine, figure, fixed, pattern, slug, whole};
+use super::{Hints, ResultRow, ToolRun};
 use crate::catalog::Typed;
 use crate::catalog::command::Tool;
 use crate::catalog::stream::Op;
@@ -16,7 +16,11 @@ pub const MCCALPIN: &str =
 pub const GPU_BENCHES: &str = r"^(blockSize|blocks) threads %occ \|";
 
 /// Divides lines into runs of a tool: a run begins at a banner, or at a second table.
-fn runs<'a>(lines: &'a [Line], banner: &regex::Regex, header: &regex::Regex) -> Vec<&'a [Line]> {
+fn runs<'a>(
+    lines: &'a [LogLine],
+    banner: &regex::Regex,
+    header: &regex::Regex,
+) -> Vec<&'a [LogLine]> {
     let (mut starts, mut has_banner, mut has_header) = (vec![0], false, false);
     for (at, line) in lines.iter().enumerate() {
         let (is_banner, is_header) = (banner.is_match(&line.text), header.is_match(&line.text));
@@ -31,13 +35,13 @@ fn runs<'a>(lines: &'a [Line], banner: &regex::Regex, header: &regex::Regex) -> 
 }
 
 /// The first group of `pattern` in the first line that has it.
-fn stated<'a>(lines: &'a [Line], pattern: &regex::Regex) -> Option<&'a str> {
+fn stated<'a>(lines: &'a [LogLine], pattern: &regex::Regex) -> Option<&'a str> {
     lines.iter().find_map(|line| pattern.captures(&line.text)?.get(1)).map(|found| found.as_str())
 }
 
 /// A row of one kernel. `width` is the bytes of an element.
-fn kernel(line: &Line, place: RowPlace, name: &str, width: u64, rate: f64) -> Row {
-    let mut row = Row::new(line.number, place);
+fn kernel(line: &LogLine, place: RowPlace, name: &str, width: u64, rate: f64) -> ResultRow {
+    let mut row = ResultRow::new(line.number, place);
     // A dot product only reads.
     let native = if name == "Dot" { Ok("read".into()) } else { Op::KIND.parse(&name.into()) };
     row.axis("op", native.unwrap_or_else(|_| slug(name).into()));
@@ -48,7 +52,7 @@ fn kernel(line: &Line, place: RowPlace, name: &str, width: u64, rate: f64) -> Ro
 }
 
 /// Gives every row the bytes in one array, without which a cache could pass for the memory.
-fn set_size(test: &mut Test, size: Option<u64>, hints: &Hints) {
+fn set_size(test: &mut ToolRun, size: Option<u64>, hints: &Hints) {
     let size = size.or(hints.size.map(|size| size.0));
     for row in &mut test.rows {
         if row.param("size").is_none() {
@@ -60,21 +64,23 @@ fn set_size(test: &mut Test, size: Option<u64>, hints: &Hints) {
     }
 }
 
-fn require_kernels(test: &mut Test, count: usize) {
+fn require_kernels(test: &mut ToolRun, count: usize) {
     if (1..count).contains(&test.rows.len()) {
         let found = test.rows.len();
-        test.flaw(format!("the table has {found} of its {count} kernels: the log is cut short"));
+        test.add_error(format!(
+            "the table has {found} of its {count} kernels: the log is cut short"
+        ));
     }
 }
 
-pub fn parse_babelstream(lines: &[Line], hints: &Hints) -> Vec<Test> {
+pub fn parse_babelstream(lines: &[LogLine], hints: &Hints) -> Vec<ToolRun> {
     let all =
         runs(lines, pattern!("^(BabelStream|GPU-STREAM)$"), pattern!("^(Function |function,)"));
     all.into_iter().map(|lines| babelstream(lines, hints)).collect()
 }
 
-fn babelstream(lines: &[Line], hints: &Hints) -> Test {
-    let mut test = Test::new(Tool::Babelstream, lines[0].number);
+fn babelstream(lines: &[LogLine], hints: &Hints) -> ToolRun {
+    let mut test = ToolRun::new(Tool::Babelstream, lines[0].number);
     let place = babelstream_device(lines, hints, &mut test);
     let width = if stated(lines, pattern!(r"^Precision: (\w+)")) == Some("float") { 4 } else { 8 };
     let mut scale = None;
@@ -88,7 +94,7 @@ fn babelstream(lines: &[Line], hints: &Hints) -> Test {
             scale =
                 text::unit(&unit).filter(|(unit, _)| *unit == Dimension::Rate).map(|unit| unit.1);
         } else if pattern!("^(Validation failed|FAILED validation)").is_match(&line.text) {
-            test.finds_wrong_data(line);
+            test.add_wrong_data(line);
         } else if let Some(found) = pattern!(r"^Bandwidth \((\S+)\): (\S+)$").captures(&line.text) {
             match fixed(&found[2], 3).zip(text::unit(&found[1])) {
                 Some((rate, unit)) => {
@@ -121,12 +127,12 @@ fn babelstream(lines: &[Line], hints: &Hints) -> Test {
 }
 
 fn babelstream_row(
-    line: &Line,
+    line: &LogLine,
     words: &[&str],
     place: RowPlace,
     width: u64,
     scale: f64,
-) -> Option<Row> {
+) -> Option<ResultRow> {
     let (mut row, best) = match *words {
         [name, rate, best, _, mean] if fixed(mean, 5).is_some() => {
             (kernel(line, place, name, width, figure(rate)? * scale), best)
@@ -145,7 +151,7 @@ fn babelstream_row(
 }
 
 /// The size of an array from its rounded figure: the power of two that rounds to it, if one does.
-fn array_size(lines: &[Line]) -> Option<u64> {
+fn array_size(lines: &[LogLine]) -> Option<u64> {
     let (number, unit) = stated(lines, pattern!(r"^Array size: (\S+ \S+)"))?.split_once(' ')?;
     let scale = text::unit(unit)?.1;
     let bytes = Some(figure(number)? * scale).filter(|bytes| *bytes < 2e14)?;
@@ -154,7 +160,7 @@ fn array_size(lines: &[Line]) -> Option<u64> {
 }
 
 /// Whether BabelStream ran on a GPU, which it then adds to the test's host.
-fn babelstream_device(lines: &[Line], hints: &Hints, test: &mut Test) -> RowPlace {
+fn babelstream_device(lines: &[LogLine], hints: &Hints, test: &mut ToolRun) -> RowPlace {
     let model = stated(lines, pattern!(r#"^CUDA Device [0-9]+: "([^"]*)""#))
         .or_else(|| stated(lines, pattern!(r"^Using \w+ device:? ([^(]*[^( ](?:\([RTM]+\).*)?)")));
     let is_cpu = model.is_some_and(|model| pattern!(r"CPU|Xeon|EPYC|Ryzen|Core\(").is_match(model));
@@ -181,13 +187,13 @@ fn babelstream_device(lines: &[Line], hints: &Hints, test: &mut Test) -> RowPlac
     RowPlace::Gpu(index)
 }
 
-pub fn parse_mccalpin(lines: &[Line], hints: &Hints) -> Vec<Test> {
+pub fn parse_mccalpin(lines: &[LogLine], hints: &Hints) -> Vec<ToolRun> {
     let all = runs(lines, pattern!("^STREAM version"), pattern!("^Function "));
     all.into_iter().map(|lines| mccalpin(lines, hints)).collect()
 }
 
-fn mccalpin(lines: &[Line], hints: &Hints) -> Test {
-    let mut test = Test::new(Tool::Stream, lines[0].number);
+fn mccalpin(lines: &[LogLine], hints: &Hints) -> ToolRun {
+    let mut test = ToolRun::new(Tool::Stream, lines[0].number);
     let width =
         stated(lines, pattern!("^This system uses ([48]) bytes")).and_then(whole).unwrap_or(8);
     let unit =
@@ -196,14 +202,16 @@ fn mccalpin(lines: &[Line], hints: &Hints) -> Test {
         .or_else(|| stated(lines, pattern!("^Number of Threads(?: requested)? = ([0-9]+)")));
     for line in lines {
         if line.text.starts_with("Failed Validation") {
-            test.finds_wrong_data(line);
+            test.add_wrong_data(line);
         } else if pattern!("^(Copy|Scale|Add|Triad):").is_match(&line.text) {
             let row = || {
                 let [name, rate, _, best, worst] = line.words()[..] else { return None };
                 let rate = figure(rate)? * unit?.1;
                 let mut row = kernel(line, RowPlace::Host, name.trim_end_matches(':'), width, rate);
                 row.detail("best_time", Value::Float(figure(best)?));
-                threads.and_then(whole).iter().for_each(|count| row.fixed.set("threads", *count));
+                if let Some(count) = threads.and_then(whole) {
+                    row.fixed.set("threads", count);
+                }
                 fixed(worst, 4).map(|_| row)
             };
             match row() {
@@ -215,7 +223,7 @@ fn mccalpin(lines: &[Line], hints: &Hints) -> Test {
     require_kernels(&mut test, 4);
     let validates = lines.iter().any(|line| line.text.starts_with("Solution Validates"));
     if !validates && test.mismatch.is_none() && !test.rows.is_empty() {
-        test.flaw("the result of the validation is missing: the log is cut short");
+        test.add_error("the result of the validation is missing: the log is cut short");
     }
     let is_right = validates && test.mismatch.is_none();
     test.rows.iter_mut().for_each(|row| row.reading.verified = is_right);
@@ -225,13 +233,13 @@ fn mccalpin(lines: &[Line], hints: &Hints) -> Test {
     test
 }
 
-pub fn parse_gpu_benches(lines: &[Line], hints: &Hints) -> Vec<Test> {
+pub fn parse_gpu_benches(lines: &[LogLine], hints: &Hints) -> Vec<ToolRun> {
     let header = pattern!(GPU_BENCHES);
     runs(lines, header, header).into_iter().map(|lines| gpu_benches(lines, hints)).collect()
 }
 
-fn gpu_benches(lines: &[Line], hints: &Hints) -> Test {
-    let mut test = Test::new(Tool::GpuBenches, lines[0].number);
+fn gpu_benches(lines: &[LogLine], hints: &Hints) -> ToolRun {
+    let mut test = ToolRun::new(Tool::GpuBenches, lines[0].number);
     let (mut first_column, mut kernels) = ("", Vec::new());
     let (mut last, mut last_line) = (0.0, 0);
     for line in lines {
@@ -267,7 +275,9 @@ fn gpu_benches(lines: &[Line], hints: &Hints) -> Test {
     // The sweep ends at full occupancy, or at the largest block.
     let largest = test.rows.last().and_then(|row| row.param("block_size")?.as_number());
     if last < 100.0 && largest.is_some_and(|threads| threads < 1024.0) {
-        test.flaw(format!("the sweep ends at {last}% on line {last_line}: the log is cut short"));
+        test.add_error(format!(
+            "the sweep ends at {last}% on line {last_line}: the log is cut short"
+        ));
     }
     if hints.size.is_none() {
         test.note("the log does not state the size of its arrays, so the tool's 1GiB is assumed; --size states it");

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use super::Hints;
-use super::ends::Ends;
-use super::text::{self, Line};
+
+use super::text::{self, LogLine};
 use crate::catalog::Engine;
 use crate::catalog::command::Tool;
 use crate::model::{
@@ -21,13 +21,13 @@ pub(super) const TWO_HOSTS_ASSUMED: &str =
 
 /// One run of a tool.
 #[derive(Debug)]
-pub struct Test {
+pub struct ToolRun {
     pub tool: Tool,
     /// Where it begins.
     pub line: usize,
     /// At least one.
     pub hosts: Vec<Host>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<ResultRow>,
     /// The library's settings that the log shows.
     pub env: Env,
     /// What was assumed or left out, which every report shows.
@@ -35,18 +35,27 @@ pub struct Test {
     /// The numbers of the lines that its processes printed.
     pub printed: Vec<usize>,
     /// Those of them that bear on a finding, for the caller to fill in.
-    pub telling_lines: Vec<String>,
-    pub(super) ends: Ends,
+    pub relevant_lines: Vec<String>,
+    pub(super) ends: Connection,
     /// The operation, for the row of a test that gave no other.
     pub(super) op: Option<String>,
     /// Why the rows cannot be all that the tool measured.
-    pub(super) flaws: Vec<String>,
+    pub(super) errors: Vec<String>,
     /// It is the end of a test that measures nothing, so it has no row.
     pub(super) is_passive: bool,
     /// A line that says that a program died.
-    pub(super) alarm: Option<Line>,
+    pub(super) fatal_line: Option<LogLine>,
     /// Wrong data that no row accounts for.
     pub(super) mismatch: Option<Mismatch>,
+}
+
+/// What a table of perftest says of its connection.
+#[derive(Clone, Debug, Default)]
+pub struct Connection {
+    /// The LID or the GID of the end that printed, and of the other.
+    pub addresses: [Option<String>; 2],
+    /// The server printed it.
+    pub is_server: bool,
 }
 
 /// What a log says of one machine.
@@ -69,7 +78,7 @@ impl Host {
 
 /// One job and its result.
 #[derive(Clone, Debug)]
-pub struct Row {
+pub struct ResultRow {
     pub line: usize,
     pub place: RowPlace,
     /// The parameters that its id shows.
@@ -96,7 +105,7 @@ pub enum RowPlace {
     Unknown,
 }
 
-impl Test {
+impl ToolRun {
     pub(super) fn new(tool: Tool, line: usize) -> Self {
         Self {
             tool,
@@ -106,12 +115,12 @@ impl Test {
             env: Env::new(),
             notes: Vec::new(),
             printed: Vec::new(),
-            telling_lines: Vec::new(),
-            ends: Ends::default(),
+            relevant_lines: Vec::new(),
+            ends: Connection::default(),
             op: None,
-            flaws: Vec::new(),
+            errors: Vec::new(),
             is_passive: false,
-            alarm: None,
+            fatal_line: None,
             mismatch: None,
         }
     }
@@ -123,24 +132,24 @@ impl Test {
         }
     }
 
-    pub(super) fn flaw(&mut self, flaw: impl Into<String>) {
-        self.flaws.push(flaw.into());
+    pub(super) fn add_error(&mut self, add_error: impl Into<String>) {
+        self.errors.push(add_error.into());
     }
 
-    pub(super) fn unreadable(&mut self, line: &Line) {
-        self.flaw(format!(
+    pub(super) fn unreadable(&mut self, line: &LogLine) {
+        self.add_error(format!(
             "line {} is cut short, garbled or of an unknown layout: {line}",
             line.number
         ));
     }
 
     /// The tool says on this line that it failed.
-    pub(super) fn complains(&mut self, line: &Line) {
-        self.flaw(format!("line {} says {line}", line.number));
+    pub(super) fn add_tool_error(&mut self, line: &LogLine) {
+        self.add_error(format!("line {} says {line}", line.number));
     }
 
     /// The tool says on this line that data was wrong.
-    pub(super) fn finds_wrong_data(&mut self, line: &Line) {
+    pub(super) fn add_wrong_data(&mut self, line: &LogLine) {
         let found = format!("{line} on line {}", line.number);
         self.mismatch.get_or_insert(mismatch(self.tool, 1, found));
     }
@@ -183,8 +192,10 @@ impl Test {
         }
         let error = self.error();
         if error.is_some() || self.mismatch.is_some() {
-            let mut row = Row::new(self.line, RowPlace::Unknown);
-            self.op.iter().for_each(|op| row.axis("op", op.as_str()));
+            let mut row = ResultRow::new(self.line, RowPlace::Unknown);
+            if let Some(op) = &self.op {
+                row.axis("op", op.as_str());
+            }
             // Limits compare sizes, and `auto` is not one.
             row.fixed.set("size", 0u64);
             (row.error, row.reading.mismatch) = (error, self.mismatch.take());
@@ -194,16 +205,16 @@ impl Test {
 
     fn error(&self) -> Option<EngineError> {
         let mut said = Vec::new();
-        said.extend(self.alarm.iter().map(|line| format!("line {} says {line}", line.number)));
-        said.extend(self.flaws.iter().take(3).cloned());
+        said.extend(self.fatal_line.iter().map(|line| format!("line {} says {line}", line.number)));
+        said.extend(self.errors.iter().take(3).cloned());
         said.dedup();
-        if self.flaws.len() > 3 {
-            said.push(format!("and {} more faults", self.flaws.len() - 3));
+        if self.errors.len() > 3 {
+            said.push(format!("and {} more faults", self.errors.len() - 3));
         }
         if said.is_empty() && self.rows.is_empty() && !self.is_passive {
             said.push("the log holds no result: it is cut short, or the run died".into());
         }
-        let kind = match &self.alarm {
+        let kind = match &self.fatal_line {
             Some(line) if text::is_signal(&line.text) => EngineErrorKind::Crashed,
             Some(line) if line.text.contains("Test timeout") => EngineErrorKind::Hung,
             _ => EngineErrorKind::Failed,
@@ -218,7 +229,7 @@ pub(super) fn mismatch(tool: Tool, count: u64, found: String) -> Mismatch {
     Mismatch { place, count, index: None, expected, found }
 }
 
-impl Row {
+impl ResultRow {
     pub(super) fn new(line: usize, place: RowPlace) -> Self {
         let (axes, fixed) = (Params::default(), Params::default());
         Self { line, place, axes, fixed, reading: Reading::default(), error: None }

@@ -18,37 +18,37 @@ macro_rules! pattern {
 pub(super) use pattern;
 
 #[derive(Clone, Debug)]
-pub struct Line {
+pub struct LogLine {
     /// In the file, from 1.
     pub number: usize,
     pub text: String,
 }
 
-impl Line {
+impl LogLine {
     pub fn words(&self) -> Vec<&str> {
         self.text.split(' ').collect()
     }
 }
 
-impl fmt::Display for Line {
+impl fmt::Display for LogLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}`", clip(&self.text, 160))
     }
 }
 
 /// What one process printed, as far as the launcher tells them apart.
-pub struct Stream {
+pub struct ProcessOutput {
     /// The rank, host or container that its lines were marked with.
     pub label: Option<String>,
-    pub lines: Vec<Line>,
+    pub lines: Vec<LogLine>,
 }
 
 /// The streams of a log, and the lines of any stream that say that a program died.
-pub fn split(log: &str) -> Result<(Vec<Stream>, Vec<Line>), String> {
+pub fn split(log: &str) -> Result<(Vec<ProcessOutput>, Vec<LogLine>), String> {
     if log.bytes().filter(|byte| matches!(byte, b'\n')).count() > MAX_LINES {
         return Err(too_many_lines());
     }
-    let (mut streams, mut alarms) = (Vec::<Stream>::new(), Vec::new());
+    let (mut streams, mut fatal_lines) = (Vec::<ProcessOutput>::new(), Vec::new());
     let (mut positions, mut count) = (HashMap::<Option<String>, usize>::new(), 0);
     for (line, number) in log.split('\n').zip(1..) {
         for line in line.split('\r').filter(|line| !line.is_empty()) {
@@ -60,8 +60,8 @@ pub fn split(log: &str) -> Result<(Vec<Stream>, Vec<Line>), String> {
                 }
                 let piece = piece.split_whitespace().collect::<Vec<_>>().join(" ");
                 let (label, text) = without_prefixes(&piece);
-                if is_alarm(&piece) || is_alarm(text) {
-                    alarms.push(Line { number, text: piece.clone() });
+                if is_fatal(&piece) || is_fatal(text) {
+                    fatal_lines.push(LogLine { number, text: piece.clone() });
                 }
                 if text.is_empty() {
                     continue;
@@ -69,15 +69,15 @@ pub fn split(log: &str) -> Result<(Vec<Stream>, Vec<Line>), String> {
                 let label = rank.or(label).map(str::to_owned);
                 let at = *positions.entry(label.clone()).or_insert(streams.len());
                 if at == streams.len() {
-                    streams.push(Stream { label, lines: Vec::new() });
+                    streams.push(ProcessOutput { label, lines: Vec::new() });
                 }
                 streams[at]
                     .lines
-                    .extend(unjoined(text).map(|text| Line { number, text: text.to_owned() }));
+                    .extend(unjoined(text).map(|text| LogLine { number, text: text.to_owned() }));
             }
         }
     }
-    Ok((streams, alarms))
+    Ok((streams, fatal_lines))
 }
 
 fn too_many_lines() -> String {
@@ -149,7 +149,7 @@ fn without_prefixes(mut text: &str) -> (Option<&str>, &str) {
 }
 
 /// Whether a tool, a library, a launcher or a scheduler says that a program died or never started.
-fn is_alarm(text: &str) -> bool {
+fn is_fatal(text: &str) -> bool {
     is_signal(text)
         || pattern!(
             "Test (NCCL |CUDA |HIP )?failure|Test timeout|MPI_ABORT was invoked|BAD TERMINATION\

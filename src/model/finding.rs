@@ -20,10 +20,10 @@ impl Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     Fails,
-    /// A failure where the evidence is of broken hardware.
-    FailsIfGrave,
+    /// Fails the job if the evidence shows broken hardware.
+    FailsIfHardwareBroke,
     Errors,
-    /// An error only if the job is held to a limit, which its figure cannot answer.
+    /// The figure measured something else. That is an error only if the job has a limit.
     VoidsLimits,
     Explains,
 }
@@ -78,12 +78,12 @@ codes! {
     NvlinkDown = "nvlink-down", Explains, "A GPU has NVLinks that are down or that count errors.";
     NicDown = "nic-down", Explains, "An RDMA port is not active, or went down.";
     NicDegraded = "nic-degraded", Explains,
-        "An RDMA port is slower than its like, or counts errors.";
+        "An RDMA port is slower than comparable ports, or counts errors.";
     Throttled = "throttled", Explains,
         "Heat, the power brake or a hardware slowdown cut a GPU's clocks.";
-    EccErrors = "ecc-errors", FailsIfGrave,
+    EccErrors = "ecc-errors", FailsIfHardwareBroke,
         "A GPU counted memory errors, or a row remap is pending or has failed.";
-    Xid = "xid", FailsIfGrave, "The NVIDIA driver reported an Xid event.";
+    Xid = "xid", FailsIfHardwareBroke, "The NVIDIA driver reported an Xid event.";
     AcsEnabled = "acs-enabled", Explains,
         "A PCIe bridge redirects peer-to-peer traffic through the CPU.";
     IommuEnabled = "iommu-enabled", Explains, "The IOMMU translates a GPU's addresses on bare metal.";
@@ -116,7 +116,7 @@ impl Effect {
     pub fn describe(self) -> &'static str {
         match self {
             Self::Fails => "fail",
-            Self::FailsIfGrave => "fail, if the hardware is at fault",
+            Self::FailsIfHardwareBroke => "fail, if the hardware is at fault",
             Self::Errors => "error",
             Self::VoidsLimits => "error, if the job has a limit",
             Self::Explains => "none",

@@ -1,11 +1,11 @@
 //! A node's set-up, as far as it can make a run fail or crawl. `None` means not checked.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Counters, Env, Gauges, Node, PcieLink};
+use super::{Bytes, Counters, Env, Gauges, PcieLink};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -117,25 +117,5 @@ impl Health {
             all.push(("GPUDirect".into(), ways.join(" and ")));
         }
         all
-    }
-}
-
-impl Node {
-    /// It is known only from a log or a saved topology that names no NIC, and may well have some.
-    pub fn hides_its_nics(&self) -> bool {
-        self.nics.is_empty() && self.kernel.is_empty() && !self.health.was_examined()
-    }
-
-    /// The bridges that a GPU's traffic to a NIC or another GPU can cross without the CPU.
-    pub fn peer_bridges(&self) -> BTreeSet<&str> {
-        let mut bridges = BTreeSet::new();
-        for gpu in &self.gpus {
-            let peers = self.endpoints().map(|end| self.location(end).0);
-            for peer in peers.filter(|peer| *peer != gpu.bus_id) {
-                let between = self.bridges_between(&gpu.bus_id, peer).into_iter().flatten();
-                bridges.extend(between.map(|bridge| bridge.bus_id.as_str()));
-            }
-        }
-        bridges
     }
 }

@@ -3,13 +3,14 @@
 mod board;
 mod paths;
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use board::{FormFactor, Interconnect};
-pub use paths::{Distance, Endpoint, PciDevice, PcieLink};
+pub use paths::{Distance, Endpoint, PciDevice};
 
 use super::{Bytes, CpuList, Health, Rate};
 
@@ -281,6 +282,24 @@ pub struct Library {
 }
 
 impl Node {
+    /// It is known only from a log or a saved topology that names no NIC, and may well have some.
+    pub fn has_unknown_nics(&self) -> bool {
+        self.nics.is_empty() && self.kernel.is_empty() && !self.health.was_examined()
+    }
+
+    /// The bridges that a GPU's traffic to a NIC or another GPU can cross without the CPU.
+    pub fn peer_bridges(&self) -> BTreeSet<&str> {
+        let mut bridges = BTreeSet::new();
+        for gpu in &self.gpus {
+            let peers = self.endpoints().map(|end| self.location(end).0);
+            for peer in peers.filter(|peer| *peer != gpu.bus_id) {
+                let between = self.bridges_between(&gpu.bus_id, peer).into_iter().flatten();
+                bridges.extend(between.map(|bridge| bridge.bus_id.as_str()));
+            }
+        }
+        bridges
+    }
+
     /// The last-level cache that `cpus` reach between them.
     pub fn cache_of(&self, cpus: &CpuList) -> Option<Bytes> {
         let reached =

@@ -1,14 +1,13 @@
 //! A job: one engine, with every parameter resolved, at one place.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, CpuList, Inventory, JobId, Limit, Measurement, Params, Seconds, Text, Verdict};
-
-pub type Env = BTreeMap<String, String>;
+use super::{
+    Bytes, CpuList, Env, Inventory, JobId, Limit, Measurement, Node, Params, Seconds, Text, Verdict,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Job {
@@ -134,6 +133,15 @@ pub struct Rank {
 }
 
 impl Rank {
+    /// The ports whose counters are read while it runs. With a GPU, its library may choose any.
+    pub fn watched_nics(&self, node: &Node) -> Vec<u32> {
+        match self.binding.nic {
+            Some(nic) => vec![nic],
+            None if self.gpus.is_empty() => Vec::new(),
+            None => (0..node.nics.len() as u32).collect(),
+        }
+    }
+
     pub fn at(binding: &Binding) -> Self {
         Self { binding: binding.clone(), gpus: binding.gpu.into_iter().collect(), env: Env::new() }
     }

@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bound, Dimension, Library, Metrics, Observed, Params, Text};
+use super::{Dimension, Library, Metrics, Observed, Params, Text};
 
 /// One line of `results.jsonl`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -67,67 +67,6 @@ pub struct Reading {
     /// What the engine chose at run time.
     #[serde(skip_serializing_if = "Params::is_empty")]
     pub details: Params,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Metric {
-    /// The median of the samples, in base units.
-    pub value: f64,
-    pub unit: Dimension,
-    /// Absent for a single sample.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub spread: Option<Box<Spread>>,
-    /// The lowest and highest window of a soak, or figure of a command whose pattern matched several.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub extremes: Option<[f64; 2]>,
-    /// Each window's value in a soak; each iteration's, where `keep_samples` asked for them.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub values: Vec<f64>,
-}
-
-impl Metric {
-    pub fn single(value: f64, unit: Dimension) -> Self {
-        Self { value, unit, spread: None, extremes: None, values: Vec::new() }
-    }
-
-    /// The figure that a limit with this bound must hold for.
-    pub fn against(&self, bound: Bound) -> f64 {
-        self.extremes.map_or(
-            self.value,
-            |[lowest, highest]| if bound == Bound::Min { lowest } else { highest },
-        )
-    }
-
-    /// The confidence interval, which for a single sample is the value itself.
-    pub fn interval(&self) -> [f64; 2] {
-        self.spread.as_ref().map_or([self.value; 2], |spread| spread.interval)
-    }
-
-    /// Half the interval's width, as a share of the value.
-    pub fn uncertainty(&self) -> f64 {
-        let [low, high] = self.interval();
-        if low == high { 0.0 } else { (high - low) / 2.0 / self.value.abs() }
-    }
-}
-
-impl fmt::Display for Metric {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.unit.show(self.value))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Spread {
-    pub samples: u64,
-    /// The median's 95% confidence interval; below six samples, their whole range.
-    pub interval: [f64; 2],
-    pub min: f64,
-    pub max: f64,
-    pub p5: f64,
-    pub p25: f64,
-    pub p75: f64,
-    pub p95: f64,
-    pub p99: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

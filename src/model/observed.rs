@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub use soak::*;
 
-use super::{Node, PcieLink, Rank};
+use super::PcieLink;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -26,17 +26,6 @@ pub struct Observed {
     /// Another benchplan run was measuring on its node while it measured.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub other_run: bool,
-}
-
-impl Rank {
-    /// The ports whose counters are read while it runs. With a GPU, its library may choose any.
-    pub fn watched_nics(&self, node: &Node) -> Vec<u32> {
-        match self.binding.nic {
-            Some(nic) => vec![nic],
-            None if self.gpus.is_empty() => Vec::new(),
-            None => (0..node.nics.len() as u32).collect(),
-        }
-    }
 }
 
 /// Error counters by name. A port's have the names of their files in sysfs.

@@ -4,35 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{
-    Bound, Code, Dimension, Finding, Inventory, JobId, LimitLevel, Metric, Metrics, Params, Part,
-    Rank, Rate, Soak, Text,
+    Bound, Check, Code, Dimension, Finding, Inventory, JobId, LimitLevel, Metric, Metrics, Params,
+    Part, Rank, Rate, Soak, Text, Verdict,
 };
-
-/// In rising order of what decides a run.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "kebab-case")]
-pub enum Verdict {
-    Skip,
-    Pass,
-    Error,
-    Fail,
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Skip => "skip",
-            Self::Pass => "pass",
-            Self::Error => "error",
-            Self::Fail => "fail",
-        })
-    }
-}
 
 /// A judged run. Figures are in bytes, bytes a second and seconds.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -74,24 +51,6 @@ pub struct Summary {
     pub unjudged: usize,
     /// Passes that missed a limit with `level: warn`.
     pub warnings: usize,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Check {
-    pub id: String,
-    pub verdict: Verdict,
-    pub reason: String,
-}
-
-impl Check {
-    /// Its id without the node: what the same check of other nodes shares.
-    pub fn name(&self) -> &str {
-        self.id.rsplit_once('@').map_or(&self.id, |(name, _)| name)
-    }
-
-    pub fn error(id: impl Into<String>, reason: impl Into<String>) -> Self {
-        Self { id: id.into(), verdict: Verdict::Error, reason: reason.into() }
-    }
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]

@@ -60,17 +60,19 @@ impl RunRecord {
     /// For a job, how many of its first lines no longer count.
     pub fn attempts_set_aside(&self) -> HashMap<Text, u32> {
         let mut counts = HashMap::new();
-        self.set_aside
-            .iter()
-            .for_each(|first| *counts.entry(first.job.clone()).or_default() += first.attempts);
+        for entry in &self.set_aside {
+            *counts.entry(entry.job.clone()).or_default() += entry.attempts;
+        }
         counts
     }
 
     /// `command` with more flags, which go before any `--`. Empty if the run has no command.
     pub fn command_with(&self, flags: impl IntoIterator<Item = String>) -> Vec<String> {
         let mut words = self.command.clone();
-        let at = words.iter().position(|word| word == "--").unwrap_or(words.len());
-        words.splice(at..at, flags.into_iter().filter(|_| !self.command.is_empty()));
+        if !words.is_empty() {
+            let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
+            words.splice(end..end, flags);
+        }
         words
     }
 }

@@ -11,10 +11,10 @@ use serde::de::{SeqAccess, Visitor};
 use super::Job;
 
 pub fn read_jobs<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Job>, D::Error> {
-    from.deserialize_seq(Jobs)
+    from.deserialize_seq(JobListVisitor)
 }
 
-/// Has `own` use the memory of its equal in `all`, or adds it.
+/// Replaces `own` by the equal value in `all`, so that the two share memory, or adds it to `all`.
 pub fn share<T: Eq + Hash + ?Sized>(all: &mut HashSet<Arc<T>>, own: &mut Arc<T>) {
     match all.get(own) {
         Some(same) => *own = same.clone(),
@@ -22,14 +22,14 @@ pub fn share<T: Eq + Hash + ?Sized>(all: &mut HashSet<Arc<T>>, own: &mut Arc<T>)
     }
 }
 
-/// Has `own` use the memory of `last` if they are equal, and makes it the last one if not.
+/// Makes `own` share memory with `last` if they are equal. Otherwise `own` becomes the new `last`.
 pub fn share_with_last<T: Clone + PartialEq>(last: &mut T, own: &mut T) {
     if last == own { own.clone_from(last) } else { last.clone_from(own) }
 }
 
-struct Jobs;
+struct JobListVisitor;
 
-impl<'de> Visitor<'de> for Jobs {
+impl<'de> Visitor<'de> for JobListVisitor {
     type Value = Vec<Job>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

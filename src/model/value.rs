@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -15,6 +15,9 @@ use super::quantity::{self, Dimension};
 
 /// Text that a million jobs can share.
 pub type Text = Arc<str>;
+
+/// Environment variables.
+pub type Env = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {

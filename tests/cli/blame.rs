@@ -28,7 +28,10 @@ fn sound_hosts_name_nobody_and_a_link_that_is_slow_one_way_is_found_without_a_li
     hosts.on(3, "tc qdisc add dev eth0 root tbf rate 200mbit burst 256k latency 20ms");
     let report = site.judged("--hosts 'h[1-8]'", 0);
     let [message] = blamed(&report)[..] else { panic!("{:#}", report["findings"]) };
-    assert_has(message, &["one cause: h3 is slow when it sends", "run alone"]);
+    assert_has(
+        message,
+        &["one cause: h3 is slow when it sends", "Retested on an idle network: pairs with h3 gave"],
+    );
     assert_eq!((jobs(&report).len(), &report["summary"]["pass"]), (28, &28.into()));
     assert!(follow_ups(site) > 0);
     assert_eq!(site.run("report out --format json").json(0)["findings"], report["findings"]);

@@ -3,7 +3,7 @@
 use crate::catalog::command::{Command, Tool};
 use crate::catalog::{MetricInfo, Param};
 use crate::engine::Result;
-use crate::import::{self, Hints, Row};
+use crate::import::{self, Hints, ResultRow};
 use crate::model::names::clip;
 use crate::model::{Bound, Dimension, EngineErrorKind, Part, Reading, Value};
 
@@ -11,7 +11,11 @@ use crate::model::{Bound, Dimension, EngineErrorKind, Part, Reading, Value};
 const MAX_PARTS: usize = 1000;
 
 /// Every row that `tool` printed.
-pub fn rows(command: &Command, tool: Tool, output: &[u8]) -> std::result::Result<Vec<Row>, String> {
+pub fn rows(
+    command: &Command,
+    tool: Tool,
+    output: &[u8],
+) -> std::result::Result<Vec<ResultRow>, String> {
     // An old nccl-tests does not print its collective, but the plan may name it.
     let program = command
         .command
@@ -69,7 +73,7 @@ impl Parsed {
     pub fn new(
         command: &Command,
         tool: Tool,
-        rows: &[Row],
+        rows: &[ResultRow],
         earlier: Option<&Self>,
     ) -> Result<Self> {
         let (engine, counted) = (tool.engine(), counted(rows, &wanted(command, tool)?));
@@ -84,7 +88,7 @@ impl Parsed {
             )
             .into());
         }
-        let label = |row: &Row| {
+        let label = |row: &ResultRow| {
             let axes =
                 row.shown_axes(engine).into_iter().map(|(name, value)| format!("{name}={value}"));
             clip(&axes.collect::<Vec<_>>().join(","), 200) + &row.shown_gpus()
@@ -112,7 +116,7 @@ impl Parsed {
                     .filter(|_| earlier.is_none_or(|earlier| earlier.ranges[at].1.is_some())),
             )
         };
-        let part = |row: &Row| {
+        let part = |row: &ResultRow| {
             let leading =
                 engine.metrics.iter().find_map(|metric| row.reading.metrics.get(&metric.name))?;
             Some(Part { name: label(row), value: leading.value, unit: leading.unit })
@@ -149,15 +153,18 @@ impl Parsed {
 
 /// The rows that have the wanted parameters. Unless sizes are among those, only one size counts:
 /// the largest, where a rate tells most, or for a latency test the smallest.
-fn counted<'a>(rows: &'a [Row], wanted: &[(&'static Param, Vec<Value>)]) -> Vec<&'a Row> {
-    let has = |row: &Row, (param, values): &(&Param, Vec<Value>)| {
+fn counted<'a>(
+    rows: &'a [ResultRow],
+    wanted: &[(&'static Param, Vec<Value>)],
+) -> Vec<&'a ResultRow> {
+    let has = |row: &ResultRow, (param, values): &(&Param, Vec<Value>)| {
         let own = row.param(param.name).cloned().or_else(|| param.default_value());
         own.is_some_and(|own| values.iter().any(|value| value.same(&own)))
     };
-    let mut rows: Vec<&Row> =
+    let mut rows: Vec<&ResultRow> =
         rows.iter().filter(|row| wanted.iter().all(|one| has(row, one))).collect();
     if wanted.iter().all(|(param, _)| !["size", "bytes", "count"].contains(&param.name)) {
-        let size = |row: &Row| row.param("size").and_then(Value::as_number).unwrap_or(0.0);
+        let size = |row: &ResultRow| row.param("size").and_then(Value::as_number).unwrap_or(0.0);
         let has_rates = rows
             .iter()
             .flat_map(|row| row.reading.metrics.values())

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::Evidence;
+use super::RunResults;
 use super::series::ends_of;
 use crate::catalog::RankShape;
 use crate::model::names::{clip, counted};
 use crate::model::{Node, Value, hostlist};
 
 #[derive(Default)]
-struct Covered {
+struct PairCoverage {
     /// Pairs of nodes, the lower first.
     pairs: HashSet<[u32; 2]>,
     /// Each sender and receiver between which a rate was measured.
@@ -22,17 +22,17 @@ struct Covered {
 
 /// A note for each engine whose planned pairs left something out. Pairs that a plan lists one by
 /// one claim to cover nothing.
-pub fn notes(evidence: &Evidence) -> Vec<String> {
-    let mut engines: BTreeMap<&str, Covered> = BTreeMap::new();
-    for (job, outcome) in evidence.record.plan.jobs.iter().zip(evidence.outcomes) {
-        if !outcome.is_measured() || job.follow_up.is_some() || job.placement.contains('+') {
+pub fn notes(results: &RunResults) -> Vec<String> {
+    let mut engines: BTreeMap<&str, PairCoverage> = BTreeMap::new();
+    for (job, scored) in results.record.plan.jobs.iter().zip(results.scored_jobs) {
+        if !scored.is_measured() || job.follow_up.is_some() || job.placement.contains('+') {
             continue;
         }
         let Some((bindings, rank_shape)) = ends_of(job) else { continue };
         let covered = engines.entry(&job.engine).or_default();
         let [from, to] = bindings.map(|binding| binding.node);
         covered.pairs.insert([from.min(to), from.max(to)]);
-        if !outcome.is_time {
+        if !scored.is_time {
             let is_two_way = job.params.get("bidirectional") == Some(&Value::Bool(true))
                 || matches!(rank_shape, RankShape::Gpus | RankShape::OrderedGpus);
             covered.directions.insert([from, to]);
@@ -51,15 +51,15 @@ pub fn notes(evidence: &Evidence) -> Vec<String> {
             }
         }
     }
-    let note = |(engine, covered): (&str, Covered)| {
-        let gaps = gaps(&covered, evidence);
+    let note = |(engine, covered): (&str, PairCoverage)| {
+        let gaps = gaps(&covered, results);
         (!gaps.is_empty()).then(|| format!("never covered by {engine}: {}", gaps.join("; ")))
     };
     engines.into_iter().filter_map(note).collect()
 }
 
-fn gaps(covered: &Covered, evidence: &Evidence) -> Vec<String> {
-    let (nodes, selected) = (&evidence.record.inventory.nodes, &evidence.record.plan.nics);
+fn gaps(covered: &PairCoverage, results: &RunResults) -> Vec<String> {
+    let (nodes, selected) = (&results.record.inventory.nodes, &results.record.plan.nics);
     let mut lacking: BTreeMap<(u8, String), Vec<String>> = BTreeMap::new();
     for (index, node) in (0..).zip(nodes) {
         let mut add =

@@ -2,93 +2,116 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::outcome::show;
-use super::part::{Part, Way};
+use super::part::{FaultDirection, HardwarePart};
+use super::score::show_score;
 use crate::evaluate::job::Assessment;
 use crate::model::names::counted;
 use crate::model::{Finding, RunRecord, Text};
 
 /// A part that is at fault in one suite.
-pub struct Charge {
-    pub part: Part,
-    pub way: Way,
+pub struct Diagnosis {
+    pub part: HardwarePart,
+    pub direction: FaultDirection,
     pub suite: Text,
     /// The planned jobs that it explains.
     pub jobs: Vec<usize>,
     pub is_time: bool,
-    /// The typical scores of planned pairs with it and without it.
-    pub in_pairs: Option<[f64; 2]>,
-    /// The same of its trial, if that confirmed it.
-    pub alone: Option<[f64; 2]>,
+    /// The typical score of the planned pairs that include the part, and of the others.
+    pub planned_scores: Option<[f64; 2]>,
+    /// The same two scores in its retest, if that confirmed the fault.
+    pub retest_scores: Option<[f64; 2]>,
 }
 
 /// One finding for each part, the one that explains most first. Each also goes to the jobs that
 /// it explains.
 pub fn findings(
-    mut charges: Vec<Charge>,
+    mut diagnoses: Vec<Diagnosis>,
     record: &RunRecord,
     jobs: &mut [Assessment],
 ) -> Vec<Finding> {
-    // At one size a node may show on all its NICs, and at another on some.
-    let nodes: HashSet<(Text, Part)> =
-        charges.iter().map(|charge| (charge.suite.clone(), charge.part)).collect();
-    charges.sort_by_key(|charge| (charge.alone.is_none(), charge.in_pairs.is_none()));
-    let mut by_part: BTreeMap<Part, Vec<Charge>> = BTreeMap::new();
-    for charge in charges {
-        let part = match charge.part {
-            Part::Nic(node, _) if nodes.contains(&(charge.suite.clone(), Part::Node(node))) => {
-                Part::Node(node)
+    // A slow node may be slow on all its NICs at one size, and on only some at another. Those NICs
+    // are folded into the node.
+    let nodes: HashSet<(Text, HardwarePart)> =
+        diagnoses.iter().map(|diagnosis| (diagnosis.suite.clone(), diagnosis.part)).collect();
+    diagnoses.sort_by_key(|diagnosis| {
+        (diagnosis.retest_scores.is_none(), diagnosis.planned_scores.is_none())
+    });
+    let mut by_part: BTreeMap<HardwarePart, Vec<Diagnosis>> = BTreeMap::new();
+    for diagnosis in diagnoses {
+        let part = match diagnosis.part {
+            HardwarePart::Nic(node, _)
+                if nodes.contains(&(diagnosis.suite.clone(), HardwarePart::Node(node))) =>
+            {
+                HardwarePart::Node(node)
             }
             part => part,
         };
-        by_part.entry(part).or_default().push(charge);
+        by_part.entry(part).or_default().push(diagnosis);
     }
 
     let mut all = Vec::new();
-    for (part, charges) in by_part {
+    for (part, diagnoses) in by_part {
         let mut explained: Vec<usize> =
-            charges.iter().flat_map(|charge| charge.jobs.iter().copied()).collect();
+            diagnoses.iter().flat_map(|diagnosis| diagnosis.jobs.iter().copied()).collect();
         explained.sort_unstable();
         explained.dedup();
         let failures = explained.iter().filter(|job| jobs[**job].went_wrong()).count();
-        let lead = charges.iter().find(|charge| charge.part == part).unwrap_or(&charges[0]);
-        let way =
-            if charges.iter().all(|other| other.way == lead.way) { lead.way } else { Way::Both };
+        let lead =
+            diagnoses.iter().find(|diagnosis| diagnosis.part == part).unwrap_or(&diagnoses[0]);
+        let direction = if diagnoses.iter().all(|other| other.direction == lead.direction) {
+            lead.direction
+        } else {
+            FaultDirection::Both
+        };
         let count = match failures {
             0 => counted(explained.len(), "slow pair"),
             _ => counted(failures, "failure"),
         };
-        let message = format!("{count}, one cause: {}", describe(lead, way, record));
+        let message = format!("{count}, one cause: {}", describe(lead, direction, record));
         all.push((failures, explained, Finding::new(part.code(), message, part.fix())));
     }
     all.sort_by_key(|(failures, explained, _)| std::cmp::Reverse((*failures, explained.len())));
     for (_, explained, finding) in &all {
-        explained.iter().for_each(|job| jobs[*job].add_finding(finding.clone()));
+        for job in explained {
+            jobs[*job].add_finding(finding.clone());
+        }
     }
     all.into_iter().map(|(.., finding)| finding).collect()
 }
 
-fn describe(charge: &Charge, way: Way, record: &RunRecord) -> String {
-    let (name, way) = (charge.part.describe(record), charge.part.describe_way(way, record));
-    let figures = |scores: [f64; 2]| scores.map(|score| show(score, charge.is_time));
-    let is_broken = charge.in_pairs.or(charge.alone).is_some_and(|[own, _]| !own.is_finite());
+fn describe(diagnosis: &Diagnosis, direction: FaultDirection, record: &RunRecord) -> String {
+    let (name, direction) =
+        (diagnosis.part.describe(record), diagnosis.part.describe_direction(direction, record));
+    let figures = |scores: [f64; 2]| scores.map(|score| show_score(score, diagnosis.is_time));
+    let is_broken = diagnosis
+        .planned_scores
+        .or(diagnosis.retest_scores)
+        .is_some_and(|[own, _]| !own.is_finite());
     // A pair of GPUs has its node to itself, so it needs no second run.
-    let is_confirmed = charge.alone.is_some() || matches!(charge.part, Part::Gpu(..));
+    let is_confirmed =
+        diagnosis.retest_scores.is_some() || matches!(diagnosis.part, HardwarePart::Gpu(..));
     let verb = match (is_broken, is_confirmed) {
         (true, _) => "fails",
         (false, true) => "is slow",
         (false, false) => "is likely slow",
     };
-    let seen = match charge.in_pairs.map(figures) {
+    let mut message = format!("{name} {verb}{direction}. ");
+    message += &match diagnosis.planned_scores.map(figures) {
         Some([own, others]) => {
-            format!("In {}, pairs gave {own} with it and {others} without it", charge.suite)
+            format!("In {}, its pairs gave {own}, and other pairs {others}", diagnosis.suite)
         }
-        None => format!("Halving the nodes of {} led to it", charge.suite),
+        None => format!("It was found by running {} on halves of its nodes", diagnosis.suite),
     };
-    let tried = match charge.alone.map(figures) {
-        Some([own, others]) => format!("; run alone, {own} with it and {others} without it"),
-        None if is_broken || is_confirmed => String::new(),
-        None => "; this was not confirmed alone".into(),
-    };
-    format!("{name} {verb}{way}. {seen}{tried}")
+    if let Some([own, others]) = diagnosis.retest_scores.map(figures) {
+        let its_pairs = match diagnosis.part {
+            HardwarePart::Node(_) | HardwarePart::Nic(..) => format!("pairs with {name}"),
+            _ => "pairs that cross it".into(),
+        };
+        message += &format!(
+            ". Retested on an idle network: {its_pairs} gave {own}, and other pairs {others}"
+        );
+    } else if !is_broken && !is_confirmed {
+        message += ". No retest confirmed this";
+    }
+    message
 }

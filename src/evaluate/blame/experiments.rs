@@ -3,51 +3,53 @@
 use std::collections::{HashMap, HashSet};
 
 use super::coverage::nic_name;
-use super::outcome::{State, least_loss, show};
-use super::{Change, Evidence, Question};
+use super::score::{JobState, min_loss, show_score};
+use super::{FollowUpChange, FollowUpRequest, RunResults};
 use crate::evaluate::job::Assessment;
-use crate::model::{Code, Finding, Job, Purpose, RunRecord};
+use crate::model::{Binding, Code, Finding, Job, NumaNode, Purpose, RunRecord};
 
-/// The experiments that might tell something, with each suite's first before any suite's second.
-/// Whoever builds the jobs drops those that change nothing.
-pub fn questions(evidence: &Evidence) -> Vec<Question> {
+/// The experiments worth running. Every suite's first comes before any suite's second. Those that
+/// would change nothing are dropped when the jobs are built.
+pub fn requests(results: &RunResults) -> Vec<FollowUpRequest> {
     let purposes = [Purpose::BindNear, Purpose::Enlarge];
-    if purposes.iter().any(|purpose| !evidence.follow_ups(purpose).is_empty()) {
+    if purposes.iter().any(|purpose| !results.follow_ups(purpose).is_empty()) {
         return Vec::new();
     }
     let (mut ranked, mut turns, mut enlarged) = (Vec::new(), HashMap::new(), HashSet::new());
-    for (at, (job, outcome)) in evidence.record.plan.jobs.iter().zip(evidence.outcomes).enumerate()
+    for (at, (job, scored)) in results.record.plan.jobs.iter().zip(results.scored_jobs).enumerate()
     {
-        let is_bound_apart =
+        let is_not_bound_nearest =
             job.params.get("bind").is_some_and(|bind| bind.as_str() != Some("nearest"));
-        let (change, purpose) = match outcome.state {
-            _ if !evidence.record.plan.holds_to_a_limit(job) || outcome.score.is_none() => continue,
+        let (change, purpose) = match scored.state {
+            _ if !results.record.plan.holds_to_a_limit(job) || scored.score.is_none() => continue,
             // Large buffers take long to fill, and one such job makes the point for its suite.
-            _ if outcome.is_cache_resident && enlarged.insert(&job.suite) => {
-                (Change::Enlarge, Purpose::Enlarge)
+            _ if scored.is_cache_resident && enlarged.insert(&job.suite) => {
+                (FollowUpChange::Enlarge, Purpose::Enlarge)
             }
-            State::Missed if is_bound_apart => (Change::BindNear, Purpose::BindNear),
+            JobState::MissedLimit if is_not_bound_nearest => {
+                (FollowUpChange::BindNear, Purpose::BindNear)
+            }
             _ => continue,
         };
         let turn = turns.entry(&job.suite).or_insert(0);
         *turn += 1;
-        ranked.push((*turn, Question { job: at, change, purpose }));
+        ranked.push((*turn, FollowUpRequest { job: at, change, purpose }));
     }
     ranked.sort_by_key(|(turn, _)| *turn);
-    ranked.into_iter().map(|(_, question)| question).collect()
+    ranked.into_iter().map(|(_, request)| request).collect()
 }
 
 /// Puts both figures of each experiment into the finding of the job that it varies.
-pub fn report(evidence: &Evidence, jobs: &mut [Assessment]) {
-    let (record, outcomes) = (evidence.record, evidence.outcomes);
+pub fn report(results: &RunResults, jobs: &mut [Assessment]) {
+    let (record, scored_jobs) = (results.record, results.scored_jobs);
     for (purpose, code) in
         [(Purpose::BindNear, Code::NumaRemote), (Purpose::Enlarge, Code::CacheResident)]
     {
-        for (varied, planned) in evidence.follow_ups(&purpose).iter().copied() {
-            let after = outcomes[varied].score.filter(|score| score.is_finite());
-            let Some((before, after)) = outcomes[planned].score.zip(after) else { continue };
-            let is_time = outcomes[planned].is_time;
-            let [was, now] = [before, after].map(|score| show(score, is_time));
+        for (varied, planned) in results.follow_ups(&purpose).iter().copied() {
+            let after = scored_jobs[varied].score.filter(|score| score.is_finite());
+            let Some((before, after)) = scored_jobs[planned].score.zip(after) else { continue };
+            let is_time = scored_jobs[planned].is_time;
+            let [was, now] = [before, after].map(|score| show_score(score, is_time));
             let [old, new] = [planned, varied].map(|at| &record.plan.jobs[at]);
             let both = match purpose {
                 Purpose::BindNear => {
@@ -61,7 +63,7 @@ pub fn report(evidence: &Evidence, jobs: &mut [Assessment]) {
             };
             match jobs[planned].finding_mut(code) {
                 Some(finding) => finding.message = format!("{both}; {}", finding.message),
-                None if purpose == Purpose::BindNear && after - before >= least_loss(false) => {
+                None if purpose == Purpose::BindNear && after - before >= min_loss(false) => {
                     jobs[planned].add_finding(Finding::new(code, both, "use `bind: nearest`"));
                 }
                 None => {}
@@ -78,9 +80,8 @@ fn bindings(old: &Job, new: &Job, record: &RunRecord) -> (String, String, String
     let Some(node) = record.inventory.nodes.get(to.node as usize) else {
         return Default::default();
     };
-    let place = |binding: &crate::model::Binding| {
-        let holds =
-            |numa: &&crate::model::NumaNode| binding.cpus.within(&numa.cpus) == binding.cpus;
+    let place = |binding: &Binding| {
+        let holds = |numa: &&NumaNode| binding.cpus.within(&numa.cpus) == binding.cpus;
         let numa = node.numa_nodes.iter().find(holds);
         numa.map_or(format!("CPUs {}", binding.cpus), |numa| format!("NUMA node {}", numa.id))
     };

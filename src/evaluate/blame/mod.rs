@@ -1,27 +1,27 @@
-//! From results to the part that explains them, and to the jobs that would tell more. Pure.
+//! Finds the part that explains slow results, and the follow-up jobs that would confirm it. Pure.
 //!
 //! Pair jobs that differ only in their place make a `series`. The `suspects` of a series are the
-//! fewest parts that explain its slow pairs, and each gets a `trial` against controls. A collective
-//! is searched by `halving`. All of it is worked out anew from the run each time, so a stored run
-//! and a resumed one come to the same conclusions.
+//! fewest parts that explain its slow pairs, and each gets a `retest` beside pairs that are known
+//! to be good. A collective is searched by `halving`. All of it is worked out anew from the run
+//! each time, so a stored run and a resumed one come to the same conclusions.
 
 mod coverage;
+mod diagnosis;
 mod experiments;
 mod gpu_pairs;
 mod halving;
-mod outcome;
 mod pairs;
 mod part;
+mod retest;
+mod score;
 mod series;
 mod suspects;
-mod tell;
-mod trial;
 
 use std::collections::{HashMap, HashSet};
 
-pub use outcome::Outcome;
-use pairs::Pairs;
-pub use series::End;
+use pairs::PairAnalysis;
+pub use score::ScoredJob;
+pub use series::PairEnd;
 
 use super::job::Assessment;
 use crate::model::{Finding, Purpose, Run, RunRecord};
@@ -33,33 +33,33 @@ pub struct Conclusions {
     pub notes: Vec<String>,
 }
 
-/// A job that would tell more: one of the run, with a change.
-pub struct Question {
+/// A follow-up job to build: a job of the run, with one change.
+pub struct FollowUpRequest {
     pub job: usize,
-    pub change: Change,
+    pub change: FollowUpChange,
     pub purpose: Purpose,
 }
 
-pub enum Change {
+pub enum FollowUpChange {
     Nothing,
     /// Between these ends, the sender first.
-    Ends([End; 2]),
+    Ends([PairEnd; 2]),
     /// On only these of its nodes.
     Nodes(Vec<u32>),
     BindNear,
     Enlarge,
 }
 
-struct Evidence<'a> {
+struct RunResults<'a> {
     record: &'a RunRecord,
     /// In the order of the jobs.
-    outcomes: &'a [Outcome],
+    scored_jobs: &'a [ScoredJob],
     /// Each follow-up job, with the job that it repeats or varies.
     by_purpose: HashMap<&'a Purpose, Vec<(usize, usize)>>,
 }
 
-impl<'a> Evidence<'a> {
-    fn new(record: &'a RunRecord, outcomes: &'a [Outcome]) -> Self {
+impl<'a> RunResults<'a> {
+    fn new(record: &'a RunRecord, scored_jobs: &'a [ScoredJob]) -> Self {
         let jobs = record.plan.jobs.iter().enumerate();
         let follow_ups = jobs.clone().filter_map(|(at, job)| Some((at, job.follow_up.as_deref()?)));
         let wanted: HashSet<&str> = follow_ups.clone().map(|(_, own)| &*own.of).collect();
@@ -70,7 +70,7 @@ impl<'a> Evidence<'a> {
             let of = positions.get(&*follow_up.of).map(|of| (at, *of));
             by_purpose.entry(&follow_up.purpose).or_default().extend(of);
         }
-        Self { record, outcomes, by_purpose }
+        Self { record, scored_jobs, by_purpose }
     }
 
     fn follow_ups(&self, purpose: &Purpose) -> &[(usize, usize)] {
@@ -78,34 +78,38 @@ impl<'a> Evidence<'a> {
     }
 }
 
-/// The jobs that would find or confirm a part at fault. `outcomes` has one for each job of `record`.
-pub fn questions(record: &RunRecord, outcomes: &[Outcome], experiments: bool) -> Vec<Question> {
-    let evidence = Evidence::new(record, outcomes);
-    let mut questions = Pairs::of(&evidence).questions(experiments);
-    questions.extend(halving::searches(&evidence).into_iter().flat_map(|search| search.questions));
-    questions
+/// The jobs that would find or confirm a part at fault. `scored_jobs` has one for each job of `record`.
+pub fn requests(
+    record: &RunRecord,
+    scored_jobs: &[ScoredJob],
+    experiments: bool,
+) -> Vec<FollowUpRequest> {
+    let results = RunResults::new(record, scored_jobs);
+    let mut requests = PairAnalysis::of(&results).requests(experiments);
+    requests.extend(halving::searches(&results).into_iter().flat_map(|search| search.requests));
+    requests
 }
 
-/// The jobs that would show a suspected cause by changing it, the most telling first.
-pub fn experiments(record: &RunRecord, outcomes: &[Outcome]) -> Vec<Question> {
-    experiments::questions(&Evidence::new(record, outcomes))
+/// The jobs that would show a suspected cause by changing it, the most useful first.
+pub fn experiments(record: &RunRecord, scored_jobs: &[ScoredJob]) -> Vec<FollowUpRequest> {
+    experiments::requests(&RunResults::new(record, scored_jobs))
 }
 
 /// Gives each job the findings that explain it, with what follow-up jobs showed. `jobs` are in the
 /// order of `run.record.plan.jobs`.
 pub fn conclude(run: &Run, jobs: &mut [Assessment], conclusions: &mut Conclusions) {
-    let outcome = |(job, attempts): (&Assessment, &Vec<_>)| Outcome::of(job, attempts);
-    let outcomes: Vec<Outcome> = jobs.iter().zip(&run.attempts).map(outcome).collect();
-    let evidence = Evidence::new(&run.record, &outcomes);
+    let scored = |(job, attempts): (&Assessment, &Vec<_>)| ScoredJob::of(job, attempts);
+    let scored_jobs: Vec<ScoredJob> = jobs.iter().zip(&run.attempts).map(scored).collect();
+    let results = RunResults::new(&run.record, &scored_jobs);
 
-    let (mut charges, mut notes) = Pairs::of(&evidence).conclude();
-    charges.extend(gpu_pairs::charges(&evidence));
-    for search in halving::searches(&evidence) {
-        charges.extend(search.charges);
+    let (mut diagnoses, mut notes) = PairAnalysis::of(&results).conclude();
+    diagnoses.extend(gpu_pairs::diagnoses(&results));
+    for search in halving::searches(&results) {
+        diagnoses.extend(search.diagnoses);
         notes.extend(search.note);
     }
-    notes.extend(coverage::notes(&evidence));
+    notes.extend(coverage::notes(&results));
     conclusions.notes.extend(notes);
-    conclusions.findings.extend(tell::findings(charges, &run.record, jobs));
-    experiments::report(&evidence, jobs);
+    conclusions.findings.extend(diagnosis::findings(diagnoses, &run.record, jobs));
+    experiments::report(&results, jobs);
 }

@@ -3,19 +3,19 @@
 use std::fmt;
 
 use super::coverage::nic_name;
-use super::series::{End, Pair, Series};
+use super::series::{Pair, PairEnd, PairSeries};
 use crate::model::{Code, Component, NodePart, Place, RunRecord, hostlist};
 
-/// The narrower come first, and win where two explain the same.
+/// Smaller parts come first. If two parts explain the same pairs, the smaller is blamed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Part {
+pub enum HardwarePart {
     /// The path between two ends, the lower first.
-    Link(End, End),
+    Link(PairEnd, PairEnd),
     Node(u32),
     Nic(u32, u32),
     /// The links from a GPU to the others of its node.
     Gpu(u32, u32),
-    /// The way out of a host group, on one rail or on all.
+    /// The uplink of a host group, on one rail or on all.
     Uplink(usize, Option<u32>),
     /// The switch of a host group, on one rail or on all.
     Switch(usize, Option<u32>),
@@ -26,54 +26,54 @@ pub enum Part {
 
 /// The direction in which a part is slow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Way {
+pub enum FaultDirection {
     Both,
     Sending,
     Receiving,
 }
 
-impl Way {
-    /// Whether it takes in a pair that has the part at this end, where 0 sends.
+impl FaultDirection {
+    /// Whether it applies to a pair that has the part at this end. End 0 sends, and end 1 receives.
     pub fn covers(self, side: usize) -> bool {
         self == Self::Both || (self == Self::Sending) == (side == 0)
     }
 }
 
-/// Calls `visit` with each part that could slow `pair` and leave its like alone, and the end of
-/// the pair that the part is at.
-pub fn on_path(series: &Series, pair: &Pair, mut visit: impl FnMut(Part, usize)) {
-    let mut link = |[from, to]: [End; 2]| {
-        visit(Part::Link(from.min(to), from.max(to)), usize::from(from > to));
+/// Calls `visit` with each part that could slow `pair` without slowing comparable pairs, and the
+/// end of the pair that the part is at.
+pub fn on_path(series: &PairSeries, pair: &Pair, mut visit: impl FnMut(HardwarePart, usize)) {
+    let mut link = |[from, to]: [PairEnd; 2]| {
+        visit(HardwarePart::Link(from.min(to), from.max(to)), usize::from(from > to));
     };
     link(pair.ends);
     if series.is_by_nic {
-        link(pair.ends.map(|end| End { nic: None, ..end }));
+        link(pair.ends.map(|end| PairEnd { nic: None, ..end }));
     }
     for (side, end) in pair.ends.into_iter().enumerate() {
-        visit(Part::Node(end.node), side);
+        visit(HardwarePart::Node(end.node), side);
         if let Some(nic) = end.nic.filter(|_| series.is_by_nic) {
-            visit(Part::Nic(end.node, nic), side);
+            visit(HardwarePart::Nic(end.node, nic), side);
         }
         let Some(group) = pair.groups[side] else { continue };
         let leaves = pair.groups[1 - side] != Some(group);
         let rail = pair.rails[side].filter(|_| series.is_by_nic);
         for rail in [None].into_iter().chain(rail.map(Some)) {
             if leaves {
-                visit(Part::Uplink(group, rail), side);
+                visit(HardwarePart::Uplink(group, rail), side);
             }
-            visit(Part::Switch(group, rail), side);
+            visit(HardwarePart::Switch(group, rail), side);
         }
     }
 }
 
-impl From<End> for NodePart {
-    fn from(End { node, nic }: End) -> Self {
+impl From<PairEnd> for NodePart {
+    fn from(PairEnd { node, nic }: PairEnd) -> Self {
         Self { node, component: nic.map_or(Component::WholeNode, Component::Nic) }
     }
 }
 
 /// The logical name, by which stored follow-up jobs say what they test.
-impl fmt::Display for Part {
+impl fmt::Display for HardwarePart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let on = |rail: &Option<u32>| rail.map_or(String::new(), |rail| format!(".rail{rail}"));
         match self {
@@ -90,7 +90,7 @@ impl fmt::Display for Part {
 }
 
 /// "gpu17", or "mlx5_2 of gpu17".
-fn describe_end(End { node, nic }: End, record: &RunRecord) -> String {
+fn describe_end(PairEnd { node, nic }: PairEnd, record: &RunRecord) -> String {
     let Some(own) = record.inventory.nodes.get(node as usize) else { return format!("n{node}") };
     nic.map_or(String::new(), |nic| nic_name(own, nic) + " of ") + &own.host
 }
@@ -105,7 +105,7 @@ fn describe_group(group: usize, rail: Option<u32>, record: &RunRecord) -> String
     format!("host group {name} ({}){rail}", crate::model::names::clip(&hosts, 200))
 }
 
-impl Part {
+impl HardwarePart {
     pub fn code(self) -> Code {
         if let Self::Node(_) = self { Code::SlowNode } else { Code::SlowLink }
     }
@@ -115,11 +115,11 @@ impl Part {
         let end = |end| describe_end(end, record);
         match self {
             Self::Link(a, b) => format!("the path between {} and {}", end(a), end(b)),
-            Self::Node(node) => end(End { node, nic: None }),
-            Self::Nic(node, nic) => end(End { node, nic: Some(nic) }),
-            Self::Gpu(node, gpu) => format!("gpu{gpu} of {}", end(End { node, nic: None })),
+            Self::Node(node) => end(PairEnd { node, nic: None }),
+            Self::Nic(node, nic) => end(PairEnd { node, nic: Some(nic) }),
+            Self::Gpu(node, gpu) => format!("gpu{gpu} of {}", end(PairEnd { node, nic: None })),
             Self::Uplink(group, rail) => {
-                format!("the way out of {}", describe_group(group, rail, record))
+                format!("the uplink of {}", describe_group(group, rail, record))
             }
             Self::Switch(group, rail) => {
                 format!("the switch of {}", describe_group(group, rail, record))
@@ -130,14 +130,15 @@ impl Part {
     }
 
     /// " when it sends", or nothing.
-    pub fn describe_way(self, way: Way, record: &RunRecord) -> String {
-        match (self, way) {
-            (_, Way::Both) => String::new(),
-            (Self::Link(from, _), Way::Sending) | (Self::Link(_, from), Way::Receiving) => {
+    pub fn describe_direction(self, direction: FaultDirection, record: &RunRecord) -> String {
+        match (self, direction) {
+            (_, FaultDirection::Both) => String::new(),
+            (Self::Link(from, _), FaultDirection::Sending)
+            | (Self::Link(_, from), FaultDirection::Receiving) => {
                 format!(" when {} sends", describe_end(from, record))
             }
-            (_, Way::Sending) => " when it sends".into(),
-            (_, Way::Receiving) => " when it receives".into(),
+            (_, FaultDirection::Sending) => " when it sends".into(),
+            (_, FaultDirection::Receiving) => " when it receives".into(),
         }
     }
 
@@ -156,7 +157,7 @@ impl Part {
             }
             Self::Gpu(..) => {
                 "check its links with `nvidia-smi nvlink --status` and `benchplan doctor`; if a \
-                 reset does not mend it, have it reseated or replaced"
+                 reset does not fix it, have it reseated or replaced"
             }
             Self::Uplink(..) => "check the state and the error counters of that switch's uplinks",
             Self::Switch(..) => {

@@ -2,19 +2,19 @@
 
 use std::collections::HashMap;
 
-use super::Evidence;
-use super::outcome::{GROSS, State, least_loss, quantile, typical_score};
+use super::RunResults;
+use super::score::{GROSS_LOSS, JobState, min_loss, quantile, typical_score};
 use crate::catalog::placement::{Device, Placement};
 use crate::catalog::{self, RankShape};
 use crate::model::{Binding, Job, Purpose};
 
-/// A pair lags if it is this many standard deviations below its like.
+/// A pair lags if it is this many standard deviations below comparable pairs.
 const DEVIATIONS: f64 = 4.0;
 /// The lower quartile of the distance between two draws of a standard normal.
 const QUARTILE_OF_DISTANCE: f64 = 0.45;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct End {
+pub struct PairEnd {
     pub node: u32,
     pub nic: Option<u32>,
 }
@@ -22,42 +22,43 @@ pub struct End {
 pub struct Pair {
     pub job: usize,
     /// The sender first.
-    pub ends: [End; 2],
+    pub ends: [PairEnd; 2],
     pub rails: [Option<u32>; 2],
     pub groups: [Option<usize>; 2],
     /// Its position in the series' `classes`.
     pub class: usize,
     pub score: f64,
-    pub bar: Option<f64>,
-    pub has_missed: bool,
+    pub limit_score: Option<f64>,
+    pub missed_limit: bool,
     pub is_probe: bool,
 }
 
-/// What makes pairs differ in a sound network, so that each is compared only with its like.
+/// What makes pairs differ in a healthy network. Pairs are comparable if these are equal.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Path {
+pub struct PathKind {
     /// The lower first. Unset on two nodes, where a rail is a single link.
     pub rails: [Option<u32>; 2],
     pub crosses_groups: bool,
-    /// Of the faster port, so that one that has trained down stays among its like.
+    /// Of the faster port, so that a port that has trained down is still compared with healthy
+    /// ones.
     pub rate: u64,
 }
 
-pub struct Class {
-    pub path: Path,
+pub struct PathClass {
+    pub path: PathKind,
     pub typical: f64,
 }
 
 #[derive(Default)]
-pub struct Series {
+pub struct PairSeries {
     pub pairs: Vec<Pair>,
-    pub classes: Vec<Class>,
+    pub classes: Vec<PathClass>,
     pub is_time: bool,
     /// Whether the first end of a pair sends and the second receives.
     pub is_directed: bool,
     /// Whether some node takes part with several NICs.
     pub is_by_nic: bool,
-    /// The standard deviation of a sound pair's score.
+    /// The standard deviation of a healthy pair's score.
     pub noise: f64,
     /// How far below its class a pair must be to lag.
     pub margin: f64,
@@ -72,7 +73,7 @@ pub fn ends_of(job: &Job) -> Option<([&Binding; 2], RankShape)> {
     let rank_shape = catalog::engine(&job.engine).ok()?.rank_shape;
     let is_pair = match job.placement.parse().ok()? {
         Placement::Explicit(spots) => {
-            // A transfer's line, not its place, says what it crosses.
+            // What a transfer crosses depends on its `spec`, and not on its place.
             let is_end = matches!(spots[0].device, None | Some((Device::Nic, _)));
             spots.len() == 2 && is_end && rank_shape != RankShape::OrderedGpus
         }
@@ -82,8 +83,8 @@ pub fn ends_of(job: &Job) -> Option<([&Binding; 2], RankShape)> {
 }
 
 /// Every series that has a result, in the order of the plan.
-pub fn collect(evidence: &Evidence) -> Vec<Series> {
-    let (plan, nodes) = (&evidence.record.plan, &evidence.record.inventory.nodes);
+pub fn collect(results: &RunResults) -> Vec<PairSeries> {
+    let (plan, nodes) = (&results.record.plan, &results.record.inventory.nodes);
     let group_of: HashMap<u32, usize> = (plan.host_groups.values().enumerate())
         .flat_map(|(group, members)| members.iter().map(move |node| (*node, group)))
         .collect();
@@ -94,96 +95,102 @@ pub fn collect(evidence: &Evidence) -> Vec<Series> {
             selected.iter().position(|nic| Some(*nic) == binding.nic).map(|rail| rail as u32)
         }
     };
-    let (mut all, mut positions) = (Vec::<Series>::new(), HashMap::new());
-    for (at, (job, outcome)) in plan.jobs.iter().zip(evidence.outcomes).enumerate() {
+    let (mut all, mut positions) = (Vec::<PairSeries>::new(), HashMap::new());
+    for (at, (job, scored)) in plan.jobs.iter().zip(results.scored_jobs).enumerate() {
         let purpose = job.follow_up.as_ref().map(|follow_up| &follow_up.purpose);
-        let (Some(score), None | Some(Purpose::Probe)) = (outcome.score, purpose) else { continue };
+        let (Some(score), None | Some(Purpose::Probe)) = (scored.score, purpose) else { continue };
         let Some((bindings, rank_shape)) = ends_of(job) else { continue };
         let position = *positions.entry(job.id.test()).or_insert(all.len());
         if position == all.len() {
-            all.push(Series::default());
+            all.push(PairSeries::default());
         }
         let (series, is_on_nics) = (&mut all[position], rank_shape == RankShape::NicPairs);
-        series.is_time |= outcome.is_time;
+        series.is_time |= scored.is_time;
         series.is_directed = !matches!(rank_shape, RankShape::Gpus | RankShape::OrderedGpus);
         series.pairs.push(Pair {
             job: at,
-            ends: bindings
-                .map(|binding| End { node: binding.node, nic: binding.nic.filter(|_| is_on_nics) }),
+            ends: bindings.map(|binding| PairEnd {
+                node: binding.node,
+                nic: binding.nic.filter(|_| is_on_nics),
+            }),
             rails: bindings.map(|binding| rail_of(binding).filter(|_| is_on_nics)),
             groups: bindings.map(|binding| group_of.get(&binding.node).copied()),
             class: 0,
             score,
-            bar: outcome.bar,
-            has_missed: outcome.state == State::Missed,
+            limit_score: scored.limit_score,
+            missed_limit: scored.state == JobState::MissedLimit,
             is_probe: purpose.is_some(),
         });
     }
     for series in &mut all {
-        series.classify(evidence);
+        series.classify(results);
         series.calibrate();
     }
     all
 }
 
-impl Series {
-    fn classify(&mut self, evidence: &Evidence) {
+impl PairSeries {
+    fn classify(&mut self, results: &RunResults) {
         let mut nic_of = HashMap::new();
         for end in self.pairs.iter().flat_map(|pair| pair.ends) {
             self.is_by_nic |= *nic_of.entry(end.node).or_insert(end.nic) != end.nic;
         }
         let has_rails = self.is_by_nic && nic_of.len() > 2;
-        let rate = |end: End| {
-            let node = evidence.record.inventory.nodes.get(end.node as usize)?;
+        let rate = |end: PairEnd| {
+            let node = results.record.inventory.nodes.get(end.node as usize)?;
             Some(node.nics.get(end.nic? as usize)?.rate?.0 as u64)
         };
         // A probe has no limits of its own.
-        let bar = self.pairs.iter().find_map(|pair| pair.bar);
+        let limit_score = self.pairs.iter().find_map(|pair| pair.limit_score);
         let mut positions = HashMap::new();
         for pair in &mut self.pairs {
             let [a, b] = if has_rails { pair.rails } else { [None; 2] };
-            let path = Path {
+            let path = PathKind {
                 rails: [a.min(b), a.max(b)],
                 crosses_groups: pair.groups[0] != pair.groups[1],
                 rate: rate(pair.ends[0]).max(rate(pair.ends[1])).unwrap_or(0),
             };
             pair.class = *positions.entry(path).or_insert(self.classes.len());
             if pair.class == self.classes.len() {
-                self.classes.push(Class { path, typical: f64::NEG_INFINITY });
+                self.classes.push(PathClass { path, typical: f64::NEG_INFINITY });
             }
             if pair.is_probe {
-                (pair.bar, pair.has_missed) = (bar, bar.is_some_and(|bar| pair.score < bar));
+                (pair.limit_score, pair.missed_limit) =
+                    (limit_score, limit_score.is_some_and(|limit_score| pair.score < limit_score));
             }
         }
     }
 
-    /// Finds the noise and each class's typical score, in ways that slow parts do not move: one
-    /// slow node of four spoils half of all pairs, but no end's better results.
+    /// Finds the noise and each class's typical score, in a way that slow parts cannot shift. One
+    /// slow node of four spoils half of all pairs, so each end is judged by its better results.
     fn calibrate(&mut self) {
         let mut members: Vec<Vec<&Pair>> = vec![Vec::new(); self.classes.len()];
-        self.pairs.iter().for_each(|pair| members[pair.class].push(pair));
+        for pair in &self.pairs {
+            members[pair.class].push(pair);
+        }
         let mut distances = Vec::new();
         for (class, pairs) in self.classes.iter_mut().zip(&mut members) {
             // Probes ran under a lighter load, so they count only where little else does.
             if pairs.iter().filter(|pair| !pair.is_probe).count() > 2 {
                 pairs.retain(|pair| !pair.is_probe);
             }
-            let mut scores: Vec<(End, f64)> =
+            let mut scores: Vec<(PairEnd, f64)> =
                 pairs.iter().flat_map(|pair| pair.ends.map(|end| (end, pair.score))).collect();
             scores.sort_by_key(|(end, _)| *end);
-            let better = (scores.chunk_by(|a, b| a.0 == b.0))
+            let upper_quartiles = (scores.chunk_by(|a, b| a.0 == b.0))
                 .filter_map(|own| quantile(own.iter().map(|(_, score)| *score).collect(), 0.75));
-            class.typical = typical_score(better).unwrap_or(f64::NEG_INFINITY);
-            scores.retain(|(_, score)| *score > class.typical - GROSS);
+            class.typical = typical_score(upper_quartiles).unwrap_or(f64::NEG_INFINITY);
+            scores.retain(|(_, score)| *score > class.typical - GROSS_LOSS);
+            // The noise shows in the differences between the results of one end.
             let neighbours = scores.windows(2).filter(|two| two[0].0 == two[1].0);
             distances.extend(neighbours.map(|two| (two[0].1 - two[1].1).abs()));
         }
         self.noise = quantile(distances, 0.24).unwrap_or(0.0) / QUARTILE_OF_DISTANCE;
-        self.margin = (DEVIATIONS * self.noise).clamp(least_loss(self.is_time), GROSS);
+        self.margin = (DEVIATIONS * self.noise).clamp(min_loss(self.is_time), GROSS_LOSS);
         for (class, pairs) in self.classes.iter_mut().zip(members) {
             let floor = class.typical - self.margin;
-            let sound = pairs.iter().map(|pair| pair.score).filter(|score| *score > floor);
-            class.typical = typical_score(sound).unwrap_or(class.typical);
+            let healthy = pairs.iter().map(|pair| pair.score).filter(|score| *score > floor);
+            class.typical = typical_score(healthy).unwrap_or(class.typical);
         }
     }
 
@@ -195,9 +202,10 @@ impl Series {
         pair.score < self.typical(pair) - margin
     }
 
-    /// Whether it lags, or misses a limit that its like hold.
+    /// A pair is slow if it lags, or if it misses a limit that comparable pairs meet.
     pub fn is_slow(&self, pair: &Pair) -> bool {
-        let is_in_reach = pair.bar.is_none_or(|bar| self.typical(pair) >= bar);
-        self.lags(pair, self.margin) || pair.has_missed && is_in_reach
+        let comparable_pairs_meet_it =
+            pair.limit_score.is_none_or(|limit_score| self.typical(pair) >= limit_score);
+        self.lags(pair, self.margin) || (pair.missed_limit && comparable_pairs_meet_it)
     }
 }

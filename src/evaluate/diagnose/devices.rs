@@ -20,8 +20,8 @@ pub fn count(counters: &Counters, name: &str) -> u64 {
 /// "ecc_corrected by 3, pcie_replays by 9", for the counters that are `wanted`.
 fn rises(counters: &Counters, wanted: impl Fn(&str) -> bool) -> Option<String> {
     let chosen = counters.iter().filter(|(name, _)| wanted(name));
-    let said: Vec<String> = chosen.map(|(name, rise)| format!("{name} by {rise}")).collect();
-    (!said.is_empty()).then(|| said.join(", "))
+    let text: Vec<String> = chosen.map(|(name, rise)| format!("{name} by {rise}")).collect();
+    (!text.is_empty()).then(|| text.join(", "))
 }
 
 impl<'a> Evidence<'a> {
@@ -42,25 +42,25 @@ impl<'a> Evidence<'a> {
         })
     }
 
-    /// A finding about the first GPU of which `says` has something to say.
+    /// A finding about the first GPU for which `describe` gives a problem.
     fn about_a_gpu(
         &self,
         code: Code,
-        says: impl Fn(&Node, &Watched) -> Option<String>,
+        describe: impl Fn(&Node, &Watched) -> Option<String>,
     ) -> Option<Finding> {
         self.gpus().find_map(|(node, gpu)| {
-            let said = says(node, gpu)?;
-            Some(Finding::with_usual_fix(code, format!("gpu{} on {} {said}", gpu.index, node.host)))
+            let text = describe(node, gpu)?;
+            Some(Finding::with_usual_fix(code, format!("gpu{} on {} {text}", gpu.index, node.host)))
         })
     }
 
     /// As `about_a_gpu`, with the time at which the gauges showed it if the job is a soak.
-    fn about_gauges(&self, code: Code, says: fn(&Gauges) -> Option<String>) -> Option<Finding> {
+    fn about_gauges(&self, code: Code, describe: fn(&Gauges) -> Option<String>) -> Option<Finding> {
         self.about_a_gpu(code, |node, gpu| {
-            let mut message = says(&gpu.gauges)?;
+            let mut message = describe(&gpu.gauges)?;
             if let Some(soak) = self.soak
                 && let Some(span) =
-                    soak.span_of(&node.host, gpu.index, |gauges| says(gauges).is_some())
+                    soak.span_of(&node.host, gpu.index, |gauges| describe(gauges).is_some())
             {
                 message += &match span {
                     [_, to] if to < 0.0 => ", before the soak's first window".into(),
@@ -89,7 +89,7 @@ fn worst_xid(gpu: &Watched) -> Option<Severity> {
 }
 
 /// Whether an `ecc-errors` or `xid` finding fails its job.
-pub fn is_grave(code: Code, evidence: &Evidence) -> bool {
+pub fn shows_broken_hardware(code: Code, evidence: &Evidence) -> bool {
     match code {
         Code::EccErrors => uncorrectable(evidence).is_some(),
         _ => match evidence.gpus().filter_map(|(_, gpu)| worst_xid(gpu)).max() {
@@ -111,7 +111,10 @@ fn uncorrectable(evidence: &Evidence) -> Option<Finding> {
         ))
     });
     let failed_before = || {
-        evidence.ranks().filter(|_| !evidence.attempts.is_empty()).find_map(|(_, rank, node)| {
+        if evidence.attempts.is_empty() {
+            return None;
+        }
+        evidence.ranks().find_map(|(_, rank, node)| {
             let has_failed = |gpu: &&u32| {
                 let health = node.health.gpus.get(**gpu as usize);
                 health.is_some_and(|health| count(&health.counters, counter::REMAP_FAILED) > 0)
@@ -139,7 +142,7 @@ pub fn ecc_errors(evidence: &Evidence) -> Option<Finding> {
     })
 }
 
-/// Names the GPU with the gravest Xid. One GPU's fault raises lesser Xids on its peers.
+/// Names the GPU with the most severe Xid. One GPU's fault raises lesser Xids on its peers.
 pub fn xid(evidence: &Evidence) -> Option<Finding> {
     let worst = evidence.gpus().filter_map(|(_, gpu)| worst_xid(gpu)).max()?;
     let gravest = evidence.gpus().filter(|(_, gpu)| worst_xid(gpu) == Some(worst));
@@ -159,7 +162,10 @@ pub fn xid(evidence: &Evidence) -> Option<Finding> {
 }
 
 pub fn mig_instance(evidence: &Evidence) -> Option<Finding> {
-    evidence.ranks().filter(|_| evidence.was_measured()).find_map(|(_, rank, node)| {
+    if !evidence.was_measured() {
+        return None;
+    }
+    evidence.ranks().find_map(|(_, rank, node)| {
         let is_instance =
             |gpu: &&u32| node.gpus.get(**gpu as usize).is_some_and(Gpu::is_mig_instance);
         let gpu = rank.gpus.iter().find(is_instance)?;
@@ -191,10 +197,10 @@ pub fn slowed(gauges: &Gauges) -> Option<String> {
         (Slowdown::Hardware, "a hardware slowdown"),
     ];
     let (_, cause) = causes.iter().find(|(slowdown, _)| gauges.slowdowns.contains(slowdown))?;
-    let mut said = format!("was slowed by {cause}");
-    said.extend(gauges.sm_mhz.map(|[lowest, _]| format!(", to {lowest} MHz")));
-    said.extend(gauges.celsius.map(|degrees| format!(", at {degrees} °C")));
-    Some(said)
+    let mut text = format!("was slowed by {cause}");
+    text.extend(gauges.sm_mhz.map(|[lowest, _]| format!(", to {lowest} MHz")));
+    text.extend(gauges.celsius.map(|degrees| format!(", at {degrees} °C")));
+    Some(text)
 }
 
 pub fn throttled(evidence: &Evidence) -> Option<Finding> {
@@ -209,7 +215,7 @@ pub fn pcie_degraded(evidence: &Evidence) -> Option<Finding> {
             // A GPU that moves nothing over PCIe may slow the link, however hard it works.
             Some((now, best))
                 if now.lanes < best.lanes
-                    || now.generation < best.generation && !stays_on_gpus(evidence.job) =>
+                    || (now.generation < best.generation && !stays_on_gpus(evidence.job)) =>
             {
                 Some(format!("ran at {now} under load, and can do {best}"))
             }

@@ -1,9 +1,13 @@
 //! Figures that are not what they seem.
 
+use std::collections::HashMap;
+
 use super::advice::next_step;
-use super::evidence::Evidence;
+use super::evidence::{Evidence, spans_nodes};
 use crate::catalog;
-use crate::model::{Bound, Code, Dimension, Effect, Finding, JudgedLimit, LimitLevel, Metrics};
+use crate::model::{
+    Bound, Code, Dimension, Effect, Finding, JudgedLimit, LimitLevel, Metrics, Node,
+};
 
 /// A working set must be this many times its cache.
 const CACHE_MULTIPLE: u64 = 4;
@@ -39,42 +43,47 @@ pub fn above_peak(evidence: &Evidence) -> Option<Finding> {
     })
 }
 
+/// Two nodes of the job that are one machine under two names.
+fn aliased_nodes<'a>(evidence: &Evidence<'a>) -> Option<[&'a Node; 2]> {
+    let mut by_machine = HashMap::new();
+    for index in evidence.job.nodes() {
+        let node = evidence.record.inventory.nodes.get(index as usize)?;
+        if let Some(earlier) = by_machine.insert(node.alias_of.unwrap_or(index), node) {
+            return Some([earlier, node]);
+        }
+    }
+    None
+}
+
 pub fn single_rank(evidence: &Evidence) -> Option<Finding> {
-    let (job, nodes) = (evidence.job, &evidence.record.inventory.nodes);
-    let twins = job.ranks.iter().find_map(|rank| {
-        let own = nodes.get(rank.binding.node as usize)?;
-        let first = own.alias_of.filter(|_| evidence.was_measured())?;
-        let is_twin = |other: &u32| {
-            let is_alias =
-                nodes.get(*other as usize).is_some_and(|other| other.alias_of == Some(first));
-            *other != rank.binding.node && (*other == first || is_alias)
-        };
-        Some((nodes.get(job.nodes().into_iter().find(is_twin)? as usize)?, own))
-    });
-    if let Some((first, second)) = twins {
+    let job = evidence.job;
+    if !evidence.was_measured() {
+        return None;
+    }
+    if spans_nodes(job)
+        && let Some([first, second]) = aliased_nodes(evidence)
+    {
         let message = format!(
             "{} and {} are one machine, so their data crossed no network",
             first.host, second.host
         );
         return Some(Finding::new(Code::SingleRank, message, "name each node once"));
     }
-    let ranks = job
-        .params
-        .ranks()
-        .filter(|_| evidence.was_measured() && catalog::traits(&job.engine).collective.is_some())?;
-    match (ranks == 1, &*job.placement == "cluster" && job.nodes().len() == 1) {
-        (true, _) => Some(Finding::new(
-            Code::SingleRank,
+    catalog::traits(&job.engine).collective?;
+    let (message, fix) = if job.params.ranks()? == 1 {
+        (
             "the collective ran on one rank, so no data crossed a link",
             "place it on two ranks or more",
-        )),
-        (_, true) => Some(Finding::new(
-            Code::SingleRank,
+        )
+    } else if &*job.placement == "cluster" && !spans_nodes(job) {
+        (
             "the cluster job ran on one node, so no data crossed the network",
             "use all-gpus for one node",
-        )),
-        _ => None,
-    }
+        )
+    } else {
+        return None;
+    };
+    Some(Finding::new(Code::SingleRank, message, fix))
 }
 
 pub fn shared_gpu(evidence: &Evidence) -> Option<Finding> {
@@ -97,7 +106,7 @@ pub fn noisy(evidence: &Evidence) -> Option<Finding> {
 
 pub fn marginal(evidence: &Evidence) -> Option<Finding> {
     evidence.limits.iter().filter(|limit| limit.decides).find_map(|limit| {
-        let (bar, held, decided) =
+        let (threshold, held, decided) =
             (limit.value?, limit.held?, evidence.metrics.get(&limit.metric)?);
         let values: Vec<f64> = evidence
             .attempts
@@ -108,7 +117,7 @@ pub fn marginal(evidence: &Evidence) -> Option<Finding> {
             .iter()
             .copied()
             .chain(decided.interval())
-            .map(|value| limit.bound.holds(value, bar));
+            .map(|value| limit.bound.holds(value, threshold));
         if decided.extremes.is_some() || sides.all(|holds| holds == held) {
             return None;
         }
@@ -121,7 +130,8 @@ pub fn marginal(evidence: &Evidence) -> Option<Finding> {
     })
 }
 
-/// Tells of each limit with `level: warn` that was missed, unless a limit that fails says as much.
+/// Reports each missed limit with `level: warn`, unless a failing limit on the same side of that
+/// metric was missed too.
 pub fn below_expected(evidence: &Evidence) -> Option<Finding> {
     let spoils_the_figures = |finding: &Finding| {
         matches!(finding.code.effect(), Effect::Fails | Effect::Errors | Effect::VoidsLimits)
@@ -137,7 +147,7 @@ pub fn below_expected(evidence: &Evidence) -> Option<Finding> {
         let all = evidence.limits.iter().zip(&*evidence.job.limits);
         all.filter(move |(limit, _)| limit.level == level && limit.held == Some(false))
     };
-    let (mut said, mut advice) = (Vec::new(), Vec::new());
+    let (mut misses, mut advice) = (Vec::new(), Vec::new());
     for (limit, planned) in missed(LimitLevel::Warn) {
         let is_same =
             |other: &JudgedLimit| other.metric == limit.metric && other.bound == limit.bound;
@@ -145,21 +155,21 @@ pub fn below_expected(evidence: &Evidence) -> Option<Finding> {
             continue;
         }
         let miss = explain_limit(limit, evidence.metrics, evidence.soak.is_some());
-        said.push(format!("{miss}, the limit from {}", limit.source));
+        misses.push(format!("{miss}, the limit from {}", limit.source));
         advice.extend(planned.advice.as_deref().filter(|own| !advice.contains(own)));
     }
     if advice.is_empty() {
         advice.push(next_step(Code::BelowExpected));
     }
-    (!said.is_empty())
-        .then(|| Finding::new(Code::BelowExpected, said.join("; "), advice.join("; ")))
+    (!misses.is_empty())
+        .then(|| Finding::new(Code::BelowExpected, misses.join("; "), advice.join("; ")))
 }
 
 /// "3610 GB/s is below 4092 GB/s (85% of peak)".
 pub fn explain_limit(limit: &JudgedLimit, metrics: &Metrics, is_soak: bool) -> String {
     let name = &limit.metric;
-    let (metric, bar, held) = match (metrics.get(name), limit.value, limit.held) {
-        (Some(metric), Some(bar), Some(held)) => (metric, bar, held),
+    let (metric, threshold, held) = match (metrics.get(name), limit.value, limit.held) {
+        (Some(metric), Some(threshold), Some(held)) => (metric, threshold, held),
         (None, ..) => return format!("a limit names `{name}`, which the job did not measure"),
         (_, None, _) => {
             return format!(
@@ -184,11 +194,11 @@ pub fn explain_limit(limit: &JudgedLimit, metrics: &Metrics, is_soak: bool) -> S
         (Bound::Max, true) => "at most",
         (Bound::Max, false) => "above",
     };
-    let (value, bar) = metric.unit.show_apart(metric.against(limit.bound), bar);
+    let (value, threshold) = metric.unit.show_apart(metric.against(limit.bound), threshold);
     let subject = if &**name == "bandwidth" { value } else { format!("{name} {value}") };
     let when = if is_soak && metric.extremes.is_some() { " in the worst window" } else { "" };
     format!(
-        "{subject}{when} is {relation} {bar}{}",
+        "{subject}{when} is {relation} {threshold}{}",
         limit.basis.as_ref().map_or(String::new(), |basis| format!(" ({basis})"))
     )
 }

@@ -18,7 +18,7 @@ mod soak;
 mod tests;
 mod xid;
 
-pub use devices::{is_damaged, is_grave};
+pub use devices::{is_damaged, shows_broken_hardware};
 pub use ending::{describe_error, describe_mismatch};
 pub use evidence::Evidence;
 pub use figures::explain_limit;

@@ -48,7 +48,7 @@ pub fn socket_fallback(evidence: &Evidence) -> Option<Finding> {
         return None;
     }
     // An imported log does not say what its nodes have.
-    let is_unknown = || evidence.ranks().any(|(.., node)| node.hides_its_nics());
+    let is_unknown = || evidence.ranks().any(|(.., node)| node.has_unknown_nics());
     let ports = match evidence.ports().next() {
         Some(port) => format!("there are RDMA ports such as {}", port.name),
         None if is_unknown() => "they likely have RDMA ports".into(),
@@ -92,11 +92,11 @@ pub fn other_nccl(evidence: &Evidence) -> Option<Finding> {
         );
         return Some(Finding::with_usual_fix(Code::LibraryMismatch, message));
     }
-    let is_named = evidence.setting("BENCHPLAN_NCCL_LIBRARY").is_some();
+    let was_chosen_by_the_user = evidence.setting("BENCHPLAN_NCCL_LIBRARY").is_some();
     let ended_badly = [EngineErrorKind::Crashed, EngineErrorKind::Failed]
         .into_iter()
         .find_map(|kind| evidence.error(kind));
-    let (_, error) = ended_badly.filter(|_| !is_named)?;
+    let (_, error) = ended_badly.filter(|_| !was_chosen_by_the_user)?;
     // Something else ended it.
     if error.node_lost || error.message.contains("SIGKILL") || !errors(evidence).is_empty() {
         return None;
@@ -138,7 +138,8 @@ pub fn errors(evidence: &Evidence) -> Vec<Finding> {
     found
 }
 
-/// The finding with `code` that an engine's own error gives. What a command prints may be old news.
+/// The finding with `code` that an engine's own error gives. What a command prints is left out,
+/// because it may be about an earlier fault.
 pub fn in_the_error(evidence: &Evidence, code: Code) -> Option<Finding> {
     let (_, error) = evidence.error(EngineErrorKind::Failed)?;
     log::causes(error.message.lines(), Fabric::default())

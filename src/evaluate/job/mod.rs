@@ -156,7 +156,7 @@ fn failing_finding(evidence: &Evidence) -> Option<Code> {
         // If `fail_on` names this one, the limit itself fails the job, and gives the reason.
         _ if *code == Code::BelowExpected => false,
         _ if evidence.record.plan.fail_on.contains(code) => true,
-        Effect::FailsIfGrave => diagnose::is_grave(*code, evidence),
+        Effect::FailsIfHardwareBroke => diagnose::shows_broken_hardware(*code, evidence),
         effect => effect == Effect::Fails,
     };
     evidence.findings.iter().map(|finding| finding.code).find(fails)

@@ -14,7 +14,7 @@ pub use nic::port_counters;
 use processes::Workers;
 use watch::Watch;
 
-use crate::model::log::{is_about_transport, telling_lines};
+use crate::model::log::{is_about_transport, relevant_lines};
 use crate::model::{Node, Observed, Rank};
 
 /// `off` here stops all sampling of GPUs and NICs.
@@ -61,7 +61,7 @@ impl Monitor {
     /// It has finished or died, and printed `log`. `own` are all of the agent's workers.
     pub fn end(&mut self, pid: u32, log: &str, own: &[u32]) -> Observed {
         let close = |watch: &Option<Watch>| watch.as_ref().map_or(Vec::new(), |on| on.close(pid));
-        let (gpus, nics, mut lines) = (close(&self.gpus), close(&self.nics), telling_lines(log));
+        let (gpus, nics, mut lines) = (close(&self.gpus), close(&self.nics), relevant_lines(log));
         if let Some(kept) = self.transports.get_mut(&pid) {
             if lines.iter().any(|line| line.contains("Using network")) {
                 kept.clear();
@@ -70,7 +70,7 @@ impl Monitor {
                 lines.into_iter().partition(|line| is_about_transport(line));
             kept.extend(said);
             // NCCL connects more channels as later jobs need them.
-            *kept = telling_lines(&kept.join("\n"));
+            *kept = relevant_lines(&kept.join("\n"));
             lines = [kept.clone(), rest].concat();
         }
         self.transports.retain(|worker, _| own.contains(worker));

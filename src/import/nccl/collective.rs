@@ -1,6 +1,6 @@
 //! Which collective a table is of. Until 2025 the log does not say, but the numbers often do.
 
-use super::{Check, Table, Timing, native, op_name};
+use super::{DataCheck, NcclTable, NcclTiming, native, op_name};
 use crate::catalog::nccl::{Dtype, Op};
 use crate::import::{Hints, MAX_RANKS};
 
@@ -17,7 +17,7 @@ const OPS: [Op; 9] = [
 ];
 
 /// The collective's name, or why the rows cannot be judged.
-pub fn identify(table: &Table, ranks: Option<u64>, hints: &Hints) -> Result<String, String> {
+pub fn identify(table: &NcclTable, ranks: Option<u64>, hints: &Hints) -> Result<String, String> {
     if let Some(name) = &table.name {
         return Ok(name.clone());
     }
@@ -27,8 +27,8 @@ pub fn identify(table: &Table, ranks: Option<u64>, hints: &Hints) -> Result<Stri
         fitting.contains(name) || fitting.is_empty() || native::<Op>(name).is_none()
     };
     let flagged = hints.op.as_deref().map(op_name);
-    match (table.typed.clone().filter(is_possible), &fitting[..], flagged) {
-        (Some(typed), ..) => Ok(typed),
+    match (table.op_on_command_line.clone().filter(is_possible), &fitting[..], flagged) {
+        (Some(op_on_command_line), ..) => Ok(op_on_command_line),
         (_, [only], _) => Ok(only.clone()),
         (_, _, Some(flagged)) if is_possible(&flagged) => Ok(flagged),
         (_, _, Some(flagged)) => {
@@ -43,7 +43,7 @@ pub fn identify(table: &Table, ranks: Option<u64>, hints: &Hints) -> Result<Stri
 }
 
 /// Whether `op` could have printed the table.
-fn fits(op: Op, table: &Table, ranks: Option<u64>) -> bool {
+fn fits(op: Op, table: &NcclTable, ranks: Option<u64>) -> bool {
     let fits_columns = match op {
         Op::AllGather => table.has_root_column || !table.has_redop_column,
         Op::AllToAll => table.has_redop_column,
@@ -51,7 +51,10 @@ fn fits(op: Op, table: &Table, ranks: Option<u64>) -> bool {
     };
     // These two have no in-place form, so they time it and do not check it.
     let is_checked = |in_place: bool| {
-        table.results.iter().any(|one| one.in_place == in_place && one.check != Check::NotMade)
+        table
+            .results
+            .iter()
+            .any(|one| one.in_place == in_place && one.check != DataCheck::NotChecked)
     };
     let fits_checks = match (is_checked(true), is_checked(false)) {
         (true, _) => !matches!(op, Op::AllToAll | Op::SendRecv),
@@ -60,11 +63,11 @@ fn fits(op: Op, table: &Table, ranks: Option<u64>) -> bool {
         }
         _ => true,
     };
-    let fits_labels = |timing: &Timing| {
+    let fits_labels = |timing: &NcclTiming| {
         timing.root.is_some() == op.has_root()
             && (timing.redop.is_some() == op.reduces() || op == Op::SendRecv)
     };
-    let fits_numbers = |timing: &Timing| match (ranks, chunks(timing)) {
+    let fits_numbers = |timing: &NcclTiming| match (ranks, chunks(timing)) {
         (Some(ranks), found) => {
             found.is_none_or(|found| found == if is_chunked(op) { ranks } else { 1 })
                 && (has_factor(timing, op.bus_factor(ranks))
@@ -83,26 +86,26 @@ fn is_chunked(op: Op) -> bool {
 }
 
 /// How many times the count's bytes go into the size.
-fn chunks(timing: &Timing) -> Option<u64> {
+fn chunks(timing: &NcclTiming) -> Option<u64> {
     timing.size.checked_div(timing.count? * native::<Dtype>(&timing.dtype)?.bytes())
 }
 
 /// Whether busbw is this multiple of algbw, as far as the digits go.
-fn has_factor(timing: &Timing, factor: f64) -> bool {
+fn has_factor(timing: &NcclTiming, factor: f64) -> bool {
     // A figure too wide for its column has lost its digits.
     timing.algbw >= 1e15 || (timing.busbw - factor * timing.algbw).abs() <= slack(timing)
 }
 
-fn slack(timing: &Timing) -> f64 {
+fn slack(timing: &NcclTiming) -> f64 {
     0.016e9 + if timing.algbw.max(timing.busbw) < 1000e9 { 0.0 } else { 2e-4 * timing.algbw }
 }
 
 /// Until June 2020, algbw of these two left out a rank's own chunk, and so equalled busbw.
-fn counted_others_only(op: Op, table: &Table) -> bool {
+fn counted_others_only(op: Op, table: &NcclTable) -> bool {
     matches!(op, Op::AllGather | Op::ReduceScatter) && !table.has_root_column
 }
 
-pub fn has_old_algbw(table: &Table, op: Option<&str>, ranks: Option<u64>) -> bool {
+pub fn has_old_algbw(table: &NcclTable, op: Option<&str>, ranks: Option<u64>) -> bool {
     op.and_then(native::<Op>).is_some_and(|op| counted_others_only(op, table))
         && ranks > Some(1)
         && table.results.iter().all(|timing| timing.algbw == timing.busbw)
@@ -110,7 +113,7 @@ pub fn has_old_algbw(table: &Table, op: Option<&str>, ranks: Option<u64>) -> boo
 }
 
 /// The number of ranks, where the numbers of an excerpt allow only one.
-pub fn ranks(table: &Table) -> Option<u64> {
+pub fn ranks(table: &NcclTable) -> Option<u64> {
     let most = u64::from(MAX_RANKS);
     if let Some(chunks) = table.results.iter().filter_map(chunks).find(|chunks| *chunks > 1) {
         return (chunks <= most).then_some(chunks);

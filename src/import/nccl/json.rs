@@ -2,44 +2,46 @@
 
 use serde_json::Value;
 
-use super::{Check, Device, Table, Timing, op_name, version_of};
-use crate::import::json::{items, number, whole};
+use super::{DataCheck, NcclTable, NcclTiming, RankDevice, op_name, version_of};
+use crate::import::json_values::{items, number, whole};
 use crate::import::test::MAX_DEVICES;
-use crate::import::{Hints, MAX_RANKS, Test};
+use crate::import::{Hints, MAX_RANKS, ToolRun};
 
-pub fn from_json(document: &Value, line: usize, hints: &Hints) -> Test {
-    let (mut table, config) = (Table::new(line), &document["config"]);
+pub fn from_json(document: &Value, line: usize, hints: &Hints) -> ToolRun {
+    let (mut table, config) = (NcclTable::new(line), &document["config"]);
     table.name = document["args"][0].as_str().filter(|name| name.contains("_perf")).map(op_name);
     table.version = whole(&document["nccl_version"]).map(version_of);
     table.graph = whole(&config["graph"]) > Some(0);
     table.iterations = whole(&config["iterations"]).unwrap_or(0);
     for setting in items(&document["env"]).iter().filter_map(Value::as_str) {
-        setting.split_once('=').iter().for_each(|(name, value)| table.set_variable(name, value));
+        if let Some((name, value)) = setting.split_once('=') {
+            table.set_variable(name, value);
+        }
     }
     match devices(config) {
         Some(devices) => table.devices = devices,
-        None => table.test.flaw("`config.devices` cannot be read"),
+        None => table.test.add_error("`config.devices` cannot be read"),
     }
     for (result, number) in items(&document["results"]).iter().zip(1..) {
         let halves = [("out_of_place", false), ("in_place", true)];
         let halves = halves.into_iter().filter(|(key, _)| !result[key].is_null());
-        let timings: Option<Vec<Timing>> =
+        let timings: Option<Vec<NcclTiming>> =
             halves.map(|(key, in_place)| timing(result, &result[key], in_place, line)).collect();
         match timings.filter(|timings| !timings.is_empty()) {
             Some(timings) => table.results.extend(timings),
-            None => table.test.flaw(format!("result {number} lacks a figure")),
+            None => table.test.add_error(format!("result {number} lacks a figure")),
         }
     }
     let footer = &document["out_of_bounds"];
     let is_bad = |okay: &Value| okay == "false" || okay == false;
     table.out_of_bounds = whole(&footer["count"]).map(|n| n.max(is_bad(&footer["okay"]).into()));
     if table.out_of_bounds.is_none() {
-        table.test.flaw("the JSON has no `out_of_bounds`: the run died");
+        table.test.add_error("the JSON has no `out_of_bounds`: the run died");
     }
     // The first releases misspelt the key.
     let averages = ["average_bus_bandwidth", "average_bus_bandwidith"];
     if averages.iter().any(|key| is_bad(&document[key]["okay"])) {
-        table.test.flaw("the JSON says that the average bus bandwidth failed its check");
+        table.test.add_error("the JSON says that the average bus bandwidth failed its check");
     }
     // This is NCCL's last warning, which a sound run can have too.
     for error in items(&document["errors"]).iter().filter_map(Value::as_str) {
@@ -53,7 +55,7 @@ pub fn from_json(document: &Value, line: usize, hints: &Hints) -> Test {
 }
 
 /// Every rank's device. The document lists only the first of each process.
-fn devices(config: &Value) -> Option<Vec<Device>> {
+fn devices(config: &Value) -> Option<Vec<RankDevice>> {
     let listed = items(&config["devices"]);
     let in_process = whole(&config["nthreads"])
         .unwrap_or(1)
@@ -67,7 +69,7 @@ fn devices(config: &Value) -> Option<Vec<Device>> {
     for first in listed {
         let text = |key: &str| first[key].as_str().map(|text| text.trim().to_owned());
         for offset in 0..each {
-            devices.push(Device {
+            devices.push(RankDevice {
                 group: whole(&first["group"]).unwrap_or(0),
                 host: text("hostname")?,
                 index: u32::try_from(whole(&first["device"])? + offset)
@@ -82,15 +84,15 @@ fn devices(config: &Value) -> Option<Vec<Device>> {
 }
 
 /// One half of a result. In a record of rccl-tests, `labels` and `figures` are the same object.
-fn timing(labels: &Value, figures: &Value, in_place: bool, line: usize) -> Option<Timing> {
+fn timing(labels: &Value, figures: &Value, in_place: bool, line: usize) -> Option<NcclTiming> {
     let first = |keys: [&str; 2]| keys.into_iter().find_map(|key| figures.get(key));
     let redop = labels["redop"].as_str().map(str::trim);
     let check = match first(["nwrong", "wrong"]).unwrap_or(&Value::Null) {
-        Value::Null => Check::NotMade,
-        Value::String(text) if text.trim() == "N/A" => Check::NotMade,
-        wrong => Check::Wrong(number(wrong)?.ceil() as u64),
+        Value::Null => DataCheck::NotChecked,
+        Value::String(text) if text.trim() == "N/A" => DataCheck::NotChecked,
+        wrong => DataCheck::Wrong(number(wrong)?.ceil() as u64),
     };
-    Some(Timing {
+    Some(NcclTiming {
         line,
         size: whole(&labels["size"])?,
         count: whole(&labels["count"]),
@@ -103,18 +105,18 @@ fn timing(labels: &Value, figures: &Value, in_place: bool, line: usize) -> Optio
         algbw: number(first(["alg_bw", "algBw"])?)? * 1e9,
         busbw: number(first(["bus_bw", "busBw"])?)? * 1e9,
         check,
-        ..Timing::default()
+        ..NcclTiming::default()
     })
 }
 
 /// One test for each series of records of one collective on the same ranks.
-pub fn from_records(records: &[(usize, Value)], hints: &Hints) -> Vec<Test> {
+pub fn from_records(records: &[(usize, Value)], hints: &Hints) -> Vec<ToolRun> {
     let is_same_test = |(_, a): &(usize, Value), (_, b): &(usize, Value)| {
         ["name", "nodes", "ranks", "gpus", "gpusPerRank"].iter().all(|key| a[key] == b[key])
     };
     let test = |series: &[(usize, Value)]| {
         let (line, first) = &series[0];
-        let mut table = Table::new(*line);
+        let mut table = NcclTable::new(*line);
         table.name = first["name"].as_str().map(op_name);
         // Its `ranks` are MPI's processes.
         let count = |key: &str| whole(&first[key]).filter(|n| (1..=MAX_RANKS.into()).contains(n));
@@ -125,7 +127,7 @@ pub fn from_records(records: &[(usize, Value)], hints: &Hints) -> Vec<Test> {
             let in_place = record["inPlace"] == true || whole(&record["inPlace"]) == Some(1);
             match timing(record, record, in_place, *line) {
                 Some(timing) => table.results.push(timing),
-                None => table.test.flaw(format!("a record on line {line} lacks a figure")),
+                None => table.test.add_error(format!("a record on line {line} lacks a figure")),
             }
         }
         table.finish(hints)

@@ -1,4 +1,4 @@
-//! nccl-tests and rccl-tests. The text and the JSON both become a `Table`, and that becomes rows.
+//! nccl-tests and rccl-tests. The text and the JSON both become a `NcclTable`, and that becomes rows.
 
 mod collective;
 mod json;
@@ -10,20 +10,20 @@ pub use json::{from_json, from_records};
 pub use text::{SIGNATURE, parse};
 
 use super::test::{Host, MAX_DEVICES, RowPlace, mismatch};
-use super::{Hints, Row, Test};
+use super::{Hints, ResultRow, ToolRun};
 use crate::catalog::Typed;
 use crate::catalog::command::Tool;
 use crate::catalog::nccl::{Algo, Dtype, Op, Proto};
 use crate::model::{Gpu, Library, Params, Value};
 
 /// What one run of one collective printed.
-struct Table {
-    test: Test,
+struct NcclTable {
+    test: ToolRun,
     /// The collective, where the log names it.
     name: Option<String>,
     /// The collective of a command line above the table, which the numbers must bear out.
-    typed: Option<String>,
-    devices: Vec<Device>,
+    op_on_command_line: Option<String>,
+    devices: Vec<RankDevice>,
     /// Ranks and nodes, from a log that counts them and does not list them.
     counts: Option<(u32, u32)>,
     graph: bool,
@@ -32,13 +32,13 @@ struct Table {
     /// Before 2022, each collective printed only the columns that it had a use for.
     has_redop_column: bool,
     has_root_column: bool,
-    results: Vec<Timing>,
+    results: Vec<NcclTiming>,
     /// The footer's count of values out of bounds.
     out_of_bounds: Option<u64>,
 }
 
 #[derive(Clone)]
-struct Device {
+struct RankDevice {
     group: u64,
     host: String,
     index: u32,
@@ -48,7 +48,7 @@ struct Device {
 
 /// The out-of-place or the in-place half of a row, in base units.
 #[derive(Clone, Default)]
-struct Timing {
+struct NcclTiming {
     line: usize,
     size: u64,
     count: Option<u64>,
@@ -61,14 +61,14 @@ struct Timing {
     is_cpu_time: bool,
     algbw: f64,
     busbw: f64,
-    check: Check,
+    check: DataCheck,
     details: Params,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Check {
+enum DataCheck {
     #[default]
-    NotMade,
+    NotChecked,
     /// The count of wrong elements.
     Wrong(u64),
     /// The largest difference, as printed until 2022.
@@ -96,19 +96,19 @@ fn version_of(code: u64) -> String {
 }
 
 /// The ranks of a table, as the parameters and the place of its jobs.
-struct Ranks {
+struct TableRanks {
     /// In each communicator.
     count: Option<u64>,
     place: RowPlace,
     axes: Params,
 }
 
-impl Table {
+impl NcclTable {
     fn new(line: usize) -> Self {
         Self {
-            test: Test::new(Tool::NcclTests, line),
+            test: ToolRun::new(Tool::NcclTests, line),
             name: None,
-            typed: None,
+            op_on_command_line: None,
             devices: Vec::new(),
             counts: None,
             graph: false,
@@ -130,7 +130,7 @@ impl Table {
         }
     }
 
-    fn finish(mut self, hints: &Hints) -> Test {
+    fn finish(mut self, hints: &Hints) -> ToolRun {
         let ranks = if self.devices.is_empty() { self.unlisted(hints) } else { self.listed() };
         let op = collective::identify(&self, ranks.count, hints);
         self.test.op = op.clone().ok();
@@ -145,7 +145,9 @@ impl Table {
             row.error = op.clone().err().map(Into::into);
             self.test.rows.push(row);
         }
-        if !self.results.is_empty() && self.results.iter().all(|one| one.check == Check::NotMade) {
+        if !self.results.is_empty()
+            && self.results.iter().all(|one| one.check == DataCheck::NotChecked)
+        {
             self.test.note("nccl-tests ran without checking its data");
         }
         if let Some(count) = self.out_of_bounds.filter(|count| *count > 0) {
@@ -162,8 +164,8 @@ impl Table {
         self.test
     }
 
-    fn row(&self, timing: &Timing, op: &str, ranks: &Ranks) -> Row {
-        let mut row = Row::new(timing.line, ranks.place.clone());
+    fn row(&self, timing: &NcclTiming, op: &str, ranks: &TableRanks) -> ResultRow {
+        let mut row = ResultRow::new(timing.line, ranks.place.clone());
         let dtype = native::<Dtype>(&timing.dtype);
         row.axis("op", op);
         row.axis("size", timing.size);
@@ -171,7 +173,9 @@ impl Table {
         if let Some(redop) = timing.redop.as_deref().filter(|redop| *redop != "sum") {
             row.axis("redop", redop);
         }
-        timing.root.iter().filter(|root| **root > 0).for_each(|root| row.axis("root", *root));
+        if let Some(root @ 1..) = timing.root {
+            row.axis("root", root);
+        }
         row.axis("in_place", Value::Bool(timing.in_place));
         if self.graph {
             row.axis("graph", Value::Bool(true));
@@ -185,20 +189,22 @@ impl Table {
         }
         ranks.axes.iter().for_each(|(name, value)| row.axis(name, value.clone()));
         row.fixed.set("bytes", timing.size);
-        timing.count.iter().for_each(|count| row.fixed.set("count", *count));
+        if let Some(count) = &timing.count {
+            row.fixed.set("count", *count);
+        }
 
         let wrong = match timing.check {
-            Check::Wrong(count) if count > 0 => Some((count, format!("{count} wrong"))),
-            Check::Marked(delta) => Some((1, format!("an error of {delta:e}"))),
+            DataCheck::Wrong(count) if count > 0 => Some((count, format!("{count} wrong"))),
+            DataCheck::Marked(delta) => Some((1, format!("an error of {delta:e}"))),
             // The column is rounded, so a footer that found nothing wrong knows better.
-            Check::Delta(delta)
+            DataCheck::Delta(delta)
                 if self.out_of_bounds != Some(0) && delta > allowed_delta(dtype, ranks.count) =>
             {
                 Some((1, format!("an error of {delta:e}")))
             }
             _ => None,
         };
-        row.reading.verified = timing.check != Check::NotMade && wrong.is_none();
+        row.reading.verified = timing.check != DataCheck::NotChecked && wrong.is_none();
         row.reading.mismatch = wrong.map(|(count, found)| mismatch(Tool::NcclTests, count, found));
         row.reading.iterations = self.iterations;
         row.reading.details = timing.details.clone();
@@ -206,9 +212,9 @@ impl Table {
     }
 
     /// The ranks of a log that lists its devices.
-    fn listed(&mut self) -> Ranks {
+    fn listed(&mut self) -> TableRanks {
         let (mut hosts, mut positions) = (Vec::<Host>::new(), HashMap::new());
-        let (mut bindings, mut sharers) = (Vec::new(), HashMap::<_, u64>::new());
+        let (mut bindings, mut ranks_per_gpu) = (Vec::new(), HashMap::<_, u64>::new());
         for (rank, device) in self.devices.iter().enumerate() {
             let at = *positions.entry(&device.host).or_insert(hosts.len());
             if at == hosts.len() {
@@ -217,7 +223,7 @@ impl Table {
             // Where the scheduler gives each rank one GPU, all are device 0, and the bus tells them
             // apart. Old releases print a bus of 0 for every GPU of some virtual machines.
             let identity = (at, device.index, &device.bus, (device.bus == "0x00").then_some(rank));
-            let sharing = sharers.entry(identity).or_default();
+            let sharing = ranks_per_gpu.entry(identity).or_default();
             *sharing += 1;
             let mut indices = (device.index..MAX_DEVICES).chain(0..device.index);
             let free = indices.find(|index| !hosts[at].gpus.contains_key(index));
@@ -233,11 +239,11 @@ impl Table {
         if count < self.devices.len() {
             axes.set("groups", self.groups(count, hosts.len()));
         }
-        if let Some(most) = sharers.into_values().max().filter(|most| *most > 1) {
+        if let Some(most) = ranks_per_gpu.into_values().max().filter(|most| *most > 1) {
             axes.set("ranks_per_gpu", most);
         }
         self.test.hosts = hosts;
-        Ranks { count: Some(count as u64), place: RowPlace::Gpus(bindings.into()), axes }
+        TableRanks { count: Some(count as u64), place: RowPlace::Gpus(bindings.into()), axes }
     }
 
     /// How `NCCL_TESTS_SPLIT` divided the ranks into communicators of `each`.
@@ -254,22 +260,22 @@ impl Table {
     }
 
     /// The ranks of an excerpt, from the numbers or the flags.
-    fn unlisted(&mut self, hints: &Hints) -> Ranks {
+    fn unlisted(&mut self, hints: &Hints) -> TableRanks {
         let stated = self.counts.map(|(ranks, _)| u64::from(ranks));
         let count = stated.or_else(|| collective::ranks(self)).or(hints.ranks.map(u64::from));
         let Some(count) = count else {
             if !self.results.is_empty() {
                 self.test.note("the log does not list its ranks; --ranks and --nodes count them");
             }
-            return Ranks { count: None, place: RowPlace::Unknown, axes: Params::default() };
+            return TableRanks { count: None, place: RowPlace::Unknown, axes: Params::default() };
         };
         let mut axes = Params::default();
         axes.set("ranks", count);
         let nodes = self.counts.map(|(_, nodes)| nodes).or(hints.nodes).map(u64::from);
         let each = count.div_ceil(nodes.unwrap_or(1));
-        if nodes.is_none() && each > 8 || each > u64::from(MAX_DEVICES) {
+        if (nodes.is_none() && each > 8) || each > u64::from(MAX_DEVICES) {
             self.test.note("the log does not list its hosts; --nodes counts them");
-            return Ranks { count: Some(count), place: RowPlace::Unknown, axes };
+            return TableRanks { count: Some(count), place: RowPlace::Unknown, axes };
         }
         if nodes.is_none() {
             self.test
@@ -278,11 +284,11 @@ impl Table {
         let bindings: Vec<_> =
             (0..count).map(|n| ((n / each) as usize, (n % each) as u32)).collect();
         self.test.hosts = vec![Host::default(); count.div_ceil(each) as usize];
-        Ranks { count: Some(count), place: RowPlace::Gpus(bindings.into()), axes }
+        TableRanks { count: Some(count), place: RowPlace::Gpus(bindings.into()), axes }
     }
 }
 
-fn add_metrics(row: &mut Row, timing: &Timing, algbw: f64) {
+fn add_metrics(row: &mut ResultRow, timing: &NcclTiming, algbw: f64) {
     if timing.is_cpu_time {
         row.detail("cpu_time", Value::Float(timing.time));
     } else {

@@ -1,9 +1,9 @@
 //! The tables that nccl-tests and rccl-tests print.
 
-use super::{Check, Device, Table, Timing, op_name, version_of};
+use super::{DataCheck, NcclTable, NcclTiming, RankDevice, op_name, version_of};
 use crate::import::test::MAX_DEVICES;
-use crate::import::text::{self, Line, figure, pattern, whole};
-use crate::import::{Hints, MAX_RANKS, Test};
+use crate::import::text::{self, LogLine, figure, pattern, whole};
+use crate::import::{Hints, MAX_RANKS, ToolRun};
 use crate::model::{Dimension, Value};
 
 pub const SIGNATURE: &str = "^(# ?)?(nccl-tests version|Collective test starting|nThreads?:? [0-9]+ nGpus\
@@ -21,8 +21,8 @@ struct Columns {
 }
 
 /// A table that is being read. Processes that MPI failed to join each print their own, all at once.
-struct Open {
-    table: Table,
+struct OpenTable {
+    table: NcclTable,
     /// The line of settings, and how many processes printed it.
     settings: Option<(String, usize)>,
     footers: usize,
@@ -32,56 +32,56 @@ struct Open {
     is_in_place_only: bool,
     columns: Option<Columns>,
     /// The beginning of a row that a debug line broke.
-    begun: Option<Line>,
+    partial_row: Option<LogLine>,
 }
 
-struct Reader<'a> {
+struct NcclLogReader<'a> {
     hints: &'a Hints,
-    tests: Vec<Test>,
-    open: Open,
+    tests: Vec<ToolRun>,
+    open: OpenTable,
     /// The collective of the last command line that the log echoed.
-    typed: Option<String>,
+    op_on_command_line: Option<String>,
 }
 
-pub fn parse(lines: &[Line], hints: &Hints) -> Vec<Test> {
-    let open = Open::new(lines.first().map_or(1, |line| line.number));
-    let mut reader = Reader { hints, tests: Vec::new(), open, typed: None };
+pub fn parse(lines: &[LogLine], hints: &Hints) -> Vec<ToolRun> {
+    let open = OpenTable::new(lines.first().map_or(1, |line| line.number));
+    let mut reader = NcclLogReader { hints, tests: Vec::new(), open, op_on_command_line: None };
     for line in lines {
         let text = reader.open.without_debug(&line.text);
         if !text.is_empty() {
-            reader.read(Line { number: line.number, text: text.to_owned() });
+            reader.read(LogLine { number: line.number, text: text.to_owned() });
         }
     }
     reader.next_table(0);
     reader.tests
 }
 
-impl Reader<'_> {
+impl NcclLogReader<'_> {
     fn next_table(&mut self, line: usize) {
-        let open = std::mem::replace(&mut self.open, Open::new(line));
+        let open = std::mem::replace(&mut self.open, OpenTable::new(line));
         self.tests.push(open.finish(self.hints));
     }
 
     /// Every line of a preamble ends the table before it.
-    fn preamble(&mut self, line: &Line) -> &mut Open {
+    fn preamble(&mut self, line: &LogLine) -> &mut OpenTable {
         let open = &self.open;
-        if !open.table.results.is_empty() || open.footers > 0 || open.begun.is_some() {
+        if !open.table.results.is_empty() || open.footers > 0 || open.partial_row.is_some() {
             self.next_table(line.number);
         }
-        if self.open.columns.is_none() && self.typed.is_some() {
-            self.open.table.typed = self.typed.take();
+        if self.open.columns.is_none() && self.op_on_command_line.is_some() {
+            self.open.table.op_on_command_line = self.op_on_command_line.take();
         }
         &mut self.open
     }
 
     /// Begins the next table where the last died in its preamble, with what they share so far.
-    fn restart(&mut self, line: &Line) {
+    fn restart(&mut self, line: &LogLine) {
         let name = self.open.table.name.clone();
         self.next_table(line.number);
         self.open.table.name = name;
     }
 
-    fn read(&mut self, line: Line) {
+    fn read(&mut self, line: LogLine) {
         let text = line.text.trim_start_matches(['#', ' ']);
         if pattern!("^[0-9]").is_match(&line.text) {
             self.open.read_figures(line);
@@ -122,18 +122,18 @@ impl Reader<'_> {
             open.table.out_of_bounds = open.table.out_of_bounds.max(Some(count));
             (open.footers, open.is_closed) = (open.footers + 1, true);
         } else if text.starts_with("Avg bus bandwidth") && text.ends_with("FAILED") {
-            self.open.table.test.complains(&line);
+            self.open.table.test.add_tool_error(&line);
         } else if let Some(found) = pattern!(r"(?:^|[ /])(\w+_perf)(?:_mpi)?(?: |$)").captures(text)
         {
             if !text.starts_with("Collective test") {
-                self.typed = Some(op_name(&found[1]));
+                self.op_on_command_line = Some(op_name(&found[1]));
             }
         } else if text == "Using devices" || text.starts_with("rccl-tests: Version") {
             self.preamble(&line);
         }
     }
 
-    fn read_settings(&mut self, line: &Line, text: &str) {
+    fn read_settings(&mut self, line: &LogLine, text: &str) {
         let open = self.preamble(line);
         let is_another = open.settings.as_ref().is_some_and(|(own, _)| own != text);
         if is_another || open.table.devices.len() > 1 {
@@ -147,7 +147,7 @@ impl Reader<'_> {
         open.table.iterations = iterations.and_then(|found| whole(&found[1])).unwrap_or(0);
     }
 
-    fn read_device(&mut self, line: &Line, text: &str) {
+    fn read_device(&mut self, line: &LogLine, text: &str) {
         let table = &mut self.preamble(line).table;
         let device = || {
             let found = pattern!(
@@ -157,7 +157,7 @@ impl Reader<'_> {
             let index = found[4].parse().ok().filter(|index| *index < MAX_DEVICES)?;
             let group = found.get(2).map_or(Some(0), |group| whole(group.as_str()))?;
             let [host, bus, model] = [3, 5, 6].map(|at| found[at].to_owned());
-            Some((whole(&found[1])?, Device { group, host, index, bus, model }))
+            Some((whole(&found[1])?, RankDevice { group, host, index, bus, model }))
         };
         match device() {
             // Another process's copy of the same table.
@@ -169,9 +169,9 @@ impl Reader<'_> {
             }
             Some((rank, _)) => {
                 // An excerpt that leaves ranks out would pass for a smaller job.
-                if table.test.flaws.is_empty() {
+                if table.test.errors.is_empty() {
                     let due = table.devices.len();
-                    table.test.flaw(format!(
+                    table.test.add_error(format!(
                         "line {} lists rank {rank} where rank {due} is due",
                         line.number
                     ));
@@ -182,16 +182,16 @@ impl Reader<'_> {
     }
 }
 
-impl Open {
+impl OpenTable {
     fn new(line: usize) -> Self {
         Self {
-            table: Table::new(line),
+            table: NcclTable::new(line),
             settings: None,
             footers: 0,
             is_closed: false,
             is_in_place_only: false,
             columns: None,
-            begun: None,
+            partial_row: None,
         }
     }
 
@@ -249,84 +249,88 @@ impl Open {
     }
 
     /// A line that begins with a digit: a row, the rest of one, or another program's.
-    fn read_figures(&mut self, line: Line) {
+    fn read_figures(&mut self, line: LogLine) {
         let begins_a_row = pattern!("^[0-9]+ [0-9]+ [a-z]").is_match(&line.text);
         let is_figures =
             pattern!(r"^[0-9][-+0-9.e]*( [0-9][-+0-9.e]*( |$)|$)").is_match(&line.text);
-        let row = match (self.begun.take(), begins_a_row) {
-            (begun, true) => {
-                begun.iter().for_each(|begun| self.table.test.unreadable(begun));
+        let row = match (self.partial_row.take(), begins_a_row) {
+            (partial_row, true) => {
+                if let Some(partial_row) = &partial_row {
+                    self.table.test.unreadable(partial_row);
+                }
                 line
             }
-            (Some(begun), false) if is_figures => {
-                Line { text: format!("{} {}", begun.text, line.text), ..begun }
+            (Some(partial_row), false) if is_figures => {
+                LogLine { text: format!("{} {}", partial_row.text, line.text), ..partial_row }
             }
             (None, false) if is_figures && self.columns.is_some() && !self.is_closed => {
                 return self.table.test.unreadable(&line);
             }
-            (begun, false) => return self.begun = begun,
+            (partial_row, false) => return self.partial_row = partial_row,
         };
         self.is_closed = false;
-        match self.columns.as_ref().map_or(Err(Unread::Garbled), |columns| columns.read(&row)) {
+        match self.columns.as_ref().map_or(Err(RowError::Garbled), |columns| columns.read(&row)) {
             Ok(timings) => self.table.results.extend(timings),
-            Err(Unread::Short) if row.text.len() < 1000 => self.begun = Some(row),
+            Err(RowError::Short) if row.text.len() < 1000 => self.partial_row = Some(row),
             Err(_) => self.table.test.unreadable(&row),
         }
     }
 
-    fn finish(mut self, hints: &Hints) -> Test {
+    fn finish(mut self, hints: &Hints) -> ToolRun {
         let test = &mut self.table.test;
-        self.begun.iter().for_each(|begun| test.unreadable(begun));
+        if let Some(partial_row) = &self.partial_row {
+            test.unreadable(partial_row);
+        }
         let copies = self.settings.as_ref().map_or(1, |(_, copies)| *copies);
         if !self.is_closed || self.footers < copies {
-            test.flaw("the table has no footer: the log is cut short, or the run died");
+            test.add_error("the table has no footer: the log is cut short, or the run died");
         }
         self.table.finish(hints)
     }
 }
 
-enum Unread {
+enum RowError {
     Short,
     Garbled,
 }
 
 impl Columns {
-    fn read(&self, row: &Line) -> Result<Vec<Timing>, Unread> {
+    fn read(&self, row: &LogLine) -> Result<Vec<NcclTiming>, RowError> {
         let mut words = row.text.split(' ').peekable();
-        let mut shared = Timing { line: row.number, ..Timing::default() };
+        let mut shared = NcclTiming { line: row.number, ..NcclTiming::default() };
         for label in &self.labels {
             // An operation that does not reduce left this column blank until 2022.
             if label == "redop" && words.peek().is_some_and(|word| word.parse::<f64>().is_ok()) {
                 continue;
             }
-            let word = words.next().ok_or(Unread::Short)?;
+            let word = words.next().ok_or(RowError::Short)?;
             match label.as_str() {
-                "size" => shared.size = whole(word).ok_or(Unread::Garbled)?,
-                "count" => shared.count = Some(whole(word).ok_or(Unread::Garbled)?),
+                "size" => shared.size = whole(word).ok_or(RowError::Garbled)?,
+                "count" => shared.count = Some(whole(word).ok_or(RowError::Garbled)?),
                 "type" => shared.dtype = word.to_owned(),
                 "redop" => shared.redop = Some(word.to_owned()).filter(|_| word != "none"),
                 "root" if word == "-1" => {}
-                "root" => shared.root = Some(whole(word).ok_or(Unread::Garbled)?),
+                "root" => shared.root = Some(whole(word).ok_or(RowError::Garbled)?),
                 other => shared.details.set(text::slug(other), word),
             }
         }
         let mut timings = Vec::new();
         for (in_place, names) in &self.halves {
             if !["algbw", "busbw"].iter().all(|needed| names.iter().any(|name| name == needed)) {
-                return Err(Unread::Garbled);
+                return Err(RowError::Garbled);
             }
-            let mut timing = Timing { in_place: *in_place, ..shared.clone() };
+            let mut timing = NcclTiming { in_place: *in_place, ..shared.clone() };
             for name in names {
-                let word = words.next().ok_or(Unread::Short)?;
-                self.read_cell(name, word, &mut timing).ok_or(Unread::Garbled)?;
+                let word = words.next().ok_or(RowError::Short)?;
+                self.read_cell(name, word, &mut timing).ok_or(RowError::Garbled)?;
             }
             timings.push(timing);
         }
         let is_whole = words.count() <= if self.has_timestamp { 2 } else { 0 };
-        if is_whole && !timings.is_empty() { Ok(timings) } else { Err(Unread::Garbled) }
+        if is_whole && !timings.is_empty() { Ok(timings) } else { Err(RowError::Garbled) }
     }
 
-    fn read_cell(&self, name: &str, word: &str, timing: &mut Timing) -> Option<()> {
+    fn read_cell(&self, name: &str, word: &str, timing: &mut NcclTiming) -> Option<()> {
         match (name, word.strip_suffix('*')) {
             ("time" | "cputime", _) => {
                 (timing.time, timing.is_cpu_time) = (figure(word)? * self.units.0, name != "time")
@@ -334,12 +338,15 @@ impl Columns {
             ("algbw", _) => timing.algbw = figure(word)? * self.units.1,
             ("busbw", _) => timing.busbw = figure(word)? * self.units.1,
             ("#wrong" | "error", _) if word == "N/A" => {}
-            ("#wrong", _) => timing.check = Check::Wrong(figure(word)?.ceil() as u64),
-            ("error", Some(marked)) => timing.check = Check::Marked(marked.parse().ok()?),
+            ("#wrong", _) => timing.check = DataCheck::Wrong(figure(word)?.ceil() as u64),
+            ("error", Some(marked)) => timing.check = DataCheck::Marked(marked.parse().ok()?),
             ("error", None) => {
                 let delta: f64 = word.parse().ok()?;
-                timing.check =
-                    if delta.is_finite() { Check::Delta(delta) } else { Check::Marked(delta) }
+                timing.check = if delta.is_finite() {
+                    DataCheck::Delta(delta)
+                } else {
+                    DataCheck::Marked(delta)
+                }
             }
             _ => timing
                 .details

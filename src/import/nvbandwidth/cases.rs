@@ -1,23 +1,23 @@
 //! What each of nvbandwidth's test cases measures, as rows of the native engine.
 
-use super::{Case, Matrix};
+use super::{NvbandwidthCase, ResultMatrix};
 use crate::import::test::{MAX_DEVICES, RowPlace};
 use crate::import::text::pattern;
-use crate::import::{MAX_JOBS, Row};
+use crate::import::{MAX_JOBS, ResultRow};
 use crate::model::quantity::MIB;
 use crate::model::{Dimension, EngineError, EngineErrorKind};
 
 /// What a test case is, in the native engine's terms.
-struct Meaning {
+struct NativeTest {
     direction: &'static str,
     initiator: Option<&'static str>,
     /// `bandwidth`, `latency`, or the one direction that was measured while the other ran.
     metric: &'static str,
-    shape: Shape,
+    shape: MatrixShape,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Shape {
+enum MatrixShape {
     EachGpu,
     /// Each GPU's figure while all ran.
     AllGpus,
@@ -25,8 +25,8 @@ enum Shape {
     Pairs,
 }
 
-fn meaning(name: &str) -> Option<Meaning> {
-    use Shape::*;
+fn native_test(name: &str) -> Option<NativeTest> {
+    use MatrixShape::*;
     let (reads, writes) = (Some("destination"), Some("source"));
     let name = name.trim_end_matches("_ce").trim_end_matches("_sm").replace("_memcpy", "");
     let (direction, initiator, metric, shape) = match name.as_str() {
@@ -54,43 +54,49 @@ fn meaning(name: &str) -> Option<Meaning> {
         "device_to_device_latency" => ("peer", reads, "latency", Pairs),
         _ => return None,
     };
-    Some(Meaning { direction, initiator, metric, shape })
+    Some(NativeTest { direction, initiator, metric, shape })
 }
 
-impl Case {
+impl NvbandwidthCase {
     /// Its rows, or what is wrong with it. `size` is the bytes of each copy.
     pub(super) fn rows(
         &self,
         size: u64,
         version: Option<(u32, u32)>,
-    ) -> Result<Vec<Row>, &'static str> {
+    ) -> Result<Vec<ResultRow>, &'static str> {
         let matrix = self.matrices.last().filter(|matrix| !matrix.rows.is_empty());
         let matrix = matrix.ok_or("has no result: the log is cut short, or the run died")?;
-        if !self.matrices.iter().all(Matrix::adds_up) {
+        if !self.matrices.iter().all(ResultMatrix::adds_up) {
             return Err("has figures that do not add up to their SUM");
         }
         if matrix.width == 0 || matrix.width * matrix.rows.len() > MAX_JOBS {
             return Err("has too many figures, or none");
         }
-        let Some(meaning) = meaning(&self.name) else { return Ok(foreign_rows(self, size)) };
+        let Some(native_test) = native_test(&self.name) else {
+            return Ok(foreign_rows(self, size));
+        };
         if matrix.width > MAX_DEVICES as usize {
             return Err("has too many columns");
         }
-        let row =
-            |place: RowPlace, value: Option<f64>| native_row(self, &meaning, size, place, value);
+        let row = |place: RowPlace, value: Option<f64>| {
+            native_row(self, &native_test, size, place, value)
+        };
         let (gpus, hosts) = (0..matrix.width, 0..matrix.rows.len());
-        match meaning.shape {
-            Shape::Pairs => pair_rows(self, &meaning, version, row),
+        match native_test.shape {
+            MatrixShape::Pairs => pair_rows(self, &native_test, version, row),
             _ if self.matrices.len() > 1 => Err("has more than one matrix"),
-            Shape::EachGpu => {
+            MatrixShape::EachGpu => {
                 let cells = hosts.flat_map(|host| gpus.clone().map(move |gpu| (host, gpu)));
                 Ok(cells
                     .map(|(host, gpu)| row(RowPlace::Gpu(gpu as u32), matrix.cell(host, gpu)))
                     .collect())
             }
-            Shape::AllGpus => {
-                let way =
-                    if meaning.metric == "bandwidth" { meaning.direction } else { meaning.metric };
+            MatrixShape::AllGpus => {
+                let way = if native_test.metric == "bandwidth" {
+                    native_test.direction
+                } else {
+                    native_test.metric
+                };
                 let together = |host: usize| {
                     let cells: Option<Vec<f64>> =
                         gpus.clone().map(|gpu| matrix.cell(host, gpu)).collect();
@@ -111,21 +117,21 @@ impl Case {
 }
 
 fn pair_rows(
-    case: &Case,
-    meaning: &Meaning,
+    case: &NvbandwidthCase,
+    native_test: &NativeTest,
     version: Option<(u32, u32)>,
-    row: impl Fn(RowPlace, Option<f64>) -> Row,
-) -> Result<Vec<Row>, &'static str> {
+    row: impl Fn(RowPlace, Option<f64>) -> ResultRow,
+) -> Result<Vec<ResultRow>, &'static str> {
     let matrix = &case.matrices[case.matrices.len() - 1];
-    let (width, is_both_ways) = (matrix.width, meaning.direction == "peer_bidirectional");
+    let (width, is_both_ways) = (matrix.width, native_test.direction == "peer_bidirectional");
     let is_split = is_both_ways && pattern!("(Read|Write)[12]|Total").is_match(&matrix.description);
-    let is_square = |matrix: &Matrix| (matrix.width, matrix.rows.len()) == (width, width);
+    let is_square = |matrix: &ResultMatrix| (matrix.width, matrix.rows.len()) == (width, width);
     if !case.matrices.iter().all(is_square) || case.matrices.len() != if is_split { 3 } else { 1 } {
         return Err("lacks some of its rows: the log is cut short");
     }
     // Before 0.6 a cell is one direction, but for the kernels of 0.5, which total them.
     let is_total = !is_both_ways || version == Some((0, 5)) && case.name.ends_with("_sm");
-    let writes = meaning.initiator == Some("source");
+    let writes = native_test.initiator == Some("source");
     let pair = |(worker, peer): (usize, usize)| {
         let (from, to) = if writes { (worker, peer) } else { (peer, worker) };
         let mut row = row(RowPlace::GpuPair(from as u32, to as u32), matrix.cell(worker, peer));
@@ -149,16 +155,18 @@ fn pair_rows(
 }
 
 fn native_row(
-    case: &Case,
-    meaning: &Meaning,
+    case: &NvbandwidthCase,
+    native_test: &NativeTest,
     size: u64,
     place: RowPlace,
     value: Option<f64>,
-) -> Row {
-    let (mut row, is_latency) = (Row::new(case.line, place), meaning.metric == "latency");
-    row.axis("direction", meaning.direction);
+) -> ResultRow {
+    let (mut row, is_latency) = (ResultRow::new(case.line, place), native_test.metric == "latency");
+    row.axis("direction", native_test.direction);
     row.axis("executor", if case.name.ends_with("_sm") { "kernel" } else { "copy_engine" });
-    meaning.initiator.iter().for_each(|initiator| row.axis("initiator", *initiator));
+    if let Some(initiator) = &native_test.initiator {
+        row.axis("initiator", *initiator);
+    }
     if is_latency {
         row.axis("measure", "latency");
     }
@@ -166,7 +174,7 @@ fn native_row(
     row.detail("test", case.name.as_str());
     match value {
         Some(seconds) if is_latency => row.time("latency", seconds),
-        Some(rate) => row.rate(meaning.metric, rate),
+        Some(rate) => row.rate(native_test.metric, rate),
         None => {
             let why = "nvbandwidth measured nothing here, as when GPUs have no peer access";
             row.error = Some(EngineError::new(EngineErrorKind::Unsupported, why))
@@ -176,8 +184,9 @@ fn native_row(
 }
 
 /// Adds the opposite direction to a row that has one, or says that it has this one already.
-pub fn join_directions(row: &mut Row, other: &Row) -> bool {
-    let rate = |row: &Row, name: &str| row.reading.metrics.get(name).map(|metric| metric.value);
+pub fn join_directions(row: &mut ResultRow, other: &ResultRow) -> bool {
+    let rate =
+        |row: &ResultRow, name: &str| row.reading.metrics.get(name).map(|metric| metric.value);
     let pairs = [(&*row, other), (other, &*row)];
     let both =
         pairs.into_iter().find_map(|(a, b)| Some((rate(a, "to_device")?, rate(b, "to_host")?)));
@@ -192,14 +201,14 @@ pub fn join_directions(row: &mut Row, other: &Row) -> bool {
 }
 
 /// A job for each figure of a test that the native engine does not have, as those between nodes.
-fn foreign_rows(case: &Case, size: u64) -> Vec<Row> {
+fn foreign_rows(case: &NvbandwidthCase, size: u64) -> Vec<ResultRow> {
     let mut rows = Vec::new();
     for (matrix, number) in case.matrices.iter().zip(1u32..) {
         for (at, column) in
             (0..matrix.rows.len()).flat_map(|at| (0..matrix.width).map(move |column| (at, column)))
         {
             let Some(value) = matrix.cell(at, column) else { continue };
-            let (mut row, unit) = (Row::new(case.line, RowPlace::Unknown), matrix.unit().0);
+            let (mut row, unit) = (ResultRow::new(case.line, RowPlace::Unknown), matrix.unit().0);
             row.axis("test", case.name.as_str());
             if case.matrices.len() > 1 {
                 row.axis("matrix", number);

@@ -6,10 +6,10 @@ use std::collections::HashMap;
 
 use serde_json::Value as Json;
 
-use super::json::{items, number};
+use super::json_values::{items, number};
 use super::test::{MAX_DEVICES, RowPlace};
-use super::text::{self, Line, figure, fixed, pattern};
-use super::{Hints, MAX_JOBS, Test};
+use super::text::{self, LogLine, figure, fixed, pattern};
+use super::{Hints, MAX_JOBS, ToolRun};
 use crate::catalog::command::Tool;
 use crate::model::names::{clip, counted};
 use crate::model::quantity::MIB;
@@ -19,11 +19,11 @@ pub const SIGNATURE: &str =
     r"^nvbandwidth Version|^Running (host|device|all|one|multinode)_\w+\.$|^memcpy (CE|SM|local) ";
 
 /// One run of the tool.
-struct Session {
-    test: Test,
+struct NvbandwidthRun {
+    test: ToolRun,
     /// 0.8 is (0, 8).
     version: Option<(u32, u32)>,
-    cases: Vec<Case>,
+    cases: Vec<NvbandwidthCase>,
     waived: usize,
     /// The tool warned that its buffers are smaller than usual, and not what they are.
     has_small_buffers: bool,
@@ -31,15 +31,15 @@ struct Session {
 
 /// One of the tool's test cases.
 #[derive(Default)]
-struct Case {
+struct NvbandwidthCase {
     name: String,
     line: usize,
     /// One, or for a pair of GPUs both ways: each direction, and their total.
-    matrices: Vec<Matrix>,
+    matrices: Vec<ResultMatrix>,
 }
 
 #[derive(Default)]
-struct Matrix {
+struct ResultMatrix {
     description: String,
     width: usize,
     /// `None` where nothing was measured.
@@ -47,93 +47,93 @@ struct Matrix {
     sum: Option<f64>,
 }
 
-pub fn parse(lines: &[Line], hints: &Hints) -> Vec<Test> {
+pub fn parse(lines: &[LogLine], hints: &Hints) -> Vec<ToolRun> {
     let runs = lines.chunk_by(|_, next| !next.text.starts_with("nvbandwidth Version"));
     let is_output =
-        |lines: &&[Line]| lines.iter().any(|line| pattern!(SIGNATURE).is_match(&line.text));
+        |lines: &&[LogLine]| lines.iter().any(|line| pattern!(SIGNATURE).is_match(&line.text));
     runs.filter(is_output).map(|lines| from_text(lines, hints)).collect()
 }
 
-fn from_text(lines: &[Line], hints: &Hints) -> Test {
-    let (mut session, mut has_ended) = (Session::new(lines[0].number), false);
+fn from_text(lines: &[LogLine], hints: &Hints) -> ToolRun {
+    let (mut run, mut has_ended) = (NvbandwidthRun::new(lines[0].number), false);
     for (at, line) in lines.iter().enumerate() {
         let text = line.text.as_str();
         if let Some(version) = text.strip_prefix("nvbandwidth Version: ") {
-            session.version = version_of(version);
+            run.version = version_of(version);
         } else if let Some(driver) = text.strip_prefix("Driver Version: ") {
-            session.test.hosts[0].driver = Some(driver.into());
-        } else if let Some(device) =
-            text.strip_prefix("Device ").filter(|rest| session.add_gpu(rest))
-        {
+            run.test.hosts[0].driver = Some(driver.into());
+        } else if let Some(device) = text.strip_prefix("Device ").filter(|rest| run.add_gpu(rest)) {
             // Since 0.8, the host's name is the line above the first device.
             let above = at.checked_sub(1).map_or("", |above| &lines[above].text);
             if device.starts_with("0:") && pattern!(r"^\w[\w.-]*$").is_match(above) {
-                session.test.hosts[0].name = Some(above.into());
+                run.test.hosts[0].name = Some(above.into());
             }
         } else if let Some(found) = pattern!(r"^Running (\w+)\.$").captures(text) {
-            session.cases.push(Case {
+            run.cases.push(NvbandwidthCase {
                 name: found[1].into(),
                 line: line.number,
-                ..Case::default()
+                ..NvbandwidthCase::default()
             });
         } else if pattern!("^Waiv(ed|ing)").is_match(text) {
-            session.waived += 1;
+            run.waived += 1;
         } else if text.starts_with("NOTE: The reported results") {
             has_ended = true;
         } else if text.contains("buffer size that is smaller") {
-            session.has_small_buffers = true;
+            run.has_small_buffers = true;
         } else if text.contains("Invalid value when checking the pattern") {
-            session.test.finds_wrong_data(line);
+            run.test.add_wrong_data(line);
         } else if pattern!(r"^(ERROR|Error|NVML_ERROR|Not Found|ASSERT)\b").is_match(text) {
-            session.test.complains(line);
-        } else if session.read_matrix(line).is_none() {
-            session.test.unreadable(line);
+            run.test.add_tool_error(line);
+        } else if run.read_matrix(line).is_none() {
+            run.test.unreadable(line);
         }
     }
-    let matrices = || session.cases.iter().flat_map(|case| &case.matrices);
-    let prints_sums = session.version.is_some() || matrices().any(|matrix| matrix.sum.is_some());
+    let matrices = || run.cases.iter().flat_map(|case| &case.matrices);
+    let prints_sums = run.version.is_some() || matrices().any(|matrix| matrix.sum.is_some());
     if prints_sums && matrices().any(|matrix| matrix.sum.is_none()) {
-        session.test.flaw("a matrix has no SUM: the log is cut short, or the run died");
-    } else if session.version >= Some((0, 6)) && !has_ended {
-        session.test.flaw("the closing note is missing: the log is cut short, or the run died");
+        run.test.add_error("a matrix has no SUM: the log is cut short, or the run died");
+    } else if run.version >= Some((0, 6)) && !has_ended {
+        run.test.add_error("the closing note is missing: the log is cut short, or the run died");
     }
-    session.finish(hints)
+    run.finish(hints)
 }
 
-pub fn from_json(document: &Json, line: usize, hints: &Hints) -> Test {
-    let mut session = Session::new(line);
-    session.version = document["version"].as_str().and_then(version_of);
-    session.test.hosts[0].driver = document["Driver Version"].as_str().map(Into::into);
-    session.has_small_buffers =
+pub fn from_json(document: &Json, line: usize, hints: &Hints) -> ToolRun {
+    let mut run = NvbandwidthRun::new(line);
+    run.version = document["version"].as_str().and_then(version_of);
+    run.test.hosts[0].driver = document["Driver Version"].as_str().map(Into::into);
+    run.has_small_buffers =
         document["warning"].as_str().is_some_and(|text| text.contains("smaller"));
     for device in items(&document["GPU Device list"]).iter().filter_map(Json::as_str) {
-        session.add_gpu(device);
+        run.add_gpu(device);
     }
     let cases = items(&document["testcases"]);
     for error in cases.iter().chain([document]).filter_map(|object| object["error"].as_str()) {
-        let line = Line { number: line, text: error.into() };
+        let line = LogLine { number: line, text: error.into() };
         match error.contains("Invalid value when checking") {
-            true => session.test.finds_wrong_data(&line),
-            false => session.test.complains(&line),
+            true => run.test.add_wrong_data(&line),
+            false => run.test.add_tool_error(&line),
         }
     }
     for case in cases {
         let name = clip(case["name"].as_str().unwrap_or("a test"), 80);
         match (case["status"].as_str(), json_matrices(case, &name)) {
-            (Some("Waived"), _) => session.waived += 1,
-            (Some("Passed"), Some(matrices)) => session.cases.push(Case { name, line, matrices }),
-            (Some("Passed"), None) => {
-                session.test.flaw(format!("the matrix of {name} cannot be read"))
+            (Some("Waived"), _) => run.waived += 1,
+            (Some("Passed"), Some(matrices)) => {
+                run.cases.push(NvbandwidthCase { name, line, matrices })
             }
-            (status, _) => session
+            (Some("Passed"), None) => {
+                run.test.add_error(format!("the matrix of {name} cannot be read"))
+            }
+            (status, _) => run
                 .test
-                .flaw(format!("{name} has the status `{}`", clip(status.unwrap_or(""), 80))),
+                .add_error(format!("{name} has the status `{}`", clip(status.unwrap_or(""), 80))),
         }
     }
-    session.finish(hints)
+    run.finish(hints)
 }
 
-fn json_matrices(case: &Json, name: &str) -> Option<Vec<Matrix>> {
+fn json_matrices(case: &Json, name: &str) -> Option<Vec<ResultMatrix>> {
     let cell = |cell: &Json| if cell == "N/A" { Some(None) } else { number(cell).map(Some) };
     let row = |row: &Json| items(row).iter().map(cell).collect::<Option<Vec<_>>>();
     let rows: Vec<_> = items(&case["bandwidth_matrix"]).iter().map(row).collect::<Option<_>>()?;
@@ -142,7 +142,7 @@ fn json_matrices(case: &Json, name: &str) -> Option<Vec<Matrix>> {
     // The three matrices of a test both ways are written as one, with the last one's description.
     let is_stacked = name.contains("device_to_device_bidirectional") && rows.len() == 3 * width;
     let description = case["bandwidth_description"].as_str().unwrap_or("");
-    let matrix = |rows: &[Vec<Option<f64>>]| Matrix {
+    let matrix = |rows: &[Vec<Option<f64>>]| ResultMatrix {
         description: description.into(),
         width,
         rows: rows.to_vec(),
@@ -156,7 +156,7 @@ fn version_of(text: &str) -> Option<(u32, u32)> {
     Some((found[1].parse().ok()?, found[2].parse().ok()?))
 }
 
-impl Matrix {
+impl ResultMatrix {
     /// The unit in its description.
     fn unit(&self) -> (Dimension, f64) {
         let named = pattern!(r"\(([^()]+)\)$").captures(&self.description);
@@ -175,9 +175,9 @@ impl Matrix {
     }
 }
 
-impl Session {
+impl NvbandwidthRun {
     fn new(line: usize) -> Self {
-        let test = Test::new(Tool::Nvbandwidth, line);
+        let test = ToolRun::new(Tool::Nvbandwidth, line);
         Self { test, version: None, cases: Vec::new(), waived: 0, has_small_buffers: false }
     }
 
@@ -197,14 +197,15 @@ impl Session {
     }
 
     /// Takes a line that may belong to a matrix. `None` if it does, and cannot be read.
-    fn read_matrix(&mut self, line: &Line) -> Option<()> {
+    fn read_matrix(&mut self, line: &LogLine) -> Option<()> {
         let is_description = pattern!(r"\((GB/s|ns)\)$|^Bisect bench").is_match(&line.text);
         let is_figures =
             pattern!(r"^[0-9][0-9.]*( ([0-9]|N/?A?)|$)| [0-9]+\.[0-9]{2}$").is_match(&line.text);
         let sum = pattern!(r"^(?:SUM|&&&& PERF) \w+ ([0-9.]+)").captures(&line.text);
         let Some(case) = self.cases.last_mut() else { return (!is_description).then_some(()) };
         if is_description {
-            case.matrices.push(Matrix { description: line.text.clone(), ..Matrix::default() });
+            case.matrices
+                .push(ResultMatrix { description: line.text.clone(), ..ResultMatrix::default() });
             return Some(());
         }
         let Some(matrix) = case.matrices.last_mut().filter(|matrix| matrix.sum.is_none()) else {
@@ -238,8 +239,9 @@ impl Session {
         let is_old = self.version.map_or(has_zeros, |version| version < (0, 7));
         let size = if is_old { 64 * MIB } else { 512 * MIB };
         if self.has_small_buffers {
-            self.test
-                .flaw("the buffers were smaller than the default; give their size with --size");
+            self.test.add_error(
+                "the buffers were smaller than the default; give their size with --size",
+            );
         }
         self.test.note(format!(
             "the log does not state the size of its copies, so the tool's {} is assumed; --size states it",
@@ -248,7 +250,7 @@ impl Session {
         size
     }
 
-    fn finish(mut self, hints: &Hints) -> Test {
+    fn finish(mut self, hints: &Hints) -> ToolRun {
         let size = self.size(hints);
         if self.waived > 0 {
             self.test.note(format!("nvbandwidth waived {}", counted(self.waived, "test")));
@@ -262,7 +264,7 @@ impl Session {
             let rows = match case.rows(size, self.version) {
                 Ok(rows) => rows,
                 Err(why) => {
-                    self.test.flaw(format!("{} on line {} {why}", case.name, case.line));
+                    self.test.add_error(format!("{} on line {} {why}", case.name, case.line));
                     continue;
                 }
             };

@@ -34,7 +34,7 @@ fn log(name: &str) -> String {
 }
 
 fn try_import(texts: &[&str], hints: &Hints) -> Result<Run, String> {
-    let log = |text: &&str| Ok(Log { name: "log".into(), tests: read(text, hints)? });
+    let log = |text: &&str| Ok(ImportedLog { name: "log".into(), tests: read(text, hints)? });
     assemble(texts.iter().map(log).collect::<Result<Vec<_>, String>>()?, hints, "")
 }
 

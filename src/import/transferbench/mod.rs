@@ -7,30 +7,30 @@ use std::collections::HashMap;
 use presets::{AllToAll, Peers, Scaling};
 
 use super::test::{MAX_DEVICES, RowPlace};
-use super::text::{Line, figure, pattern, whole};
-use super::{Hints, Row, Test};
+use super::text::{LogLine, figure, pattern, whole};
+use super::{Hints, ResultRow, ToolRun};
 use crate::catalog::command::Tool;
 use crate::model::Value;
 
 pub const SIGNATURE: &str = r"^TransferBench v|\(TransferBench v|^Bytes Per Direction|directional copy peak bandwidth|^GPU-\w+ (All-To-All|Scaling) benchmark|^(Executor:|Transfer [0-9]+).* GB/s";
 
 /// A memory or an executor: `C` or `G`, and its index.
-type Device = (char, u32);
+type DeviceName = (char, u32);
 
-struct Reader<'a> {
+struct TransferBenchReader<'a> {
     hints: &'a Hints,
-    test: Test,
+    test: ToolRun,
     /// The environment variables that the tool echoed.
     settings: HashMap<String, u64>,
     /// The bytes of each transfer, from the last line that stated them.
     size: Option<u64>,
-    open: Open,
+    open: Section,
 }
 
 /// What is being read.
-enum Open {
+enum Section {
     Nothing,
-    Transfers(Transfers),
+    TransferGroup(TransferGroup),
     Peers(Peers),
     AllToAll(Box<AllToAll>),
     Scaling(Scaling),
@@ -38,14 +38,14 @@ enum Open {
 
 /// One line of a configuration: transfers that ran at once.
 #[derive(Default)]
-struct Transfers {
+struct TransferGroup {
     line: usize,
-    all: Vec<Transfer>,
+    all: Vec<LoggedTransfer>,
     /// The time of each executor, and how many transfers it ran.
     executors: Vec<(f64, usize)>,
 }
 
-struct Transfer {
+struct LoggedTransfer {
     /// "C0->D0->G0".
     path: String,
     units: u64,
@@ -53,14 +53,19 @@ struct Transfer {
     rate: f64,
 }
 
-pub fn parse(lines: &[Line], hints: &Hints) -> Vec<Test> {
+pub fn parse(lines: &[LogLine], hints: &Hints) -> Vec<ToolRun> {
     let runs = lines.chunk_by(|_, next| !next.text.starts_with("TransferBench v"));
     let is_output =
-        |lines: &&[Line]| lines.iter().any(|line| pattern!(SIGNATURE).is_match(&line.text));
-    let read = |lines: &[Line]| {
-        let test = Test::new(Tool::Transferbench, lines[0].number);
-        let mut reader =
-            Reader { hints, test, settings: HashMap::new(), size: None, open: Open::Nothing };
+        |lines: &&[LogLine]| lines.iter().any(|line| pattern!(SIGNATURE).is_match(&line.text));
+    let read = |lines: &[LogLine]| {
+        let test = ToolRun::new(Tool::Transferbench, lines[0].number);
+        let mut reader = TransferBenchReader {
+            hints,
+            test,
+            settings: HashMap::new(),
+            size: None,
+            open: Section::Nothing,
+        };
         for line in lines {
             // Releases and OUTPUT_TO_CSV differ in what they put between cells.
             let cells = line.text.split([' ', '|', '│', ',']).filter(|cell| !cell.is_empty());
@@ -68,22 +73,22 @@ pub fn parse(lines: &[Line], hints: &Hints) -> Vec<Test> {
                 reader.test.unreadable(line);
             }
         }
-        reader.open(Open::Nothing);
+        reader.open(Section::Nothing);
         reader.test
     };
     runs.filter(is_output).map(read).collect()
 }
 
-impl Reader<'_> {
+impl TransferBenchReader<'_> {
     /// Begins something new. What is still open has lost its last line.
-    fn open(&mut self, next: Open) {
-        if !matches!(std::mem::replace(&mut self.open, next), Open::Nothing) {
-            self.test.flaw("a test has no summary: the log is cut short, or the run died");
+    fn open(&mut self, next: Section) {
+        if !matches!(std::mem::replace(&mut self.open, next), Section::Nothing) {
+            self.test.add_error("a test has no summary: the log is cut short, or the run died");
         }
     }
 
     /// `None` if the line holds results that cannot be read.
-    fn read(&mut self, line: &Line, text: &str) -> Option<()> {
+    fn read(&mut self, line: &LogLine, text: &str) -> Option<()> {
         let size = pattern!(
             r"(?:^Bytes Per Direction |^- Copying |^(?:Test [0-9]+: )?\[)([0-9]+)(?: bytes|$)"
         );
@@ -93,14 +98,14 @@ impl Reader<'_> {
         if let Some(found) = pattern!("^([A-Z0-9]+_[A-Z0-9_]+) (?:= )?([0-9]+) ").captures(text) {
             self.settings.extend(whole(&found[2]).map(|value| (found[1].to_owned(), value)));
         } else if pattern!("[Mm]ismatch at index|does not match expected").is_match(text) {
-            self.test.finds_wrong_data(line);
+            self.test.add_wrong_data(line);
         } else if text.starts_with("[ERROR]") {
-            self.test.complains(line);
+            self.test.add_tool_error(line);
         } else if let Some(found) = pattern!("^(Uni|Bi)directional copy peak").captures(text) {
             let (both_ways, reads, by_dma) =
                 (&found[1] == "Bi", text.contains("Remote read"), text.contains("DMA"));
             let (columns, directions) = (Vec::new(), Vec::new());
-            self.open(Open::Peers(Peers {
+            self.open(Section::Peers(Peers {
                 both_ways,
                 reads,
                 by_dma,
@@ -109,24 +114,24 @@ impl Reader<'_> {
                 rows: 0,
             }));
         } else if let Some(found) = pattern!(r"^GPU-(\w+) All-To-All benchmark").captures(text) {
-            let mut row = Row::new(line.number, RowPlace::Unknown);
+            let mut row = ResultRow::new(line.number, RowPlace::Unknown);
             row.axis("direction", "all_to_all");
             row.axis("executor", if &found[1] == "DMA" { "copy_engine" } else { "kernel" });
-            self.open(Open::AllToAll(Box::new(AllToAll { row, gpus: 0, rows: 0 })));
+            self.open(Section::AllToAll(Box::new(AllToAll { row, gpus: 0, rows: 0 })));
         } else if let Some(found) =
             pattern!("^- Copying [0-9]+ bytes from GPU ([0-9]+)").captures(text)
         {
             let gpu = found[1].parse().ok().filter(|gpu| *gpu < MAX_DEVICES)?;
-            self.open(Open::Scaling(Scaling { gpu, columns: Vec::new() }));
-        } else if matches!(self.open, Open::AllToAll(_)) {
+            self.open(Section::Scaling(Scaling { gpu, columns: Vec::new() }));
+        } else if matches!(self.open, Section::AllToAll(_)) {
             self.read_all_to_all(text)?;
         } else if pattern!("^(Test [0-9]+:|Executor:|(Transfer|Link) [0-9]+.* GB/s|Aggregate )")
             .is_match(text)
         {
             self.read_transfers(line, text)?;
-        } else if matches!(self.open, Open::Peers(_)) {
+        } else if matches!(self.open, Section::Peers(_)) {
             self.read_peers(line, text)?;
-        } else if matches!(self.open, Open::Scaling(_)) {
+        } else if matches!(self.open, Section::Scaling(_)) {
             self.read_scaling(line, text)?;
         } else if !pattern!("^(Iter|StandardDev|Averages|p[0-9]+ )").is_match(text) {
             // Any other table of rates is of a preset that has no reader here.
@@ -139,14 +144,15 @@ impl Reader<'_> {
 
     fn size(&mut self) -> u64 {
         let size = self.size.or(self.hints.size.map(|size| size.0));
-        if size.is_none() && self.test.flaws.is_empty() {
-            self.test.flaw("the log does not state the size of its transfers; give it with --size");
+        if size.is_none() && self.test.errors.is_empty() {
+            self.test
+                .add_error("the log does not state the size of its transfers; give it with --size");
         }
         size.unwrap_or(0)
     }
 
     /// Notes that the host has this device.
-    fn add(&mut self, (kind, index): Device) {
+    fn add(&mut self, (kind, index): DeviceName) {
         let host = &mut self.test.hosts[0];
         match kind {
             'G' => _ = host.gpus.entry(index).or_default(),
@@ -154,11 +160,14 @@ impl Reader<'_> {
         }
     }
 
-    fn read_transfers(&mut self, line: &Line, text: &str) -> Option<()> {
-        if text.starts_with("Test ") || !matches!(self.open, Open::Transfers(_)) {
-            self.open(Open::Transfers(Transfers { line: line.number, ..Transfers::default() }));
+    fn read_transfers(&mut self, line: &LogLine, text: &str) -> Option<()> {
+        if text.starts_with("Test ") || !matches!(self.open, Section::TransferGroup(_)) {
+            self.open(Section::TransferGroup(TransferGroup {
+                line: line.number,
+                ..TransferGroup::default()
+            }));
         }
-        let Open::Transfers(open) = &mut self.open else { return None };
+        let Section::TransferGroup(open) = &mut self.open else { return None };
         if text.starts_with("Test ") {
             return Some(());
         }
@@ -169,7 +178,8 @@ impl Reader<'_> {
             open.executors
                 .push((bytes.map_or(figure(&found[2])? * 1e-3, |bytes| bytes as f64 / rate), 0));
         } else if text.starts_with("Aggregate") {
-            let Open::Transfers(open) = std::mem::replace(&mut self.open, Open::Nothing) else {
+            let Section::TransferGroup(open) = std::mem::replace(&mut self.open, Section::Nothing)
+            else {
                 return None;
             };
             let total = found.get(3).and(bytes);
@@ -193,16 +203,18 @@ impl Reader<'_> {
             self.test.rows.push(row);
         } else {
             let (path, units) = path(text)?;
-            open.all.push(Transfer { path, units, bytes: bytes?, rate });
-            open.executors.last_mut().iter_mut().for_each(|(_, count)| *count += 1);
+            open.all.push(LoggedTransfer { path, units, bytes: bytes?, rate });
+            if let Some((_, count)) = open.executors.last_mut() {
+                *count += 1;
+            }
         }
         Some(())
     }
 
     /// The row of transfers that ran at once, with the line that asks for them as its `spec`.
-    fn spec_row(&mut self, line: usize, all: &[Transfer]) -> Option<Row> {
+    fn spec_row(&mut self, line: usize, all: &[LoggedTransfer]) -> Option<ResultRow> {
         let (first, mut row) =
-            (all.first().filter(|_| all.len() <= 4096)?, Row::new(line, RowPlace::Host));
+            (all.first().filter(|_| all.len() <= 4096)?, ResultRow::new(line, RowPlace::Host));
         let is_plain = all.iter().all(|one| (one.units, one.bytes) == (first.units, first.bytes));
         let mut spec = if is_plain {
             format!("{} {}", all.len(), first.units)
@@ -236,7 +248,7 @@ impl Reader<'_> {
     }
 }
 
-impl Transfers {
+impl TransferGroup {
     fn bytes(&self) -> u64 {
         self.all.iter().fold(0, |sum, one| sum.saturating_add(one.bytes))
     }

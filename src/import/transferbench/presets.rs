@@ -1,9 +1,9 @@
 //! The tables of TransferBench's p2p, a2a and scaling presets.
 
-use super::{Device, Open, Reader, Transfer};
-use crate::import::Row;
+use super::{DeviceName, LoggedTransfer, Section, TransferBenchReader};
+use crate::import::ResultRow;
 use crate::import::test::{MAX_DEVICES, RowPlace};
-use crate::import::text::{Line, fixed, pattern, whole};
+use crate::import::text::{LogLine, fixed, pattern, whole};
 use crate::model::Value;
 
 pub struct Peers {
@@ -11,24 +11,24 @@ pub struct Peers {
     /// The destination's executor reads, in place of the source's writing.
     pub reads: bool,
     pub by_dma: bool,
-    pub columns: Vec<Device>,
+    pub columns: Vec<DeviceName>,
     /// The `->` and `<-` rows that the next `<->` row is the sum of.
     pub directions: Vec<Vec<Option<f64>>>,
     pub rows: usize,
 }
 
 pub struct AllToAll {
-    pub row: Row,
+    pub row: ResultRow,
     pub gpus: u32,
     pub rows: u32,
 }
 
 pub struct Scaling {
     pub gpu: u32,
-    pub columns: Vec<Device>,
+    pub columns: Vec<DeviceName>,
 }
 
-fn devices(text: &str) -> Option<Vec<Device>> {
+fn devices(text: &str) -> Option<Vec<DeviceName>> {
     let device = |found: regex::Captures| {
         Some((
             found[1].chars().next()?,
@@ -45,9 +45,9 @@ fn cells(text: &str) -> Option<Vec<Option<f64>>> {
     text.split(' ').map(cell).collect()
 }
 
-impl Reader<'_> {
-    pub(super) fn read_peers(&mut self, line: &Line, text: &str) -> Option<()> {
-        let Open::Peers(mut table) = std::mem::replace(&mut self.open, Open::Nothing) else {
+impl TransferBenchReader<'_> {
+    pub(super) fn read_peers(&mut self, line: &LogLine, text: &str) -> Option<()> {
+        let Section::Peers(mut table) = std::mem::replace(&mut self.open, Section::Nothing) else {
             return None;
         };
         let is_whole = |table: &Peers| table.rows > 0 && table.rows == table.columns.len();
@@ -61,7 +61,7 @@ impl Reader<'_> {
         }
         // The rows say when the table is whole, so its averages need not follow.
         if !is_whole(&table) {
-            self.open = Open::Peers(table);
+            self.open = Section::Peers(table);
         }
         read
     }
@@ -69,7 +69,7 @@ impl Reader<'_> {
     fn read_peers_row(
         &mut self,
         table: &mut Peers,
-        line: &Line,
+        line: &LogLine,
         found: &regex::Captures,
     ) -> Option<()> {
         let rates =
@@ -101,13 +101,13 @@ impl Reader<'_> {
         &mut self,
         table: &Peers,
         line: usize,
-        from: Device,
-        to: Device,
+        from: DeviceName,
+        to: DeviceName,
         each: &[f64],
-    ) -> Option<Row> {
+    ) -> Option<ResultRow> {
         let size = self.size();
         let ways = [(from, to), (to, from)].into_iter().take(1 + usize::from(table.both_ways));
-        let transfer = |(at, (from, to)): (usize, (Device, Device))| {
+        let transfer = |(at, (from, to)): (usize, (DeviceName, DeviceName))| {
             let (kind, index) = if table.reads { to } else { from };
             let names = if kind == 'C' {
                 ["NUM_CPU_SE", "NUM_CPU_PER_TRANSFER"]
@@ -118,9 +118,9 @@ impl Reader<'_> {
                 names.iter().find_map(|name| self.settings.get(*name)).copied().unwrap_or(0);
             let kind = if kind == 'G' && table.by_dma { 'D' } else { kind };
             let path = format!("{}{}->{kind}{index}->{}{}", from.0, from.1, to.0, to.1);
-            Transfer { path, units, bytes: size, rate: each.get(at).copied().unwrap_or(0.0) }
+            LoggedTransfer { path, units, bytes: size, rate: each.get(at).copied().unwrap_or(0.0) }
         };
-        let transfers: Vec<Transfer> = ways.enumerate().map(transfer).collect();
+        let transfers: Vec<LoggedTransfer> = ways.enumerate().map(transfer).collect();
         let (direction, place, numa) = match (from, to, table.both_ways, table.reads) {
             (('G', a), ('G', b), false, _) if a == b => ("within_device", RowPlace::Gpu(a), None),
             (('G', a), ('G', b), false, _) => ("peer", RowPlace::GpuPair(a, b), None),
@@ -138,26 +138,30 @@ impl Reader<'_> {
             row.reading = Default::default();
         }
         if !direction.is_empty() {
-            row = Row { reading: row.reading, ..Row::new(line, place) };
+            row = ResultRow { reading: row.reading, ..ResultRow::new(line, place) };
             row.axis("direction", direction);
             row.axis("executor", if table.by_dma { "copy_engine" } else { "kernel" });
             if direction.starts_with("peer") {
                 row.axis("initiator", if table.reads { "destination" } else { "source" });
             }
-            numa.iter().for_each(|numa| row.axis("bind", format!("numa{numa}")));
+            if let Some(numa) = &numa {
+                row.axis("bind", format!("numa{numa}"));
+            }
             row.axis("size", size);
         }
         Some(row)
     }
 
     pub(super) fn read_all_to_all(&mut self, text: &str) -> Option<()> {
-        let Open::AllToAll(table) = &mut self.open else { return None };
+        let Section::AllToAll(table) = &mut self.open else { return None };
         if text.starts_with("SRC") {
             table.gpus = devices(text)?.len().min(MAX_DEVICES as usize) as u32;
         } else if let Some(found) = pattern!("^GPU ([0-9]+) (.*)").captures(text) {
             let (from, rates) = (whole(&found[1])?, cells(&found[2])?);
             for (to, rate) in rates.get(..table.gpus as usize)?.iter().enumerate() {
-                rate.iter().for_each(|rate| table.row.part(format!("G{from}->G{to}"), *rate));
+                if let Some(rate) = rate {
+                    table.row.part(format!("G{from}->G{to}"), *rate);
+                }
             }
             table.rows += 1;
         } else if let Some(found) =
@@ -169,7 +173,8 @@ impl Reader<'_> {
                 table.row.rate("bandwidth", rate);
                 return Some(());
             }
-            let Open::AllToAll(table) = std::mem::replace(&mut self.open, Open::Nothing) else {
+            let Section::AllToAll(table) = std::mem::replace(&mut self.open, Section::Nothing)
+            else {
                 return None;
             };
             let AllToAll { mut row, gpus, rows } = *table;
@@ -183,16 +188,13 @@ impl Reader<'_> {
             let reads = self.settings.get("USE_REMOTE_READ") == Some(&1);
             row.axis("initiator", if reads { "destination" } else { "source" });
             // Modes other than 0 only read, or only write.
-            self.settings
-                .get("A2A_MODE")
-                .filter(|mode| **mode > 0)
-                .iter()
-                .for_each(|mode| row.axis("mode", **mode));
+            if let Some(mode @ 1..) = self.settings.get("A2A_MODE") {
+                row.axis("mode", *mode);
+            }
             row.axis("size", self.size());
-            self.settings
-                .get("NUM_SUB_EXEC")
-                .iter()
-                .for_each(|blocks| row.detail("blocks", **blocks));
+            if let Some(blocks) = self.settings.get("NUM_SUB_EXEC") {
+                row.detail("blocks", *blocks);
+            }
             row.detail("cpu_timed_bandwidth", Value::Float(rate));
             row.reading.metrics.get("bandwidth")?;
             self.test.rows.push(row);
@@ -201,12 +203,12 @@ impl Reader<'_> {
         Some(())
     }
 
-    pub(super) fn read_scaling(&mut self, line: &Line, text: &str) -> Option<()> {
-        let Open::Scaling(table) = &mut self.open else { return None };
+    pub(super) fn read_scaling(&mut self, line: &LogLine, text: &str) -> Option<()> {
+        let Section::Scaling(table) = &mut self.open else { return None };
         if text.starts_with("NumCUs") {
             table.columns = devices(text)?;
         } else if text.starts_with("Best") {
-            self.open = Open::Nothing;
+            self.open = Section::Nothing;
         } else if let Some(found) = pattern!("^([0-9]+)(?: (.*))?$").captures(text) {
             let rates =
                 cells(found.get(2)?.as_str()).filter(|rates| rates.len() == table.columns.len())?;
@@ -214,8 +216,8 @@ impl Reader<'_> {
                 (table.gpu, table.columns.clone(), whole(&found[1])?, self.size());
             for ((kind, index), rate) in columns.into_iter().zip(rates) {
                 let path = format!("G{gpu}->G{gpu}->{kind}{index}");
-                let row =
-                    self.spec_row(line.number, &[Transfer { path, units, bytes, rate: rate? }])?;
+                let row = self
+                    .spec_row(line.number, &[LoggedTransfer { path, units, bytes, rate: rate? }])?;
                 self.test.rows.push(row);
             }
         }

@@ -25,7 +25,7 @@ pub fn clean(line: &str) -> Cow<'_, str> {
     }
 }
 
-/// What NCCL says of the way between nodes.
+/// The transport between nodes that a line of NCCL's log names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
     Sockets,
@@ -59,13 +59,14 @@ pub fn host(line: &str) -> Option<&str> {
     fields.nth(1)
 }
 
-/// The few lines of `log` that rules need: the first of each kind. Good news is cut to its gist.
-pub fn telling_lines(log: &str) -> Vec<String> {
-    let (mut kept, mut told) = (Vec::new(), [false; CAUSES.len()]);
+/// The few lines of `log` that rules need: the first of each kind. A line that shows a healthy
+/// transport is shortened to the part that names it.
+pub fn relevant_lines(log: &str) -> Vec<String> {
+    let (mut kept, mut is_seen) = (Vec::new(), [false; CAUSES.len()]);
     let mut transports: Vec<(Transport, Option<String>)> = Vec::new();
     for line in log.lines().map(clean) {
         if let Some(kind) = transport(&line) {
-            let (gist, host) = match kind {
+            let (start, host) = match kind {
                 Transport::OtherNetwork => (line.find("Using network "), None),
                 Transport::DirectChannel => (line.find("via NET/"), None),
                 _ => (None, host(&line).map(str::to_owned)),
@@ -73,18 +74,20 @@ pub fn telling_lines(log: &str) -> Vec<String> {
             // A second host shows that the job crossed nodes.
             let alike = || transports.iter().filter(|(own, _)| *own == kind);
             if alike().count() < 2 && alike().all(|(_, own)| *own != host) {
-                kept.push(clip(&line[gist.unwrap_or(0)..], MAX_QUOTE_LENGTH));
+                kept.push(clip(&line[start.unwrap_or(0)..], MAX_QUOTE_LENGTH));
                 transports.push((kind, host));
             }
             continue;
         }
         let (lower, mut is_new) = (line.to_lowercase(), false);
-        for (signature, told) in CAUSES.iter().zip(&mut told) {
-            if !*told && signature.matches(&lower) {
-                (*told, is_new) = (true, true);
+        for (signature, is_seen) in CAUSES.iter().zip(&mut is_seen) {
+            if !*is_seen && signature.matches(&lower) {
+                (*is_seen, is_new) = (true, true);
             }
         }
-        kept.extend(is_new.then(|| clip(&line, MAX_QUOTE_LENGTH)));
+        if is_new {
+            kept.push(clip(&line, MAX_QUOTE_LENGTH));
+        }
     }
     kept
 }

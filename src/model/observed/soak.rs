@@ -49,7 +49,7 @@ pub struct SoakedGpu {
 }
 
 impl Soak {
-    /// Dips are told of from here on, with or without a limit on them.
+    /// A dip this deep gets a finding, even if no limit applies to it.
     pub const NOTABLE_DIP: f64 = 0.1;
 
     /// More is better, for a rate and a time alike.
@@ -57,7 +57,8 @@ impl Soak {
         if self.unit == Dimension::Time { 1.0 / window.value } else { window.value }
     }
 
-    /// The median speed, or the better of the two there, so that a dip is never its own measure.
+    /// The median speed, or the better of the two there, so that a dip is never compared with
+    /// itself.
     fn usual_speed(&self, windows: &[Window]) -> f64 {
         middle_item(windows.iter().map(|window| self.speed(window)), highest_first)
             .unwrap_or(f64::NAN)
@@ -65,7 +66,7 @@ impl Soak {
 
     /// The share by which each window is slower than the soak's best tenth. The median of all would
     /// hide a dip that lasts for most of it. A tenth has three windows at least, so that one lucky
-    /// window is no measure.
+    /// window cannot set the reference.
     pub fn shortfalls(&self) -> Vec<f64> {
         let tenths = self.windows.chunks_exact(self.windows.len().div_ceil(10).max(3));
         let speeds = tenths.map(|tenth| self.usual_speed(tenth));

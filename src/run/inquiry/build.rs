@@ -1,10 +1,10 @@
-//! A question as a job: a copy of the one that it is about, with its change.
+//! Builds a follow-up job: a copy of the job that a request names, with the requested change.
 
 use crate::catalog::placement::{Device, Placement, Spot};
 use crate::catalog::sampling::Sampling;
 use crate::catalog::{self, Engine, RankShape};
-use crate::evaluate::blame::{Change, End, Outcome, Question};
-use crate::model::{Binding, FollowUp, Job, Place, RunRecord, Seconds, Sharing, Value};
+use crate::evaluate::blame::{FollowUpChange, FollowUpRequest, PairEnd, ScoredJob};
+use crate::model::{Binding, FollowUp, Job, Place, Rank, RunRecord, Seconds, Sharing, Value};
 use crate::plan::schedule::{Hardware, Wish};
 
 /// A job with a `duration` is followed up for this long at most.
@@ -13,26 +13,26 @@ const MAX_DURATION: Seconds = Seconds(5.0);
 const MAX_JOB_DURATION: f64 = 30.0;
 
 /// The job, with an id that still lacks its number, unless it cannot run or would take too long.
-pub fn job(record: &RunRecord, question: &Question, outcome: &Outcome) -> Option<Job> {
-    let source = &record.plan.jobs[question.job];
+pub fn job(record: &RunRecord, request: &FollowUpRequest, scored: &ScoredJob) -> Option<Job> {
+    let source = &record.plan.jobs[request.job];
     let engine = catalog::engine(&source.engine).ok()?;
     let mut job = Job {
         limits: Default::default(),
         required: false,
         follow_up: Some(Box::new(FollowUp {
             of: source.id.text(),
-            purpose: question.purpose.clone(),
+            purpose: request.purpose.clone(),
         })),
         ..source.clone()
     };
-    let mut seconds = outcome.seconds;
+    let mut seconds = scored.seconds;
     if let Some(duration) =
         Sampling::read(&job.params).ok()?.duration.filter(|own| *own > MAX_DURATION)
     {
         job.params.set("duration", Value::Float(MAX_DURATION.0));
         seconds = (seconds - duration.0).max(0.0) + MAX_DURATION.0;
     }
-    if !outcome.is_broken() {
+    if !scored.is_broken() {
         if seconds > MAX_JOB_DURATION {
             return None;
         }
@@ -41,11 +41,11 @@ pub fn job(record: &RunRecord, question: &Question, outcome: &Outcome) -> Option
     }
 
     let hardware = Hardware::of(&record.inventory, &record.plan);
-    match &question.change {
-        Change::Nothing => {}
-        Change::Ends(ends) => {
+    match &request.change {
+        FollowUpChange::Nothing => {}
+        FollowUpChange::Ends(ends) => {
             let wish = Wish::of(engine, &job.params, 1);
-            let spots = |end: &End| match end.nic {
+            let spots = |end: &PairEnd| match end.nic {
                 Some(nic) => vec![Spot { node: end.node, device: Some((Device::Nic, nic)) }],
                 None => hardware.whole(end.node, &wish),
             };
@@ -53,22 +53,24 @@ pub fn job(record: &RunRecord, question: &Question, outcome: &Outcome) -> Option
             lay_out(&mut job, engine, &spots, &hardware)?;
             job.id = source.id.at(Place::of(*ends));
         }
-        Change::Nodes(nodes) => {
+        FollowUpChange::Nodes(nodes) => {
             let all = spots_of(source, engine);
             let on = |node: &u32| {
                 all.iter().copied().filter(|spot| spot.node == *node).collect::<Vec<_>>()
             };
             lay_out(&mut job, engine, &nodes.iter().flat_map(on).collect::<Vec<_>>(), &hardware)?;
         }
-        Change::BindNear => {
+        FollowUpChange::BindNear => {
             job.params.set("bind", "nearest");
             lay_out(&mut job, engine, &spots_of(source, engine), &hardware)?;
-            let mut bindings = job.ranks.iter().zip(source.ranks.iter());
-            bindings.find(|(new, old)| {
+            let has_moved = |(new, old): (&Rank, &Rank)| {
                 new.binding.numa.is_some() && new.binding.cpus != old.binding.cpus
-            })?;
+            };
+            if !job.ranks.iter().zip(source.ranks.iter()).any(has_moved) {
+                return None;
+            }
         }
-        Change::Enlarge => {
+        FollowUpChange::Enlarge => {
             // A count that suits a small size could take hours at a large one.
             let counts = ["iterations", "warmup", "omit", "keep_samples"];
             let kept = job.params.iter().filter(|(name, _)| !counts.contains(&&***name));
@@ -85,7 +87,7 @@ pub fn job(record: &RunRecord, question: &Question, outcome: &Outcome) -> Option
     Some(job)
 }
 
-/// What `job` sits on.
+/// The nodes and devices that `job` runs on.
 fn spots_of(job: &Job, engine: &Engine) -> Vec<Spot> {
     let placement = job.placement.parse().unwrap_or_default();
     let has_gpus =

@@ -1,34 +1,37 @@
-//! Which imported jobs answer a job of a plan. Their ids are no guide, so the engine, the place
-//! and the parameters decide.
+//! Matches imported jobs with the jobs of a plan. Their ids differ, so the engine, the place and
+//! the parameters decide.
 
 use std::collections::{HashMap, HashSet};
 
-use super::{LACKING, Tried};
+use super::{JobWithAttempts, MISSING_JOB};
 use crate::catalog::{self, Engine, Param, RankDevices};
 use crate::model::{
     Blocked, Check, Job, JobId, Measurement, Rank, ResolvedPlan, Text, Value, Verdict,
 };
 
 /// Parameters that bear on how a figure is checked or where a library is, and not on the figure.
-const IMMATERIAL: [&str; 4] = ["library", "verify", "tolerance", "config"];
+const IGNORED_PARAMS: [&str; 4] = ["library", "verify", "tolerance", "config"];
 /// Those that every engine takes, and that a log must show if the plan sets them.
-const MATERIAL: [&str; 2] = ["bind", "duration"];
+const COMPARED_COMMON_PARAMS: [&str; 2] = ["bind", "duration"];
 
 /// Each job that is asked for, once for every imported job that answers it, since all of those
 /// must hold; and then the imported jobs that answer none.
-pub fn pair(asked: Vec<Job>, due: Vec<Tried>) -> (Vec<Tried>, Vec<Tried>) {
+pub fn pair(
+    asked: Vec<Job>,
+    recorded: Vec<JobWithAttempts>,
+) -> (Vec<JobWithAttempts>, Vec<JobWithAttempts>) {
     let mut by_place = HashMap::<_, Vec<usize>>::new();
     for (at, (job, _)) in
-        due.iter().enumerate().filter(|(_, (job, _))| &*job.placement != "unknown")
+        recorded.iter().enumerate().filter(|(_, (job, _))| &*job.placement != "unknown")
     {
         by_place.entry(place(job)).or_default().push(at);
     }
     let asked_places: HashSet<EngineAndDevices> = asked.iter().map(place).collect();
-    let (mut paired, mut is_taken) = (Vec::new(), vec![false; due.len()]);
+    let (mut paired, mut is_taken) = (Vec::new(), vec![false; recorded.len()]);
     for mut job in asked {
         let Some(engine) = catalog::engine(&job.engine).ok().filter(|_| job.blocked.is_none())
         else {
-            job.blocked = job.blocked.map(unproven);
+            job.blocked = job.blocked.map(skip_as_error);
             paired.push((job, Vec::new()));
             continue;
         };
@@ -47,7 +50,7 @@ pub fn pair(asked: Vec<Job>, due: Vec<Tried>) -> (Vec<Tried>, Vec<Tried>) {
         let mut answers: Vec<usize> = here
             .iter()
             .copied()
-            .filter(|at| differences(engine, &job, &due[*at]).next().is_none())
+            .filter(|at| differences(engine, &job, &recorded[*at]).next().is_none())
             .collect();
         // Where any size would do, the plan's own is the one to judge. So too with its placement:
         // on one GPU, nvbandwidth's tests of each GPU and of all at once have the same place.
@@ -55,19 +58,19 @@ pub fn pair(asked: Vec<Job>, due: Vec<Tried>) -> (Vec<Tried>, Vec<Tried>) {
             |ran: &Job| !job.auto_size || ran.params.get("size") == job.params.get("size");
         let has_its_placement = |ran: &Job| ran.placement == job.placement;
         for is_closer in [&has_its_size as &dyn Fn(&Job) -> bool, &has_its_placement] {
-            if answers.iter().any(|at| is_closer(&due[*at].0)) {
-                answers.retain(|at| is_closer(&due[*at].0));
+            if answers.iter().any(|at| is_closer(&recorded[*at].0)) {
+                answers.retain(|at| is_closer(&recorded[*at].0));
             }
         }
         for at in &answers {
-            let (ran, attempts) = &due[*at];
+            let (ran, attempts) = &recorded[*at];
             is_taken[*at] = true;
             paired.push((answer(&job, ran, answers.len() > 1), attempts.clone()));
         }
         if answers.is_empty() {
             let nearest = here
                 .iter()
-                .map(|at| &due[*at])
+                .map(|at| &recorded[*at])
                 .min_by_key(|ran| differences(engine, &job, ran).count());
             let why = nearest.map(|ran| {
                 let said: Vec<String> =
@@ -78,16 +81,20 @@ pub fn pair(asked: Vec<Job>, due: Vec<Tried>) -> (Vec<Tried>, Vec<Tried>) {
                 .contains_key(&reversed(&job))
                 .then_some("; the logs have only the other direction");
             let why = why.or(other_way.map(Into::into));
-            job.blocked = Some(Blocked::error(format!("{LACKING}{}", why.unwrap_or_default())));
+            job.blocked = Some(Blocked::error(format!("{MISSING_JOB}{}", why.unwrap_or_default())));
             paired.push((job, Vec::new()));
         }
     }
-    let others = due.into_iter().zip(is_taken).filter(|(_, is_taken)| !is_taken);
+    let others = recorded.into_iter().zip(is_taken).filter(|(_, is_taken)| !is_taken);
     (paired, others.map(|(tried, _)| tried).collect())
 }
 
 /// Takes over the peaks that were stated at the import, and refuses logs that answer nothing.
-pub fn adopt(own: &mut ResolvedPlan, theirs: &ResolvedPlan, asked_for: &[Vec<Measurement>]) {
+pub fn apply_import_settings(
+    own: &mut ResolvedPlan,
+    theirs: &ResolvedPlan,
+    asked_for: &[Vec<Measurement>],
+) {
     let (expect, stated) = (&mut own.expect, &theirs.expect);
     for (own, stated) in [
         (&mut expect.gpu.memory_bandwidth, stated.gpu.memory_bandwidth),
@@ -105,12 +112,12 @@ pub fn adopt(own: &mut ResolvedPlan, theirs: &ResolvedPlan, asked_for: &[Vec<Mea
     }
 }
 
-/// Logs show some of a machine. That they show no second GPU or node does not excuse a job, so
-/// only a `when` that is false of what they show, or what NCCL offers nowhere, is still a skip.
-fn unproven(blocked: Blocked) -> Blocked {
+/// Logs show only some of a machine, so a second GPU or node that they do not show is no reason to
+/// skip a job. A skip stays one only if its `when` is false, or if NCCL offers the job nowhere.
+fn skip_as_error(blocked: Blocked) -> Blocked {
     match blocked.verdict {
         Verdict::Skip if !blocked.is_so_anywhere => {
-            Blocked::error(format!("{LACKING}: {}, as far as the logs show", blocked.reason))
+            Blocked::error(format!("{MISSING_JOB}: {}, as far as the logs show", blocked.reason))
         }
         _ => blocked,
     }
@@ -170,13 +177,13 @@ fn place(job: &Job) -> EngineAndDevices {
 }
 
 /// A setting in which an imported job is not what was asked for.
-struct Difference {
+struct ParamDifference {
     name: Text,
     ran: Option<String>,
     asked: Option<String>,
 }
 
-impl std::fmt::Display for Difference {
+impl std::fmt::Display for ParamDifference {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match (&self.ran, &self.asked) {
             (Some(ran), Some(asked)) => write!(f, "`{}` {ran} in place of {asked}", self.name),
@@ -192,16 +199,16 @@ impl std::fmt::Display for Difference {
 fn differences<'a>(
     engine: &'static Engine,
     asked: &'a Job,
-    (ran, attempts): &'a Tried,
-) -> impl Iterator<Item = Difference> + 'a {
+    (ran, attempts): &'a JobWithAttempts,
+) -> impl Iterator<Item = ParamDifference> + 'a {
     let is_spec = asked.params.get("spec").is_some();
     let compared = move |param: &&Param| match param.name {
         "spec" | "size" if is_spec => false,
         "transfers" => is_spec,
         "ranks" => true,
         name => {
-            MATERIAL.contains(&name)
-                || !IMMATERIAL.contains(&name)
+            COMPARED_COMMON_PARAMS.contains(&name)
+                || !IGNORED_PARAMS.contains(&name)
                     && engine.own_params.iter().any(|own| own.name == name)
         }
     };
@@ -216,7 +223,7 @@ fn differences<'a>(
             _ => wanted.same(found),
         });
         let show = |value: Value| param.kind.show(&value);
-        (!is_same).then(|| Difference {
+        (!is_same).then(|| ParamDifference {
             name: param.name.into(),
             ran: found.map(show),
             asked: Some(show(wanted)),
@@ -224,13 +231,13 @@ fn differences<'a>(
     };
     // As `protocol` udp: the native engine has no such test.
     let foreign = ran.params.iter().filter(move |(name, _)| !is_known(engine, name));
-    let foreign = foreign.map(|(name, value)| Difference {
+    let foreign = foreign.map(|(name, value)| ParamDifference {
         name: name.clone(),
         ran: Some(value.to_string()),
         asked: None,
     });
     let env = asked.env.iter().filter(|(name, value)| ran.env.get(*name) != Some(value));
-    let env = env.map(|(name, value)| Difference {
+    let env = env.map(|(name, value)| ParamDifference {
         name: name.as_str().into(),
         ran: ran.env.get(name).cloned(),
         asked: Some(value.clone()),
@@ -241,7 +248,7 @@ fn differences<'a>(
             let reading = &attempt.reading;
             !reading.verified && reading.mismatch.is_none() && attempt.error.is_none()
         });
-    let unchecked = is_unchecked.then(|| Difference {
+    let unchecked = is_unchecked.then(|| ParamDifference {
         name: "verify".into(),
         ran: None,
         asked: Some("every".into()),

@@ -1,4 +1,4 @@
-//! Holding someone else's run, or their logs, to one's own plan.
+//! Judges a stored run, or imported logs, by another plan.
 
 mod imported;
 
@@ -14,10 +14,10 @@ use crate::model::{
 use crate::plan::{Limits, Plan, Problems, Selection};
 use crate::{catalog, import};
 
-const LACKING: &str = "the plan asks for this job, and the run lacks it";
+const MISSING_JOB: &str = "the plan asks for this job, and the run lacks it";
 
 /// A job with its attempts.
-type Tried = (Job, Vec<Measurement>);
+type JobWithAttempts = (Job, Vec<Measurement>);
 
 /// The run with `plan`'s jobs, expectations and limits. A job that the plan asks for and the run
 /// lacks is an error. The run's other jobs stay, finished or not, held to the plan's baselines.
@@ -32,27 +32,28 @@ pub fn hold_to_plan(run: Run, plan: &Plan, limits: &Limits) -> Result<Run, Probl
     let mut own =
         plan.resolve_in_part(&inventory, &unshown, Selection::default(), &Limits::default())?;
     let mut theirs = std::mem::take(&mut record.plan);
-    let due = theirs.jobs.drain(..).zip(attempts).filter(|(job, _)| job.blocked.is_none());
-    let (follow_ups, due): (Vec<Tried>, Vec<Tried>) =
-        due.partition(|(job, _)| job.follow_up.is_some());
+    let recorded = theirs.jobs.drain(..).zip(attempts).filter(|(job, _)| job.blocked.is_none());
+    let (follow_ups, recorded): (Vec<JobWithAttempts>, Vec<JobWithAttempts>) =
+        recorded.partition(|(job, _)| job.follow_up.is_some());
 
     // The limits that each job has on its own account, whether or not the plan asks for it.
-    let (mut jobs, attempts): (Vec<Job>, Vec<_>) = due.into_iter().unzip();
+    let (mut jobs, attempts): (Vec<Job>, Vec<_>) = recorded.into_iter().unzip();
     plan.hold_to_baselines(&mut jobs, &own, &inventory)?;
-    let due = jobs.into_iter().map(|job| Job { required: false, ..job }).zip(attempts).collect();
+    let recorded =
+        jobs.into_iter().map(|job| Job { required: false, ..job }).zip(attempts).collect();
 
     let asked = std::mem::take(&mut own.jobs);
-    let (asked, others) = if is_imported { imported::pair(asked, due) } else { pair(asked, due) };
+    let (asked, others) =
+        if is_imported { imported::pair(asked, recorded) } else { pair(asked, recorded) };
     let asked_for = asked.len();
     let (jobs, attempts): (_, Vec<_>) = asked.into_iter().chain(others).chain(follow_ups).unzip();
     own.jobs = jobs;
-    own.jobs
-        .iter_mut()
-        .filter(|job| job.follow_up.is_some())
-        .for_each(|job| job.limits = Default::default());
+    for follow_up in own.jobs.iter_mut().filter(|job| job.follow_up.is_some()) {
+        follow_up.limits = Default::default();
+    }
     limits.apply(&mut own, &inventory)?;
     if is_imported {
-        imported::adopt(&mut own, &theirs, &attempts[..asked_for]);
+        imported::apply_import_settings(&mut own, &theirs, &attempts[..asked_for]);
     }
     let source = if is_imported {
         "imported logs".into()
@@ -72,7 +73,7 @@ pub fn hold_to_plan(run: Run, plan: &Plan, limits: &Limits) -> Result<Run, Probl
 
     let requires_limits = record.plan.require_limits;
     let all = std::mem::take(&mut record.plan.jobs).into_iter().zip(attempts);
-    let stays = |(at, (job, tried)): &(usize, Tried)| {
+    let stays = |(at, (job, tried)): &(usize, JobWithAttempts)| {
         *at < asked_for
             || !requires_limits
             || record.plan.holds_to_a_limit(job)
@@ -116,40 +117,46 @@ pub fn hold_to_peak(record: &mut RunRecord, attempts: &[Vec<Measurement>]) {
 
 /// Each job that is asked for with the attempts of the run's job of that id, or else of one with
 /// the same settings and place; and then the run's other jobs.
-fn pair(asked: Vec<Job>, due: Vec<Tried>) -> (Vec<Tried>, Vec<Tried>) {
+fn pair(
+    asked: Vec<Job>,
+    recorded: Vec<JobWithAttempts>,
+) -> (Vec<JobWithAttempts>, Vec<JobWithAttempts>) {
     let by_id: HashMap<JobId, usize> =
-        due.iter().zip(0..).map(|((job, _), at)| (job.id.clone(), at)).collect();
-    let mut due: Vec<Option<Tried>> = due.into_iter().map(Some).collect();
-    let mut found: Vec<Option<Tried>> =
-        asked.iter().map(|job| due[*by_id.get(&job.id)?].take()).collect();
+        recorded.iter().zip(0..).map(|((job, _), at)| (job.id.clone(), at)).collect();
+    let mut recorded: Vec<Option<JobWithAttempts>> = recorded.into_iter().map(Some).collect();
+    let mut found: Vec<Option<JobWithAttempts>> =
+        asked.iter().map(|job| recorded[*by_id.get(&job.id)?].take()).collect();
 
-    let is_open =
-        |(job, found): &(&Job, &mut Option<Tried>)| found.is_none() && job.blocked.is_none();
+    let is_open = |(job, found): &(&Job, &mut Option<JobWithAttempts>)| {
+        found.is_none() && job.blocked.is_none()
+    };
     let mut open = asked.iter().zip(&mut found).filter(is_open).peekable();
     if open.peek().is_some() {
         let identity = |job: &Job| (job.ranks.clone(), settings(job));
         let mut by_identity = HashMap::<_, Vec<usize>>::new();
-        for (at, tried) in due.iter().enumerate().rev() {
-            tried
-                .iter()
-                .for_each(|(job, _)| by_identity.entry(identity(job)).or_default().push(at));
+        for (at, unmatched) in recorded.iter().enumerate().rev() {
+            if let Some((job, _)) = unmatched {
+                by_identity.entry(identity(job)).or_default().push(at);
+            }
         }
         for (job, found) in open {
-            *found = by_identity.get_mut(&identity(job)).and_then(|same| due[same.pop()?].take());
+            *found =
+                by_identity.get_mut(&identity(job)).and_then(|same| recorded[same.pop()?].take());
         }
     }
 
-    let answered = |(mut job, found): (Job, Option<Tried>)| {
+    let answered = |(mut job, found): (Job, Option<JobWithAttempts>)| {
         if job.blocked.is_none() {
-            let why =
-                found.as_ref().map_or(Some(LACKING.into()), |(other, _)| difference(&job, other));
+            let why = found
+                .as_ref()
+                .map_or(Some(MISSING_JOB.into()), |(other, _)| difference(&job, other));
             job.blocked = why.map(Blocked::error);
         }
         let attempts =
             found.filter(|_| job.blocked.is_none()).map_or(Vec::new(), |(_, attempts)| attempts);
         (job, attempts)
     };
-    (asked.into_iter().zip(found).map(answered).collect(), due.into_iter().flatten().collect())
+    (asked.into_iter().zip(found).map(answered).collect(), recorded.into_iter().flatten().collect())
 }
 
 /// What a job runs with, in the order of the names. A library's path is the site's own affair.

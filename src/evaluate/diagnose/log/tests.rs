@@ -4,7 +4,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::model::log::telling_lines;
+use crate::model::log::relevant_lines;
 
 fn codes(log: &str) -> Vec<&'static str> {
     explain(log).iter().map(|finding| finding.code.name()).collect()
@@ -186,7 +186,7 @@ fn a_flood_leaves_one_line_of_each_kind() {
         format!("a:1:2 [0] NCCL INFO Channel {at} [send] via NET/IB/{at}/GDRDMA\n{NO_REPLY}\n")
     };
     let log: String = (0..1000).map(channel).collect();
-    assert_eq!(telling_lines(&log), ["via NET/IB/0/GDRDMA", NO_REPLY]);
+    assert_eq!(relevant_lines(&log), ["via NET/IB/0/GDRDMA", NO_REPLY]);
 }
 
 proptest! {
@@ -214,6 +214,6 @@ proptest! {
     ) {
         let log: String = chosen.iter().map(|at| format!("{noise}\n{}\n", CASES[*at].1)).collect();
         let whole = causes(log.lines().map(str::trim), Fabric::default());
-        prop_assert_eq!(causes(telling_lines(&log).iter().map(String::as_str), Fabric::default()), whole);
+        prop_assert_eq!(causes(relevant_lines(&log).iter().map(String::as_str), Fabric::default()), whole);
     }
 }

@@ -1,6 +1,6 @@
 //! Whether a node has all of its GPUs and NVLinks.
 
-use super::{Concern, Outcome, Subject};
+use super::{CheckedNode, NodeProblem, TopicResult};
 use crate::model::names::counted;
 use crate::model::{Code, Endpoint, Finding, Node, OtherGpuState};
 
@@ -39,35 +39,35 @@ pub fn mig(node: &Node) -> Option<Finding> {
     Some(Finding::with_usual_fix(Code::MigEnabled, message))
 }
 
-pub(super) fn gpu_count(&Subject { node, .. }: &Subject) -> Outcome {
+pub(super) fn gpu_count(&CheckedNode { node, .. }: &CheckedNode) -> TopicResult {
     let findings = missing_gpus(node).into_iter().chain(mig(node));
     let hidden = node.other_gpus_that_are(OtherGpuState::Hidden).count();
-    let fine = match hidden {
+    let if_healthy = match hidden {
         0 => format!("{} on the PCI bus, all usable", node.gpus.len()),
         _ => format!("{} visible, and {hidden} hidden on purpose", node.gpus.len()),
     };
-    match Outcome::of(findings.map(|finding| Concern::new(finding, None)), fine) {
-        Outcome::Fine(_) if node.gpus.is_empty() => Outcome::Absent,
-        Outcome::Fine(_) if node.other_gpus.is_none() => {
-            Outcome::NotChecked("the kernel does not show them on the PCI bus".into())
+    match TopicResult::of(findings.map(|finding| NodeProblem::new(finding, None)), if_healthy) {
+        TopicResult::Healthy(_) if node.gpus.is_empty() => TopicResult::Absent,
+        TopicResult::Healthy(_) if node.other_gpus.is_none() => {
+            TopicResult::NotChecked("the kernel does not show them on the PCI bus".into())
         }
-        outcome => outcome,
+        result => result,
     }
 }
 
-pub(super) fn nvlinks(&Subject { node, .. }: &Subject) -> Outcome {
-    let at_gpu = |(gpu, finding)| Concern::new(finding, Some(Endpoint::Gpu(gpu)));
+pub(super) fn nvlinks(&CheckedNode { node, .. }: &CheckedNode) -> TopicResult {
+    let at_gpu = |(gpu, finding)| NodeProblem::new(finding, Some(Endpoint::Gpu(gpu)));
     let counts = || node.gpus.iter().filter_map(|gpu| Some(gpu.nvlinks.as_ref()?.up));
-    let fine = match counts().min().zip(counts().max()) {
+    let if_healthy = match counts().min().zip(counts().max()) {
         Some((fewest, most)) if fewest < most => format!("{fewest} to {most} links up on each GPU"),
         Some((all, _)) => format!("{} up on each GPU", counted(all as usize, "link")),
         None => String::new(),
     };
-    match Outcome::of(dead_nvlinks(node).map(at_gpu), fine) {
-        Outcome::Fine(_) if !node.gpus.is_empty() && node.driver.is_none() => {
-            Outcome::NotChecked("NVML did not answer".into())
+    match TopicResult::of(dead_nvlinks(node).map(at_gpu), if_healthy) {
+        TopicResult::Healthy(_) if !node.gpus.is_empty() && node.driver.is_none() => {
+            TopicResult::NotChecked("NVML did not answer".into())
         }
-        Outcome::Fine(_) if counts().next().is_none() => Outcome::Absent,
-        outcome => outcome,
+        TopicResult::Healthy(_) if counts().next().is_none() => TopicResult::Absent,
+        result => result,
     }
 }

@@ -1,6 +1,6 @@
 //! A node's driver and GPUs, before any job.
 
-use super::{Concern, Outcome, Subject};
+use super::{CheckedNode, NodeProblem, TopicResult};
 use crate::evaluate::diagnose::devices::{busy, count, slowed};
 use crate::evaluate::diagnose::log::{Fabric, causes};
 use crate::model::OtherGpuState::Hidden;
@@ -17,7 +17,7 @@ fn fault_code(node: &Node) -> Option<Code> {
     found.first().map(|finding| finding.code)
 }
 
-pub fn driver(&Subject { node, .. }: &Subject) -> Outcome {
+pub fn driver(&CheckedNode { node, .. }: &CheckedNode) -> TopicResult {
     let module = node.health.kernel_driver.as_deref();
     let versions = || {
         let library =
@@ -28,104 +28,107 @@ pub fn driver(&Subject { node, .. }: &Subject) -> Outcome {
     };
     if let Some(fault) = &node.gpu_fault {
         return match fault_code(node) {
-            Some(Code::FabricManager) => Outcome::Absent,
+            Some(Code::FabricManager) => TopicResult::Absent,
             // The driver is sound, and the count of GPUs tells the cause.
             None if node.other_gpus.iter().flatten().any(|gpu| gpu.state != Hidden) => {
-                Outcome::Absent
+                TopicResult::Absent
             }
-            code => Outcome::wrong(
+            code => TopicResult::problem(
                 code.unwrap_or(Code::DriverMismatch),
                 fault.message.clone() + &versions(),
             ),
         };
     }
     if node.gpus.is_empty() {
-        return Outcome::NotChecked("no NVIDIA GPU is visible".into());
+        return TopicResult::NotChecked("no NVIDIA GPU is visible".into());
     }
     if node.health.nvml_fault.as_ref().is_some_and(|fault| fault.contains("mismatch")) {
         let message = format!("NVML and the kernel module are of different versions{}", versions());
-        return Outcome::wrong(Code::DriverMismatch, message);
+        return TopicResult::problem(Code::DriverMismatch, message);
     }
     let cuda = node.libraries.iter().find(|library| library.name == "cuda");
     let cuda = cuda.map_or("?", |library| &library.version);
     if version_parts(cuda).is_some_and(|parts| parts[..] < OLDEST_CUDA[..]) {
         let message =
             format!("the driver is for CUDA {cuda}, and benchplan needs CUDA 12.2 (driver 535)");
-        return Outcome::wrong(Code::DriverMismatch, message);
+        return TopicResult::problem(Code::DriverMismatch, message);
     }
-    Outcome::Fine(format!(
+    TopicResult::Healthy(format!(
         "{}, for CUDA {cuda}",
         node.driver.as_deref().or(module).unwrap_or("loaded")
     ))
 }
 
 /// CUDA does not start on a board with NVSwitches until the fabric is set up.
-pub fn fabric_manager(&Subject { node, .. }: &Subject) -> Outcome {
+pub fn fabric_manager(&CheckedNode { node, .. }: &CheckedNode) -> TopicResult {
     let to_switches =
         node.gpus.iter().flat_map(|gpu| &gpu.nvlinks).any(|links| links.to_switches > 0);
     match &node.gpu_fault {
-        Some(fault) if fault_code(node) == Some(Code::FabricManager) => Outcome::wrong(
+        Some(fault) if fault_code(node) == Some(Code::FabricManager) => TopicResult::problem(
             Code::FabricManager,
             format!("the fabric manager is likely not running: {}", fault.message),
         ),
         None if to_switches || !node.nvswitches.is_empty() && !node.gpus.is_empty() => {
-            Outcome::Fine("CUDA starts, so the NVSwitch fabric is set up".into())
+            TopicResult::Healthy("CUDA starts, so the NVSwitch fabric is set up".into())
         }
-        _ => Outcome::Absent,
+        _ => TopicResult::Absent,
     }
 }
 
-/// Asks `says` of each GPU that NVML answered for.
+/// Checks each GPU that NVML answered for. `describe` gives the problem, if there is one.
 fn each_gpu(
     node: &Node,
     code: Code,
-    fine: &str,
-    says: impl Fn(&GpuHealth, &Gauges) -> Option<String>,
-) -> Outcome {
+    if_healthy: &str,
+    describe: impl Fn(&GpuHealth, &Gauges) -> Option<String>,
+) -> TopicResult {
     let read = || {
         (0..).zip(&node.health.gpus).filter_map(|(at, gpu)| Some((at, gpu, gpu.gauges.as_ref()?)))
     };
-    let concerns = read().filter_map(|(at, gpu, gauges)| {
-        Some(Concern::at(Endpoint::Gpu(at), code, format!("gpu{at} {}", says(gpu, gauges)?)))
+    let problems = read().filter_map(|(at, gpu, gauges)| {
+        Some(NodeProblem::at(
+            Endpoint::Gpu(at),
+            code,
+            format!("gpu{at} {}", describe(gpu, gauges)?),
+        ))
     });
-    match Outcome::of(concerns, fine) {
-        _ if node.gpus.is_empty() => Outcome::Absent,
-        Outcome::Fine(_) if read().count() < node.gpus.len() => Outcome::NotChecked(NO_NVML.into()),
-        outcome => outcome,
+    match TopicResult::of(problems, if_healthy) {
+        _ if node.gpus.is_empty() => TopicResult::Absent,
+        TopicResult::Healthy(_) if read().count() < node.gpus.len() => {
+            TopicResult::NotChecked(NO_NVML.into())
+        }
+        result => result,
     }
 }
 
-pub fn processes(&Subject { node, .. }: &Subject) -> Outcome {
+pub fn processes(&CheckedNode { node, .. }: &CheckedNode) -> TopicResult {
     each_gpu(node, Code::GpuBusy, "none", |_, gauges| Some(busy(gauges)? + " at the start"))
 }
 
-pub fn clocks(&Subject { node, .. }: &Subject) -> Outcome {
+pub fn clocks(&CheckedNode { node, .. }: &CheckedNode) -> TopicResult {
     each_gpu(node, Code::Throttled, "not held down by heat or power", |_, gauges| slowed(gauges))
 }
 
-pub fn memory(&Subject { node, .. }: &Subject) -> Outcome {
-    let outcome =
+pub fn memory(&CheckedNode { node, .. }: &CheckedNode) -> TopicResult {
+    let result =
         each_gpu(node, Code::EccErrors, "no uncorrectable error, no row remap due", |gpu, _| {
-            let has = |name: &str| count(&gpu.counters, name) as usize;
-            match (
-                has(counter::REMAP_FAILED),
-                has(counter::ECC_UNCORRECTED),
-                has(counter::REMAP_PENDING),
-            ) {
-                (1.., ..) => Some("has failed to remap a memory row".into()),
-                (_, errors @ 1.., _) => Some(format!(
-                    "has had {} since its last reset",
-                    counted(errors, "uncorrectable memory error")
-                )),
-                (.., 1..) => Some("waits for a reset to remap a memory row".into()),
-                _ => None,
+            let uncorrected = count(&gpu.counters, counter::ECC_UNCORRECTED) as usize;
+            if count(&gpu.counters, counter::REMAP_FAILED) > 0 {
+                Some("has failed to remap a memory row".into())
+            } else if uncorrected > 0 {
+                let errors = counted(uncorrected, "uncorrectable memory error");
+                Some(format!("has had {errors} since its last reset"))
+            } else if count(&gpu.counters, counter::REMAP_PENDING) > 0 {
+                Some("waits for a reset to remap a memory row".into())
+            } else {
+                None
             }
         });
     let has_ecc = |gpu: &GpuHealth| gpu.counters.contains_key(counter::ECC_UNCORRECTED);
-    match outcome {
-        Outcome::Fine(_) if !node.health.gpus.iter().all(has_ecc) => {
-            Outcome::NotChecked("ECC is off or not offered".into())
+    match result {
+        TopicResult::Healthy(_) if !node.health.gpus.iter().all(has_ecc) => {
+            TopicResult::NotChecked("ECC is off or not offered".into())
         }
-        outcome => outcome,
+        result => result,
     }
 }

@@ -1,10 +1,12 @@
 //! A node's PCIe tree, limits and libraries.
 
-use super::{Concern, Outcome, Subject};
+use super::{CheckedNode, NodeProblem, TopicResult};
 use crate::catalog::CollectiveLibrary;
 use crate::model::names::counted;
 use crate::model::quantity::{GIB, MIB};
-use crate::model::{Code, Copies, Endpoint, Finding, LibraryFile, Node, PciDevice, version_parts};
+use crate::model::{
+    Bytes, Code, Copies, Endpoint, Finding, LibraryFile, Node, PciDevice, version_parts,
+};
 
 /// The kernel's default, which is enough where nothing pins memory for a NIC.
 const USUAL_MEMLOCK: u64 = 8 * MIB;
@@ -33,10 +35,10 @@ fn link_fault(device: &PciDevice, port: Option<&PciDevice>, may_idle: bool) -> O
     (device.is_narrow() || is_slow).then(|| format!("runs at {now}, and can do {own}"))
 }
 
-pub fn pcie(Subject { node, nics, .. }: &Subject) -> Outcome {
+pub fn pcie(CheckedNode { node, nics, .. }: &CheckedNode) -> TopicResult {
     let gpus = (0..node.gpus.len() as u32).map(|at| (Endpoint::Gpu(at), format!("gpu{at}")));
     let nics = nics.iter().map(|at| (Endpoint::Nic(*at), node.nics[*at as usize].name.clone()));
-    let (mut concerns, mut read, mut devices) = (Vec::new(), 0, 0);
+    let (mut problems, mut read, mut devices) = (Vec::new(), 0, 0);
     for (end, name) in gpus.chain(nics) {
         let bus_id = node.location(end).0;
         // On Grace, a GPU's data does not cross its PCIe link.
@@ -51,7 +53,7 @@ pub fn pcie(Subject { node, nics, .. }: &Subject) -> Outcome {
         read += 1;
         let own = link_fault(device, port, matches!(end, Endpoint::Gpu(_)))
             .map(|fault| format!("{name} {fault}"));
-        // A switch's uplink is held to its slot, and a hypervisor makes its switches up.
+        // A switch's uplink is compared with its slot. A virtual machine's switches are not real.
         let above = || {
             let is_narrow = |(switch, port): &(&PciDevice, Option<&PciDevice>)| {
                 let slot = port.and_then(|port| port.capable);
@@ -66,39 +68,43 @@ pub fn pcie(Subject { node, nics, .. }: &Subject) -> Outcome {
                 link_fault(switch, port, true)?
             ))
         };
-        concerns.extend(
-            own.or_else(above).map(|message| Concern::at(end, Code::PcieDegraded, message)),
+        problems.extend(
+            own.or_else(above).map(|message| NodeProblem::at(end, Code::PcieDegraded, message)),
         );
     }
     match (devices, read) {
-        (0, _) => Outcome::Absent,
-        (_, 0) => Outcome::NotChecked("the kernel does not show the links".into()),
-        _ => Outcome::of(
-            concerns,
+        (0, _) => TopicResult::Absent,
+        (_, 0) => TopicResult::NotChecked("the kernel does not show the links".into()),
+        _ => TopicResult::of(
+            problems,
             format!("{} at full width; a GPU's speed is checked under load", counted(read, "link")),
         ),
     }
 }
 
-/// Why ACS and the IOMMU say nothing here, if they do not.
-fn unless_bare_metal(node: &Node) -> Option<Outcome> {
+/// The result for a node where ACS and the IOMMU cannot be judged. `None` where they can.
+fn result_unless_bare_metal(node: &Node) -> Option<TopicResult> {
     match node.health.virtual_machine {
-        _ if node.gpus.is_empty() || node.gpus.len() + node.nics.len() < 2 => Some(Outcome::Absent),
-        Some(true) => Some(Outcome::NotChecked("in a virtual machine, the host decides".into())),
-        None => Some(Outcome::NotChecked(
+        _ if node.gpus.is_empty() || node.gpus.len() + node.nics.len() < 2 => {
+            Some(TopicResult::Absent)
+        }
+        Some(true) => {
+            Some(TopicResult::NotChecked("in a virtual machine, the host decides".into()))
+        }
+        None => Some(TopicResult::NotChecked(
             "this may be a virtual machine, or a platform that needs it".into(),
         )),
         Some(false) => None,
     }
 }
 
-pub fn acs(&Subject { node, .. }: &Subject) -> Outcome {
-    unless_bare_metal(node).unwrap_or_else(|| {
+pub fn acs(&CheckedNode { node, .. }: &CheckedNode) -> TopicResult {
+    result_unless_bare_metal(node).unwrap_or_else(|| {
         let read = &node.health.acs_redirects;
         let on: Vec<&String> =
             read.iter().filter(|(_, on)| **on).map(|(bridge, _)| bridge).collect();
         match (on.first(), node.peer_bridges().len()) {
-            (Some(first), _) => Outcome::wrong(
+            (Some(first), _) => TopicResult::problem(
                 Code::AcsEnabled,
                 format!(
                     "ACS redirects peer-to-peer traffic on {}, such as {first}",
@@ -106,26 +112,28 @@ pub fn acs(&Subject { node, .. }: &Subject) -> Outcome {
                 ),
             ),
             _ if node.pcie.is_empty() => {
-                Outcome::NotChecked("the kernel does not show the PCIe tree".into())
+                TopicResult::NotChecked("the kernel does not show the PCIe tree".into())
             }
-            (None, 0) => Outcome::Fine("no GPU shares a PCIe switch".into()),
+            (None, 0) => TopicResult::Healthy("no GPU shares a PCIe switch".into()),
             (None, bridges) if read.len() < bridges => {
-                Outcome::NotChecked("reading it needs root".into())
+                TopicResult::NotChecked("reading it needs root".into())
             }
-            (None, bridges) => Outcome::Fine(format!("off on {}", counted(bridges, "bridge"))),
+            (None, bridges) => {
+                TopicResult::Healthy(format!("off on {}", counted(bridges, "bridge")))
+            }
         }
     })
 }
 
-pub fn iommu(&Subject { node, .. }: &Subject) -> Outcome {
-    unless_bare_metal(node).unwrap_or_else(|| {
+pub fn iommu(&CheckedNode { node, .. }: &CheckedNode) -> TopicResult {
+    result_unless_bare_metal(node).unwrap_or_else(|| {
         let states = || node.health.gpus.iter().map(|gpu| gpu.iommu_translates);
         match states().filter(|state| *state == Some(true)).count() {
             0 if states().any(|state| state.is_none()) => {
-                Outcome::NotChecked("the kernel does not show its mode".into())
+                TopicResult::NotChecked("the kernel does not show its mode".into())
             }
-            0 => Outcome::Fine("off, or in pass-through mode".into()),
-            count => Outcome::wrong(
+            0 => TopicResult::Healthy("off, or in pass-through mode".into()),
+            count => TopicResult::problem(
                 Code::IommuEnabled,
                 format!(
                     "the IOMMU translates for {}, which can slow or hang peer-to-peer traffic",
@@ -136,36 +144,41 @@ pub fn iommu(&Subject { node, .. }: &Subject) -> Outcome {
     })
 }
 
-pub fn memlock(Subject { node, nics, .. }: &Subject) -> Outcome {
+pub fn memlock(CheckedNode { node, nics, .. }: &CheckedNode) -> TopicResult {
     let Some(memlock) = node.health.memlock else {
-        return Outcome::NotChecked("not recorded".into());
+        return TopicResult::NotChecked("not recorded".into());
     };
-    let Some(limit) = memlock.limit else { return Outcome::Fine("unlimited".into()) };
+    let Some(limit) = memlock.limit else { return TopicResult::Healthy("unlimited".into()) };
     let (shown, binds_rdma) = (limit.rounded(), !nics.is_empty() && !memlock.exempt);
-    let excuse = if memlock.exempt {
+    let exemption = if memlock.exempt {
         "; only processes with CAP_IPC_LOCK, as this one, are exempt"
     } else {
         ""
     };
-    match limit.0 < if binds_rdma { RDMA_MEMLOCK } else { USUAL_MEMLOCK } {
-        true => Outcome::wrong(
+    let needed = if binds_rdma { RDMA_MEMLOCK } else { USUAL_MEMLOCK };
+    match limit.0 < needed {
+        true => TopicResult::problem(
             Code::MemlockLimit,
-            format!("locked memory is limited to {shown}, too little for RDMA{excuse}"),
+            format!("locked memory is limited to {shown}, too little for RDMA{exemption}"),
         ),
         false if memlock.exempt => {
-            Outcome::Fine(format!("{shown}, which does not bind this process"))
+            TopicResult::Healthy(format!("{shown}, which does not bind this process"))
         }
-        false if nics.is_empty() => Outcome::Fine(format!("{shown}, and no RDMA port needs more")),
-        false => Outcome::Fine(shown),
+        false if nics.is_empty() => {
+            TopicResult::Healthy(format!("{shown}, and no RDMA port needs more"))
+        }
+        false => TopicResult::Healthy(shown),
     }
 }
 
-pub fn shm(&Subject { node, .. }: &Subject) -> Outcome {
-    let needed = crate::model::Bytes(MIN_SHM.max(SHM_FOR_EACH_GPU * node.gpus.len() as u64));
+pub fn shm(&CheckedNode { node, .. }: &CheckedNode) -> TopicResult {
+    let needed = Bytes(MIN_SHM.max(SHM_FOR_EACH_GPU * node.gpus.len() as u64));
     match node.health.shm_free {
-        None => Outcome::NotChecked("it is not there, or has no limit".into()),
-        Some(free) if free.0 >= needed.0 => Outcome::Fine(format!("{} free", free.rounded())),
-        Some(free) => Outcome::wrong(
+        None => TopicResult::NotChecked("it is not there, or has no limit".into()),
+        Some(free) if free.0 >= needed.0 => {
+            TopicResult::Healthy(format!("{} free", free.rounded()))
+        }
+        Some(free) => TopicResult::problem(
             Code::ShmTooSmall,
             format!(
                 "/dev/shm has {} free, and NCCL and MPI likely need {}",
@@ -195,35 +208,36 @@ fn libraries(
     library: Option<CollectiveLibrary>,
     names: &[&str],
     is_meant: fn(&Copies, &LibraryFile) -> bool,
-) -> Outcome {
+) -> TopicResult {
     let all: Vec<&Copies> = names.iter().filter_map(|name| node.health.library(name)).collect();
-    let concerns = all.iter().filter_map(|copies| {
+    let problems = all.iter().filter_map(|copies| {
         let meant = copies.others.iter().find(|other| is_meant(copies, other))?;
-        let won = copies.chosen.as_ref().map_or("is not on the loader's path".into(), |file| {
+        let loaded = copies.chosen.as_ref().map_or("is not on the loader's path".into(), |file| {
             format!("would be {}", describe(file))
         });
         let rest = copies.others.iter().filter(|other| *other != meant);
         let rest: String = rest.map(|other| format!("\nalso {}", describe(other))).collect();
         let message =
-            format!("{title} {won}, and the one meant is likely {}{rest}", describe(meant));
-        Some(Concern {
+            format!("{title} {loaded}, and the one meant is likely {}{rest}", describe(meant));
+        Some(NodeProblem {
             finding: Finding::with_usual_fix(Code::LibraryMismatch, message),
             part: None,
             library,
         })
     });
     match all.iter().map(|copies| listing(copies)).collect::<Vec<_>>() {
-        found if found.is_empty() => Outcome::NotChecked("not on the loader's path".into()),
-        found => Outcome::of(concerns, found.join("\n")),
+        found if found.is_empty() => TopicResult::NotChecked("not on the loader's path".into()),
+        found => TopicResult::of(problems, found.join("\n")),
     }
 }
 
-pub fn cuda(&Subject { node, .. }: &Subject) -> Outcome {
+pub fn cuda(&CheckedNode { node, .. }: &CheckedNode) -> TopicResult {
     libraries(node, "CUDA", None, &["cuda", "nvml"], |_, _| false)
 }
 
-/// A newer NCCL put before the system's is how sites upgrade. An older or unknown one is a trap.
-pub fn nccl(&Subject { node, .. }: &Subject) -> Outcome {
+/// A newer NCCL put before the system's is how sites upgrade. An older or unknown one is likely a
+/// mistake.
+pub fn nccl(&CheckedNode { node, .. }: &CheckedNode) -> TopicResult {
     libraries(
         node,
         "NCCL",
@@ -235,7 +249,7 @@ pub fn nccl(&Subject { node, .. }: &Subject) -> Outcome {
             let is_upgrade =
                 version(chosen).zip(version(other)).is_some_and(|(own, its)| own > its);
             let is_same = chosen.build() == other.build()
-                || chosen.size == other.size && chosen.version.is_none();
+                || (chosen.size == other.size && chosen.version.is_none());
             copies.name == CollectiveLibrary::Nccl.name()
                 && chosen.found_by != "BENCHPLAN_NCCL_LIBRARY"
                 && !is_same
@@ -245,12 +259,12 @@ pub fn nccl(&Subject { node, .. }: &Subject) -> Outcome {
 }
 
 /// A program built for one MPI may find it by its own run path, so only a rival copy counts.
-pub fn mpi(&Subject { node, .. }: &Subject) -> Outcome {
+pub fn mpi(&CheckedNode { node, .. }: &CheckedNode) -> TopicResult {
     libraries(node, "MPI", Some(CollectiveLibrary::Mpi), &["openmpi", "mpich"], |copies, other| {
         copies.chosen.is_some() && !other.on_the_path
     })
 }
 
-pub fn verbs(&Subject { node, .. }: &Subject) -> Outcome {
+pub fn verbs(&CheckedNode { node, .. }: &CheckedNode) -> TopicResult {
     libraries(node, "verbs", None, &["verbs", "ucx", "libfabric"], |_, _| false)
 }

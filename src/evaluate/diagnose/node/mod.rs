@@ -1,4 +1,4 @@
-//! What would make a run fail or crawl on its nodes, from their inventory.
+//! Checks each node's inventory for what would make a run fail or run slowly.
 
 pub mod board;
 mod drift;
@@ -19,7 +19,7 @@ use crate::model::names::counted;
 use crate::model::{Code, Endpoint, Finding, Inventory, Job, Node};
 
 /// A node, and what a run asks of it.
-struct Subject<'a> {
+struct CheckedNode<'a> {
     node: &'a Node,
     /// The ports to look at.
     nics: Vec<u32>,
@@ -27,9 +27,9 @@ struct Subject<'a> {
     has_peers: bool,
 }
 
-type Rule = fn(&Subject) -> Outcome;
+type TopicRule = fn(&CheckedNode) -> TopicResult;
 
-const TOPICS: [(&str, Rule); 20] = [
+const TOPICS: [(&str, TopicRule); 20] = [
     ("driver", gpus::driver),
     ("fabric manager", gpus::fabric_manager),
     ("GPUs", board::gpu_count),
@@ -52,36 +52,40 @@ const TOPICS: [(&str, Rule); 20] = [
     ("verbs", host::verbs),
 ];
 
-/// What one topic came to on one node.
-enum Outcome {
-    Fine(String),
+/// The result of one topic on one node.
+enum TopicResult {
+    Healthy(String),
     /// The node has nothing of the kind.
     Absent,
     NotChecked(String),
-    Wrong(Vec<Concern>),
+    Problems(Vec<NodeProblem>),
 }
 
-impl Outcome {
-    /// `Wrong` with these concerns, or `Fine` if there are none.
-    fn of(concerns: impl IntoIterator<Item = Concern>, fine: impl Into<String>) -> Self {
-        let concerns: Vec<Concern> = concerns.into_iter().collect();
-        if concerns.is_empty() { Self::Fine(fine.into()) } else { Self::Wrong(concerns) }
+impl TopicResult {
+    /// `Problems` with these problems, or `Healthy` if there are none.
+    fn of(problems: impl IntoIterator<Item = NodeProblem>, if_healthy: impl Into<String>) -> Self {
+        let problems: Vec<NodeProblem> = problems.into_iter().collect();
+        if problems.is_empty() {
+            Self::Healthy(if_healthy.into())
+        } else {
+            Self::Problems(problems)
+        }
     }
 
-    fn wrong(code: Code, message: String) -> Self {
-        Self::Wrong(vec![Concern::new(Finding::with_usual_fix(code, message), None)])
+    fn problem(code: Code, message: String) -> Self {
+        Self::Problems(vec![NodeProblem::new(Finding::with_usual_fix(code, message), None)])
     }
 }
 
 /// A finding about a node. Its message does not name the node.
-struct Concern {
+struct NodeProblem {
     finding: Finding,
     part: Option<Endpoint>,
     /// The collective library that it is about.
     library: Option<CollectiveLibrary>,
 }
 
-impl Concern {
+impl NodeProblem {
     fn new(finding: Finding, part: Option<Endpoint>) -> Self {
         Self { finding, part, library: None }
     }
@@ -91,7 +95,7 @@ impl Concern {
     }
 
     /// Whether it could be why `job` went wrong on the node `at`.
-    fn bears_on(&self, job: &Job, at: u32) -> bool {
+    fn could_explain(&self, job: &Job, at: u32) -> bool {
         let ranks = || job.ranks.iter().filter(|rank| rank.binding.node == at);
         let gpus: usize = ranks().map(|rank| rank.gpus.len()).sum();
         let library = catalog::traits(&job.engine).collective;
@@ -129,7 +133,7 @@ impl Concern {
 
 /// One line of `doctor`.
 #[derive(Serialize, JsonSchema)]
-pub struct Look {
+pub struct TopicLine {
     pub topic: &'static str,
     pub status: Status,
     pub detail: String,
@@ -144,14 +148,14 @@ pub enum Status {
 }
 
 /// Every topic of every node.
-pub struct Checkup<'a> {
+pub struct NodeChecks<'a> {
     inventory: &'a Inventory,
     /// For each node. Empty for one that never answered, and for a saved topology.
-    outcomes: Vec<Vec<(&'static str, Outcome)>>,
+    results: Vec<Vec<(&'static str, TopicResult)>>,
     drift: Vec<Finding>,
 }
 
-impl<'a> Checkup<'a> {
+impl<'a> NodeChecks<'a> {
     /// `selected` has, for each node, the ports that a plan uses. Without it, all count.
     pub fn of(inventory: &'a Inventory, selected: Option<&[Vec<u32>]>) -> Self {
         let examine = |(at, node): (usize, &Node)| {
@@ -162,16 +166,16 @@ impl<'a> Checkup<'a> {
                 selected.and_then(|all| all.get(at)).is_none_or(|own| own.contains(nic))
             };
             let nics = node.network_ports().filter(is_selected).collect();
-            let subject = Subject { node, nics, has_peers: inventory.nodes.len() > 1 };
-            TOPICS.iter().map(|(topic, rule)| (*topic, rule(&subject))).collect()
+            let checked = CheckedNode { node, nics, has_peers: inventory.nodes.len() > 1 };
+            TOPICS.iter().map(|(topic, rule)| (*topic, rule(&checked))).collect()
         };
-        let outcomes = inventory.nodes.iter().enumerate().map(examine).collect();
-        Self { inventory, outcomes, drift: drift::findings(inventory) }
+        let results = inventory.nodes.iter().enumerate().map(examine).collect();
+        Self { inventory, results, drift: drift::findings(inventory) }
     }
 
-    fn concerns(&self, node: usize) -> impl Iterator<Item = &Concern> {
-        self.outcomes.get(node).into_iter().flatten().flat_map(|(_, outcome)| match outcome {
-            Outcome::Wrong(concerns) => &concerns[..],
+    fn problems(&self, node: usize) -> impl Iterator<Item = &NodeProblem> {
+        self.results.get(node).into_iter().flatten().flat_map(|(_, result)| match result {
+            TopicResult::Problems(problems) => &problems[..],
             _ => &[],
         })
     }
@@ -180,7 +184,7 @@ impl<'a> Checkup<'a> {
     pub fn findings(&self) -> Vec<Finding> {
         let mut alike: BTreeMap<(Code, &str, &str), Vec<&str>> = BTreeMap::new();
         for (at, node) in self.inventory.nodes.iter().enumerate() {
-            for Concern { finding, .. } in self.concerns(at) {
+            for NodeProblem { finding, .. } in self.problems(at) {
                 alike
                     .entry((finding.code, &finding.message, &finding.fix))
                     .or_default()
@@ -194,11 +198,11 @@ impl<'a> Checkup<'a> {
     }
 
     /// What is wrong with the nodes of `job` that could be why it went wrong.
-    pub fn suspects(&self, job: &Job) -> Vec<Finding> {
+    pub fn possible_causes(&self, job: &Job) -> Vec<Finding> {
         let mut found = Vec::new();
         for at in job.nodes() {
-            for Concern { finding, .. } in
-                self.concerns(at as usize).filter(|concern| concern.bears_on(job, at))
+            for NodeProblem { finding, .. } in
+                self.problems(at as usize).filter(|problem| problem.could_explain(job, at))
             {
                 let host = &self.inventory.nodes[at as usize].host;
                 found.push(Finding {
@@ -210,22 +214,22 @@ impl<'a> Checkup<'a> {
         found
     }
 
-    pub fn looks(&self, node: usize) -> Vec<Look> {
-        let mut looks = Vec::new();
-        for (topic, outcome) in &self.outcomes[node] {
+    pub fn topic_lines(&self, node: usize) -> Vec<TopicLine> {
+        let mut topic_lines = Vec::new();
+        for (topic, result) in &self.results[node] {
             let mut add = |status: Status, detail: &str| {
-                looks.push(Look { topic, status, detail: detail.into() })
+                topic_lines.push(TopicLine { topic, status, detail: detail.into() })
             };
-            match outcome {
-                Outcome::Absent => {}
-                Outcome::Fine(detail) => add(Status::Ok, detail),
-                Outcome::NotChecked(why) => add(Status::NotChecked, why),
-                Outcome::Wrong(all) => {
+            match result {
+                TopicResult::Absent => {}
+                TopicResult::Healthy(detail) => add(Status::Ok, detail),
+                TopicResult::NotChecked(why) => add(Status::NotChecked, why),
+                TopicResult::Problems(all) => {
                     all.iter().for_each(|one| add(Status::Warning, &one.finding.message))
                 }
             }
         }
-        looks
+        topic_lines
     }
 }
 

@@ -1,10 +1,10 @@
 //! A node's RDMA ports and IP interfaces.
 
-use super::{Concern, Outcome, Subject};
+use super::{CheckedNode, NodeProblem, TopicResult};
 use crate::model::names::counted;
 use crate::model::{Code, Endpoint, GidKind, Interface, InterfaceKind, Nic, Rate, counter};
 
-impl Subject<'_> {
+impl CheckedNode<'_> {
     fn ports(&self) -> impl Iterator<Item = (Endpoint, &Nic)> {
         self.nics.iter().map(|at| (Endpoint::Nic(*at), &self.node.nics[*at as usize]))
     }
@@ -20,28 +20,29 @@ fn share_a_card(a: &Nic, b: &Nic) -> bool {
     a.name == b.name || card(a).is_some() && card(a) == card(b)
 }
 
-pub fn ports(subject: &Subject) -> Outcome {
-    let active = || subject.ports().map(|(_, nic)| nic).filter(|nic| nic.active);
+pub fn ports(checked: &CheckedNode) -> TopicResult {
+    let active = || checked.ports().map(|(_, nic)| nic).filter(|nic| nic.active);
     let gigabits = |rate: Rate| rate.0 * 8.0 / 1e9;
-    let concerns = subject.ports().filter_map(|(end, nic)| {
+    let problems = checked.ports().filter_map(|(end, nic)| {
         if !nic.active {
             // A card's second port is often left without a cable. One in INIT has a cable.
             let state = nic.state.as_deref().unwrap_or("DOWN");
             let is_spare = state == "DOWN" && active().any(|other| share_a_card(nic, other));
             return (!is_spare).then(|| {
-                Concern::at(end, Code::NicDown, format!("{} is {state}", port_name(nic)))
+                NodeProblem::at(end, Code::NicDown, format!("{} is {state}", port_name(nic)))
             });
         }
         let Endpoint::Nic(at) = end else { return None };
-        let counters = subject.node.health.nic_counters.get(at as usize);
+        let counters = checked.node.health.nic_counters.get(at as usize);
         if let Some((name, most)) = counters.and_then(counter::full) {
             let message = format!(
                 "{} has filled {name} at {most}, which hides new errors until it is cleared (perfquery -R)",
                 port_name(nic)
             );
-            return Some(Concern::at(end, Code::NicDegraded, message));
+            return Some(NodeProblem::at(end, Code::NicDegraded, message));
         }
-        // The kernel does not tell what a port could do, so the others of its kind do.
+        // The kernel does not tell what a port could do, so it is compared with the other ports of
+        // its model.
         let alike =
             active().filter(|other| other.model == nic.model && other.link_layer == nic.link_layer);
         let (own, rates): (_, Vec<Rate>) =
@@ -55,32 +56,36 @@ pub fn ports(subject: &Subject) -> Outcome {
             gigabits(best)
         );
         (own < best && as_fast(best) >= as_fast(own))
-            .then(|| Concern::at(end, Code::NicDegraded, message))
+            .then(|| NodeProblem::at(end, Code::NicDegraded, message))
     });
-    match subject.nics.len() {
-        0 => Outcome::NotChecked("no RDMA port is visible".into()),
-        count => Outcome::of(
-            concerns,
+    match checked.nics.len() {
+        0 => TopicResult::NotChecked("no RDMA port is visible".into()),
+        count => TopicResult::of(
+            problems,
             format!("{} of {} active", active().count(), counted(count, "port")),
         ),
     }
 }
 
-pub fn gids(subject: &Subject) -> Outcome {
+pub fn gids(checked: &CheckedNode) -> TopicResult {
     let is_roce = |nic: &Nic| {
         nic.gids.iter().any(|gid| matches!(gid.kind, GidKind::RoceV1 | GidKind::RoceV2))
     };
-    let roce = || subject.ports().filter(|(_, nic)| nic.active && is_roce(nic));
+    let roce = || checked.ports().filter(|(_, nic)| nic.active && is_roce(nic));
     let settings = ["NCCL_IB_GID_INDEX", "UCX_IB_GID_INDEX"]
-        .map(|name| Some((name, subject.node.health.env.get(name)?.trim().parse::<u32>().ok()?)));
+        .map(|name| Some((name, checked.node.health.env.get(name)?.trim().parse::<u32>().ok()?)));
     let best = |nic: &Nic| {
         let v2 = nic.gids.iter().filter(|gid| gid.kind == GidKind::RoceV2);
         v2.min_by_key(|gid| gid.address.is_unicast_link_local()).map(|gid| gid.index)
     };
-    let concerns = roce().filter_map(|(end, nic)| {
+    let problems = roce().filter_map(|(end, nic)| {
         let port = port_name(nic);
         let Some(best) = best(nic) else {
-            return Some(Concern::at(end, Code::GidIndex, format!("{port} has no RoCE v2 GID")));
+            return Some(NodeProblem::at(
+                end,
+                Code::GidIndex,
+                format!("{port} has no RoCE v2 GID"),
+            ));
         };
         settings.iter().flatten().find_map(|(name, index)| {
             let what = match nic.gids.iter().find(|gid| gid.index == *index) {
@@ -92,28 +97,28 @@ pub fn gids(subject: &Subject) -> Outcome {
             let message = format!(
                 "{name} is {index}, which on {port} is {what}; its RoCE v2 GID is at {best}"
             );
-            Some(Concern::at(end, Code::GidIndex, message))
+            Some(NodeProblem::at(end, Code::GidIndex, message))
         })
     });
     let found: Vec<String> = roce()
         .filter_map(|(_, nic)| Some(format!("{} at {}", port_name(nic), best(nic)?)))
         .collect();
     match roce().count() {
-        0 => Outcome::Absent,
-        _ => Outcome::of(concerns, format!("RoCE v2 on {}", found.join(", "))),
+        0 => TopicResult::Absent,
+        _ => TopicResult::of(problems, format!("RoCE v2 on {}", found.join(", "))),
     }
 }
 
-pub fn gpudirect(subject: &Subject) -> Outcome {
-    let has_a_card = subject.ports().any(|(_, nic)| nic.active && !nic.bus_id.is_empty());
-    match &subject.node.health.gpudirect {
-        _ if subject.node.gpus.is_empty() || !has_a_card => Outcome::Absent,
-        None => Outcome::NotChecked("the kernel's modules are not shown".into()),
-        Some(ways) if ways.is_empty() => Outcome::wrong(
+pub fn gpudirect(checked: &CheckedNode) -> TopicResult {
+    let has_a_card = checked.ports().any(|(_, nic)| nic.active && !nic.bus_id.is_empty());
+    match &checked.node.health.gpudirect {
+        _ if checked.node.gpus.is_empty() || !has_a_card => TopicResult::Absent,
+        None => TopicResult::NotChecked("the kernel's modules are not shown".into()),
+        Some(ways) if ways.is_empty() => TopicResult::problem(
             Code::NoGpudirect,
             "no peer-memory module is loaded, and the driver offers no dma-buf".into(),
         ),
-        Some(ways) => Outcome::Fine(format!("by {}", ways.join(" or "))),
+        Some(ways) => TopicResult::Healthy(format!("by {}", ways.join(" or "))),
     }
 }
 
@@ -127,7 +132,7 @@ fn is_named(filter: &str, name: &str) -> bool {
     leaves_out != names.any(|own| if is_exact { name == own } else { name.starts_with(own) })
 }
 
-pub fn interfaces(&Subject { node, has_peers, .. }: &Subject) -> Outcome {
+pub fn interfaces(&CheckedNode { node, has_peers, .. }: &CheckedNode) -> TopicResult {
     let up = || node.interfaces.iter().filter(|interface| interface.up);
     let leads_out = |interface: &&Interface| {
         matches!(interface.kind, InterfaceKind::Physical | InterfaceKind::Virtual)
@@ -140,10 +145,10 @@ pub fn interfaces(&Subject { node, has_peers, .. }: &Subject) -> Outcome {
         } else {
             format!("; there is {}", usable.join(", "))
         };
-        Outcome::wrong(Code::WrongInterface, what + &there)
+        TopicResult::problem(Code::WrongInterface, what + &there)
     };
     if node.interfaces.is_empty() {
-        return Outcome::NotChecked("none is shown".into());
+        return TopicResult::NotChecked("none is shown".into());
     }
     if let Some(filter) =
         node.health.env.get("NCCL_SOCKET_IFNAME").filter(|filter| !filter.is_empty())
@@ -169,7 +174,7 @@ pub fn interfaces(&Subject { node, has_peers, .. }: &Subject) -> Outcome {
         true if has_peers && !node.gpus.is_empty() => {
             wrong("no IP interface leads to other nodes".into())
         }
-        true => Outcome::Fine("none leads to other nodes".into()),
-        false => Outcome::Fine(usable.join(", ")),
+        true => TopicResult::Healthy("none leads to other nodes".into()),
+        false => TopicResult::Healthy(usable.join(", ")),
     }
 }

@@ -65,7 +65,7 @@ pub fn examined(nodes: u32) -> Inventory {
 }
 
 /// Makes a fault, or with `false` its near miss.
-type Change = fn(&mut Node, bool);
+type NodeChange = fn(&mut Node, bool);
 
 fn pick<T>(is_fault: bool, fault: T, near_miss: T) -> T {
     if is_fault { fault } else { near_miss }
@@ -95,7 +95,7 @@ fn library(name: &str, chosen: &str, other: &str, on_the_path: bool) -> Vec<Copi
     }]
 }
 
-const CASES: &[(&str, &str, Change)] = &[
+const CASES: &[(&str, &str, NodeChange)] = &[
     ("pcie-degraded", "gpu3 runs at Gen5 x8, and can do Gen5 x16", |node, bad| {
         let gpu = node.gpus[3].bus_id.clone();
         above(node, &gpu, 0).current = pick(bad, PcieLink::new(5, 8), PcieLink::new(1, 16));
@@ -190,7 +190,7 @@ fn each_fault_gets_its_code_and_its_near_miss_nothing() {
         let found = |is_fault: bool| {
             let mut inventory = examined(2);
             inventory.nodes.iter_mut().for_each(|node| change(node, is_fault));
-            Checkup::of(&inventory, None).findings()
+            NodeChecks::of(&inventory, None).findings()
         };
         let (fault, near_miss) = (found(true), found(false));
         assert!(
@@ -211,10 +211,10 @@ fn what_cannot_be_read_is_not_called_fine() {
     let health = &mut inventory.nodes[0].health;
     health.acs_redirects.pop_first();
     (health.gpus[2], health.gpudirect) = (GpuHealth::default(), None);
-    let looks = Checkup::of(&inventory, None).looks(0);
+    let topic_lines = NodeChecks::of(&inventory, None).topic_lines(0);
     for topic in ["ACS", "IOMMU", "GPUDirect", "GPU processes", "GPU clocks", "GPU memory"] {
         assert!(
-            looks.iter().any(|look| look.topic == topic && look.status == Status::NotChecked),
+            topic_lines.iter().any(|look| look.topic == topic && look.status == Status::NotChecked),
             "{topic}"
         );
     }
@@ -224,7 +224,7 @@ fn what_cannot_be_read_is_not_called_fine() {
 fn a_port_that_the_plan_leaves_out_is_no_fault() {
     let mut inventory = examined(1);
     inventory.nodes[0].nics[7].active = false;
-    assert_eq!(Checkup::of(&inventory, Some(&[(0..7).collect()])).findings(), []);
+    assert_eq!(NodeChecks::of(&inventory, Some(&[(0..7).collect()])).findings(), []);
 }
 
 #[test]
@@ -248,9 +248,9 @@ fn drift_names_the_odd_node_and_leaves_out_one_that_never_answered() {
     for (text, change) in changes {
         let mut inventory = examined(5);
         inventory.nodes[4] = Node { fault: Some("timed out".into()), ..Node::default() };
-        assert_eq!(Checkup::of(&inventory, None).findings(), []);
+        assert_eq!(NodeChecks::of(&inventory, None).findings(), []);
         change(&mut inventory.nodes[2]);
-        let found = Checkup::of(&inventory, None).findings();
+        let found = NodeChecks::of(&inventory, None).findings();
         assert!(found.iter().all(|finding| finding.code == Code::NodeDrift), "{found:?}");
         assert!(found.iter().any(|finding| finding.message.starts_with(text)), "{text}: {found:?}");
     }

@@ -43,7 +43,7 @@ fn forty_failures_have_one_cause_and_follow_ups_change_no_count() {
     let report = evaluate::judge(&run);
     let [message] = blamed(&report)[..] else { panic!("{:?}", report.findings) };
     assert!(
-        message.starts_with("40 failures, one cause: node7 is slow. In s, pairs gave 37."),
+        message.starts_with("40 failures, one cause: node7 is slow. In s, its pairs gave 37."),
         "{message}"
     );
     assert_eq!((report.jobs.len(), report.summary.fail, report.summary.pass), (820, 40, 780));
@@ -130,11 +130,11 @@ fn a_switch_is_named_and_not_its_hosts() {
     let group = |binding: &Binding| binding.node / 4;
     let leaves_b = |a: &Binding, b: &Binding| (group(a) == 1) != (group(b) == 1);
     let run = slow_if(suite(GROUPS, &[TCP], 12), leaves_b);
-    assert_eq!(named(&run), ["the way out of host group b (node[4-7]) is slow"]);
+    assert_eq!(named(&run), ["the uplink of host group b (node[4-7]) is slow"]);
     let run = slow_if(suite(GROUPS, &[TCP], 12), |a, b| group(a) == 1 || group(b) == 1);
     assert_eq!(named(&run), ["the switch of host group b (node[4-7]) is slow"]);
     let run = slow_if(suite(GROUPS, &[RAILS], 12), |a, b| leaves_b(a, b) && a.nic == Some(2));
-    assert_eq!(named(&run), ["the way out of host group b (node[4-7]) on rail 2 is slow"]);
+    assert_eq!(named(&run), ["the uplink of host group b (node[4-7]) on rail 2 is slow"]);
     let run = slow_if(suite(GROUPS, &[TCP, LIMIT], 12), |a, b| group(a) != group(b));
     assert_eq!(named(&run), ["the network between the host groups is slow"]);
 }
@@ -204,7 +204,7 @@ fn what_is_slow_only_among_others_is_cleared_and_what_was_not_tried_is_only_like
     let report = evaluate::judge(&run);
     assert_eq!(blamed(&report), NOTHING);
     assert!(
-        report.notes[0].starts_with("7 pairs of node3 failed, but alone"),
+        report.notes[0].starts_with("7 pairs of node3 failed, but in a retest"),
         "{:?}",
         report.notes
     );
@@ -326,7 +326,10 @@ fn a_lone_pair_borrows_another_partner() {
     };
     let message = finding(&run(true), Code::SlowNode).unwrap();
     assert!(message.starts_with("1 failure, one cause: node1 is slow"), "{message}");
-    assert!(message.ends_with("20 GB/s with it and 50 GB/s without it"), "{message}");
+    assert!(
+        message.ends_with("pairs with node1 gave 20 GB/s, and other pairs 50 GB/s"),
+        "{message}"
+    );
     assert_eq!(follow_ups(&run(false)), 0);
 }
 

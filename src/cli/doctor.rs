@@ -36,7 +36,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Diagnosis<'a> {
+struct DoctorReport<'a> {
     version: u32,
     findings: Vec<Finding>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -69,7 +69,7 @@ pub fn main(args: Args) -> Result<u8, Failure> {
         checks: node_checks.topic_lines(at),
         health: &node.health,
     });
-    let diagnosis = Diagnosis { version: FORMAT_VERSION, findings, nodes: nodes.collect() };
+    let diagnosis = DoctorReport { version: FORMAT_VERSION, findings, nodes: nodes.collect() };
     print(|out| match args.format {
         PlainFormat::Json => json(&diagnosis, out),
         PlainFormat::Table => write_table(&diagnosis, &inventory, out),
@@ -107,7 +107,7 @@ fn read_log(path: &Path) -> Result<String, Failure> {
 }
 
 fn write_table(
-    diagnosis: &Diagnosis,
+    diagnosis: &DoctorReport,
     inventory: &Inventory,
     out: &mut dyn Write,
 ) -> io::Result<()> {

@@ -90,12 +90,12 @@ pub struct Expander<'a> {
 }
 
 /// A placement's name and its places.
-type Placed = Rc<(Text, Vec<BoundPlace>)>;
+type PlacementPlaces = Rc<(Text, Vec<BoundPlace>)>;
 
 #[derive(Default)]
-struct Shared {
+struct SharedByJobs {
     /// By the parameters that decide them.
-    places: HashMap<[Option<String>; Wish::PARAMS.len()], Placed>,
+    places: HashMap<[Option<String>; Wish::PARAMS.len()], PlacementPlaces>,
     ranks: HashSet<Arc<[Rank]>>,
     envs: HashSet<Arc<Env>>,
     ids: HashSet<JobId>,
@@ -110,7 +110,7 @@ fn intern<T: Eq + Hash + ?Sized>(all: &mut HashSet<Arc<T>>, value: Arc<T>) -> Ar
 
 impl Expander<'_> {
     pub fn jobs(&self, suites: &[Suite]) -> Result<Vec<Job>, Problem> {
-        let (mut jobs, mut shared) = (Vec::new(), Shared::default());
+        let (mut jobs, mut shared) = (Vec::new(), SharedByJobs::default());
         let mut budget = cell::budget();
         for suite in suites {
             shared.places.clear();
@@ -175,7 +175,7 @@ impl Expander<'_> {
         Ok(jobs)
     }
 
-    fn places(&self, suite: &Suite, cell: &Cell, shared: &mut Shared) -> Placed {
+    fn places(&self, suite: &Suite, cell: &Cell, shared: &mut SharedByJobs) -> PlacementPlaces {
         let text = |name: &str| cell.params.get(name).map(Value::to_string);
         let make = || {
             let wish = Wish::of(suite.engine, &cell.params, MAX_JOBS);
@@ -191,7 +191,7 @@ impl Expander<'_> {
         cell: &Cell,
         place: &BoundPlace,
         job: &mut Job,
-        shared: &mut Shared,
+        shared: &mut SharedByJobs,
     ) -> Result<(), Blocked> {
         let Hardware { inventory, skip_missing_libraries, .. } = self.hardware;
         if let Some(when) = suite.when.as_ref().filter(|_| cell.is_off) {

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::facts::FACTS;
-use super::file::{BaselineFile, BoundsFile, EntryFile};
-use super::load::read_as;
+use super::file::{BaselineFile, BoundsFile, EntryFile, read_as};
+
 use super::node::Key;
 use super::problem::{Problem, Problems};
 use super::scope::{Scope, Vars};
@@ -22,13 +22,13 @@ use crate::plan::expr::Lookup;
 /// The entries of one baseline or one suite's thresholds.
 #[derive(Default)]
 pub struct LimitList {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<LimitEntry>,
     /// The entries that name each size, and under `None` those that name none. A derived baseline
     /// has an entry for each size of a sweep, too many to try on each job.
     by_size: HashMap<Option<u64>, Vec<usize>>,
 }
 
-pub struct Entry {
+pub struct LimitEntry {
     pub span: Span,
     /// Each key with the values that it accepts, for each engine that could read them.
     matches: Vec<(String, Vec<Value>)>,
@@ -54,7 +54,7 @@ enum Bounds {
 }
 
 /// What an entry's keys and names are checked against.
-pub struct Context<'a> {
+pub struct EntryContext<'a> {
     pub engines: &'a [&'static Engine],
     /// Axes that are not parameters.
     pub free_axes: &'a [&'a str],
@@ -62,9 +62,11 @@ pub struct Context<'a> {
 }
 
 impl LimitList {
-    pub fn new(entries: &[EntryFile], context: &Context, problems: &mut Problems) -> Self {
-        let entries: Vec<Entry> =
-            entries.iter().filter_map(|entry| problems.take(Entry::new(entry, context))).collect();
+    pub fn new(entries: &[EntryFile], context: &EntryContext, problems: &mut Problems) -> Self {
+        let entries: Vec<LimitEntry> = entries
+            .iter()
+            .filter_map(|entry| problems.take(LimitEntry::new(entry, context)))
+            .collect();
         let mut by_size: HashMap<_, Vec<usize>> = HashMap::new();
         for (at, entry) in entries.iter().enumerate() {
             let sizes =
@@ -75,7 +77,7 @@ impl LimitList {
     }
 
     /// The entries that the size of a placed job does not rule out, in their order.
-    fn candidates(&self, subject: &Subject) -> impl Iterator<Item = &Entry> {
+    fn candidates(&self, subject: &Subject) -> impl Iterator<Item = &LimitEntry> {
         let sizes = [None, subject.params.get("size").and_then(bytes)];
         let mut all: Vec<usize> =
             sizes.iter().filter_map(|size| self.by_size.get(size)).flatten().copied().collect();
@@ -86,7 +88,7 @@ impl LimitList {
 
     /// Marks the entries that could match `subject` on some hardware, before it is placed.
     pub fn mark_possible(&self, subject: &Subject) {
-        let mark = |entry: &Entry| {
+        let mark = |entry: &LimitEntry| {
             if !entry.is_used() && !matches!(entry.matches(subject), Ok(false)) {
                 entry.is_used.set(true);
             }
@@ -99,7 +101,7 @@ impl LimitList {
 
     /// The entries that have matched nothing, if the list is the user's own. A built-in baseline
     /// serves many plans and machines, so most of its entries are idle in any one run.
-    pub fn idle_entries(&self) -> impl Iterator<Item = &Entry> + Clone {
+    pub fn idle_entries(&self) -> impl Iterator<Item = &LimitEntry> + Clone {
         let is_own =
             self.entries.first().is_some_and(|entry| !entry.span.source.is_built_in_baseline());
         self.entries.iter().filter(move |entry| is_own && !entry.is_used())
@@ -119,7 +121,7 @@ impl LimitList {
         }
         let list = Self::new(
             &entries,
-            &Context { engines: &ENGINES, free_axes: &[], scope: &scope },
+            &EntryContext { engines: &ENGINES, free_axes: &[], scope: &scope },
             problems,
         );
         list.entries.iter().for_each(|entry| problems.note(entry.check_alone(&scope)));
@@ -150,8 +152,8 @@ impl LimitList {
     }
 }
 
-impl Entry {
-    fn new(file: &EntryFile, context: &Context) -> Result<Self, Problem> {
+impl LimitEntry {
+    fn new(file: &EntryFile, context: &EntryContext) -> Result<Self, Problem> {
         let of_scope = |name: &str| context.scope.get(name);
         let scope_names: Vec<&str> = context.scope.names().collect();
         let named = |key: &str| file.matches.0.iter().find(|(own, _)| own.name == key);

@@ -4,11 +4,9 @@ use std::rc::Rc;
 
 use globset::{Glob, GlobMatcher};
 
-use super::file::{
-    DefaultsFile, ExpectFile, FromNode, Leaf, List, PlanFile, SuiteFile, Table, Version,
-};
+use super::file::{DefaultsFile, ExpectFile, Leaf, List, PlanFile, SuiteFile, Table, read_as};
 use super::limits::LimitList;
-use super::node::{Key, Node};
+use super::node::Key;
 use super::problem::{Problem, Problems};
 use super::scope::{Scope, Vars};
 use super::setting::{Setting, parse};
@@ -48,13 +46,6 @@ impl NicFilter {
             |patterns: &[GlobMatcher]| patterns.iter().any(|pattern| pattern.is_match(&nic.name));
         !nic.management && (self.include.is_empty() || any(&self.include)) && !any(&self.exclude)
     }
-}
-
-/// Reads a file as `T`, after checking its version.
-pub fn read_as<T: FromNode>(source: &Rc<Source>, problems: &mut Problems) -> Option<T> {
-    let document = problems.take(Node::parse(source))?;
-    problems.take(Version::check(&document))?;
-    T::read(&document, problems)
 }
 
 pub fn load(source: Rc<Source>, sets: &[String]) -> Result<Loaded, Problems> {

@@ -17,7 +17,7 @@ mod node;
 mod notes;
 mod problem;
 pub mod schedule;
-mod schema;
+
 mod scope;
 mod select;
 mod setting;
@@ -33,12 +33,12 @@ use std::rc::Rc;
 use expand::{Expander, add_limits};
 pub use facts::FACTS;
 use facts::Known;
+pub use file::schema::{baseline_schema, plan_schema};
 use groups::HostGroups;
 use limits::LimitList;
 use load::Loaded;
 pub use problem::{Problem, Problems};
 use schedule::Hardware;
-pub use schema::{baseline_schema, plan_schema};
 use scope::{Scope, Vars};
 pub use select::Selection;
 pub use source::{Origin, Source, built_in_plans};
@@ -165,10 +165,9 @@ impl Plan {
         let thresholds = thresholds
             .filter(|entry| !entry.is_used())
             .map(|entry| format!("the threshold at {}", entry.span.place()));
-        let baselines =
-            self.loaded.baselines.iter().filter(|list| {
-                !running.is_empty() && !list.entries.iter().any(limits::Entry::is_used)
-            });
+        let baselines = self.loaded.baselines.iter().filter(|list| {
+            !running.is_empty() && !list.entries.iter().any(limits::LimitEntry::is_used)
+        });
         let baselines = baselines.filter_map(|list| {
             Some(format!("the baseline {}", list.entries.first()?.span.source.origin.name()))
         });
@@ -187,7 +186,7 @@ impl Plan {
             .loaded
             .baselines
             .iter()
-            .filter(|list| list.entries.iter().any(limits::Entry::is_used));
+            .filter(|list| list.entries.iter().any(limits::LimitEntry::is_used));
         idle.chain(in_use.filter_map(idle_entries)).chain(misspelt.take(MAX_IDLE_NAMED)).collect()
     }
 
@@ -314,7 +313,7 @@ fn idle_entries(list: &LimitList) -> Option<String> {
 /// Validates a plan or a baseline, touching no hardware, and says which it is.
 pub fn check(name: &str, sets: &[String]) -> Result<&'static str, Problems> {
     let source = Origin::of_plan(name)?.read()?;
-    let document = node::Node::parse(&source)?;
+    let document = node::DocumentNode::parse(&source)?;
     if document.get("limits").is_none() || document.get("suites").is_some() {
         return Plan::read(source, sets).map(|_| "plan");
     }

@@ -13,7 +13,7 @@ use super::source::{Source, Span};
 use crate::model::{Dimension, Value, Written};
 
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct DocumentNode {
     pub content: Content,
     pub span: Span,
 }
@@ -22,8 +22,8 @@ pub struct Node {
 pub enum Content {
     Empty,
     Scalar(Value),
-    List(Vec<Node>),
-    Map(Vec<(Key, Node)>),
+    List(Vec<DocumentNode>),
+    Map(Vec<(Key, DocumentNode)>),
 }
 
 #[derive(Clone, Debug)]
@@ -32,7 +32,7 @@ pub struct Key {
     pub span: Span,
 }
 
-impl Node {
+impl DocumentNode {
     /// TOML if the file's name ends in `.toml`, and else YAML, of which JSON is a part.
     pub fn parse(source: &Rc<Source>) -> Result<Self, Problem> {
         if source
@@ -129,7 +129,7 @@ fn number(value: Value, span: &Span) -> Content {
     }
 }
 
-fn from_toml(source: &Rc<Source>, value: &toml::Spanned<DeValue>) -> Node {
+fn from_toml(source: &Rc<Source>, value: &toml::Spanned<DeValue>) -> DocumentNode {
     let span = Span::new(source, value.span());
     let as_text = || Content::Scalar(span.text().into());
     let content = match value.get_ref() {
@@ -155,7 +155,7 @@ fn from_toml(source: &Rc<Source>, value: &toml::Spanned<DeValue>) -> Node {
             )
         }
     };
-    Node { content, span }
+    DocumentNode { content, span }
 }
 
 enum Yaml {
@@ -178,7 +178,7 @@ fn yaml_span(source: &Rc<Source>, location: serde_saphyr::Location) -> Span {
     Span::new(source, start..start + span.byte_len().unwrap_or(1) as usize)
 }
 
-fn from_yaml(source: &Rc<Source>, value: Spanned<Yaml>) -> Node {
+fn from_yaml(source: &Rc<Source>, value: Spanned<Yaml>) -> DocumentNode {
     let span = yaml_span(source, value.defined);
     let content = match value.value {
         Yaml::Empty => Content::Empty,
@@ -200,7 +200,7 @@ fn from_yaml(source: &Rc<Source>, value: Spanned<Yaml>) -> Node {
             )
         }
     };
-    Node { content, span }
+    DocumentNode { content, span }
 }
 
 impl<'de> Deserialize<'de> for Yaml {

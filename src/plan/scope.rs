@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::budget::Budget;
 use super::facts::{FACTS, Fact, Known};
-use super::node::{Key, Node};
+use super::node::{DocumentNode, Key};
 use super::problem::Problem;
 use super::setting::{PLAN_DIR, Setting, Stop};
 use super::source::{Origin, Source};
@@ -142,7 +142,7 @@ fn typed(text: &str, was: Option<&Value>) -> Result<Value, String> {
     let is_bracketed = text.starts_with(['[', '{']);
     let as_yaml = |text: String| {
         let source = Rc::new(Source { origin: Origin::Disk("--set".into()), text });
-        let setting = Node::parse(&source)
+        let setting = DocumentNode::parse(&source)
             .and_then(|node| Setting::new(&node))
             .ok()
             .filter(Setting::is_constant)?;

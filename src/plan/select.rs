@@ -6,18 +6,18 @@ use crate::model::{Check, Job, ResolvedPlan, names};
 
 #[derive(Default)]
 pub struct Selection {
-    only: Vec<Pattern>,
-    skip: Vec<Pattern>,
+    only: Vec<JobFilter>,
+    skip: Vec<JobFilter>,
     tags: Vec<String>,
 }
 
-struct Pattern {
+struct JobFilter {
     text: String,
     /// Absent if the text is no valid glob, as the id of a job may well not be.
     glob: Option<GlobMatcher>,
 }
 
-impl Pattern {
+impl JobFilter {
     fn new(text: &str) -> Self {
         Self {
             text: text.into(),
@@ -41,7 +41,7 @@ impl Pattern {
 
 impl Selection {
     pub fn new(only: &[String], skip: &[String], tags: &[String]) -> Self {
-        let patterns = |texts: &[String]| texts.iter().map(|text| Pattern::new(text)).collect();
+        let patterns = |texts: &[String]| texts.iter().map(|text| JobFilter::new(text)).collect();
         Self { only: patterns(only), skip: patterns(skip), tags: tags.to_vec() }
     }
 
@@ -81,7 +81,7 @@ impl Selection {
                 && (self.tags.is_empty() || self.tags.iter().any(|tag| has_tag(job, tag)))
                 && !self.skip.iter().any(|pattern| pattern.matches(job))
         });
-        let texts = |patterns: &'_ [Pattern], flag: &str| {
+        let texts = |patterns: &'_ [JobFilter], flag: &str| {
             all(flag, patterns.iter().map(|pattern| &pattern.text).collect())
         };
         let flags = [

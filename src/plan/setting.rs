@@ -4,11 +4,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::budget::Budget;
-use super::node::{Content, Node};
+use super::node::{Content, DocumentNode};
 use super::problem::Problem;
 use super::source::{Origin, Span};
 use crate::model::{Text, Value, names};
-use crate::plan::expr::{Failure, Lookup, Template, watched};
+use crate::plan::expr::{Lookup, Template, TemplateError, watched};
 
 /// The folder of the file that a template is written in.
 pub const PLAN_DIR: &str = "plan_dir";
@@ -16,11 +16,11 @@ pub const PLAN_DIR: &str = "plan_dir";
 #[derive(Clone)]
 pub struct Setting {
     pub span: Span,
-    form: Form,
+    form: SettingKind,
 }
 
 #[derive(Clone)]
-enum Form {
+enum SettingKind {
     Constant(Value),
     /// With its file and line.
     Template(Rc<Template>, Arc<str>),
@@ -45,59 +45,59 @@ impl From<Problem> for Stop {
 pub type Names<'a> = &'a dyn Fn(&str) -> Lookup;
 
 impl Setting {
-    pub fn new(node: &Node) -> Result<Self, Problem> {
+    pub fn new(node: &DocumentNode) -> Result<Self, Problem> {
         let span = node.span.clone();
         let form = match &node.content {
             Content::Empty => return Err(span.problem("a value is missing here")),
             Content::Scalar(Value::Text(text)) if names::is_template(text) => {
                 let template = Template::parse(text).map_err(|error| span.problem(error))?;
-                Form::Template(Rc::new(template), span.place().into())
+                SettingKind::Template(Rc::new(template), span.place().into())
             }
-            Content::Scalar(value) => Form::Constant(value.clone()),
+            Content::Scalar(value) => SettingKind::Constant(value.clone()),
             Content::List(items) => {
-                Form::List(items.iter().map(Self::new).collect::<Result<_, _>>()?)
+                SettingKind::List(items.iter().map(Self::new).collect::<Result<_, _>>()?)
             }
             Content::Map(entries) => {
-                let entry = |(key, node): &(super::node::Key, Node)| match node.content {
+                let entry = |(key, node): &(super::node::Key, DocumentNode)| match node.content {
                     Content::Empty => Err(key.span.problem(format!("`{}` has no value", key.name))),
                     _ => Ok((key.name.as_str().into(), Self::new(node)?)),
                 };
-                Form::Map(entries.iter().map(entry).collect::<Result<_, Problem>>()?)
+                SettingKind::Map(entries.iter().map(entry).collect::<Result<_, Problem>>()?)
             }
         };
         Ok(Self { span, form })
     }
 
     /// A `when`: text is an expression, with or without braces.
-    pub fn condition(node: &Node) -> Result<Self, Problem> {
+    pub fn condition(node: &DocumentNode) -> Result<Self, Problem> {
         let Some(text) = node.as_str() else { return Self::new(node) };
         let template = Template::condition(text).map_err(|error| node.span.problem(error))?;
         Ok(Self {
             span: node.span.clone(),
-            form: Form::Template(Rc::new(template), node.span.place().into()),
+            form: SettingKind::Template(Rc::new(template), node.span.place().into()),
         })
     }
 
     pub fn constant(value: Value, span: Span) -> Self {
-        Self { span, form: Form::Constant(value) }
+        Self { span, form: SettingKind::Constant(value) }
     }
 
     /// The items as they were written, if this is a list.
     pub fn written_items(&self) -> Option<&[Self]> {
-        if let Form::List(items) = &self.form { Some(items) } else { None }
+        if let SettingKind::List(items) = &self.form { Some(items) } else { None }
     }
 
     /// The entries as they were written, if this is a map.
     pub fn written_entries(&self) -> Option<&[(Text, Self)]> {
-        if let Form::Map(entries) = &self.form { Some(entries) } else { None }
+        if let SettingKind::Map(entries) = &self.form { Some(entries) } else { None }
     }
 
     fn templates<'a>(&'a self, found: &mut Vec<(&'a Template, &'a Span)>) {
         match &self.form {
-            Form::Constant(_) => {}
-            Form::Template(template, _) => found.push((template, &self.span)),
-            Form::List(items) => items.iter().for_each(|item| item.templates(found)),
-            Form::Map(entries) => entries.iter().for_each(|(_, item)| item.templates(found)),
+            SettingKind::Constant(_) => {}
+            SettingKind::Template(template, _) => found.push((template, &self.span)),
+            SettingKind::List(items) => items.iter().for_each(|item| item.templates(found)),
+            SettingKind::Map(entries) => entries.iter().for_each(|(_, item)| item.templates(found)),
         }
     }
 
@@ -139,27 +139,27 @@ impl Setting {
     /// Evaluates it, and takes what its templates give from `budget`.
     pub fn evaluate_within(&self, names: Names, budget: &mut Budget) -> Result<Value, Stop> {
         Ok(match &self.form {
-            Form::Constant(value) => value.clone(),
-            Form::Template(template, place) => {
+            SettingKind::Constant(value) => value.clone(),
+            SettingKind::Template(template, place) => {
                 let lookup =
                     |name: &str| if name == PLAN_DIR { self.folder() } else { names(name) };
                 let value =
                     watched(place, || template.evaluate(&lookup)).map_err(
                         |failure| match failure {
-                            Failure::Unknown(fact) => Stop::Unknown(fact),
-                            Failure::Invalid(message) => self.span.problem(message).into(),
+                            TemplateError::Unknown(fact) => Stop::Unknown(fact),
+                            TemplateError::Invalid(message) => self.span.problem(message).into(),
                         },
                     )?;
                 budget.spend_on(&value).map_err(|why| self.span.problem(why))?;
                 value
             }
-            Form::List(items) => Value::List(
+            SettingKind::List(items) => Value::List(
                 items
                     .iter()
                     .map(|item| item.evaluate_within(names, budget))
                     .collect::<Result<_, _>>()?,
             ),
-            Form::Map(entries) => {
+            SettingKind::Map(entries) => {
                 let entry = |(key, item): &(Text, Self)| {
                     Ok((key.clone(), item.evaluate_within(names, budget)?))
                 };

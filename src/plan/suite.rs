@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::file::{DefaultsFile, SuiteFile};
-use super::limits::{Context, LimitList};
+use super::limits::{EntryContext, LimitList};
 use super::load::Loaded;
 use super::matrix::{self, Axis};
 use super::node::Key;
@@ -120,7 +120,7 @@ impl Suite {
             .for_each(|setting| problems.note(setting.check_names(&job_names)));
         suite.thresholds = LimitList::new(
             &file.thresholds.0,
-            &Context { engines: &[engine], free_axes: &free_axes, scope },
+            &EntryContext { engines: &[engine], free_axes: &free_axes, scope },
             problems,
         );
         (problems.0.len() == before).then_some(suite)

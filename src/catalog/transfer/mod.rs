@@ -13,7 +13,7 @@ use form::Ranks;
 pub use form::{Executor, Memory, Transfer};
 use room::{demands, obstacle};
 use spec::{MAX_TRANSFERS, Spec};
-use term::{Absent, Member};
+use term::{Absent, TermMember};
 
 use super::placement::{Placement, Placing, Reach};
 use super::{Count, Engine, Kind, Layout, MetricInfo, Misfit, Param, Site, Size, Typed, Verify};
@@ -345,7 +345,7 @@ impl Transfers {
     fn expand(
         &self,
         site: &Site,
-        members: &[Member],
+        members: &[TermMember],
         bytes: u64,
     ) -> Result<Vec<Transfer>, Blocked> {
         let node = |rank: u32| members[rank as usize].node;
@@ -407,11 +407,11 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
         _ => 256 * MIB,
     };
     let bindings = rank_bindings(site);
-    let member = |binding: &Binding| Member {
+    let member = |binding: &Binding| TermMember {
         node: &site.inventory.nodes[binding.node as usize],
         nics: site.nics.get(binding.node as usize).map_or(&[], Vec::as_slice),
     };
-    let members: Vec<Member> = bindings.iter().map(member).collect();
+    let members: Vec<TermMember> = bindings.iter().map(member).collect();
     let parts_on = |rank: usize, transfers: &[Transfer]| -> Vec<Transfer> {
         transfers.iter().filter_map(|transfer| transfer.on(rank as u32)).collect()
     };

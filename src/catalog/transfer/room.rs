@@ -3,12 +3,16 @@
 use std::collections::BTreeMap;
 
 use super::form::{Executor, Memory, Transfer};
-use super::term::Member;
+use super::term::TermMember;
 use crate::catalog::rdma::port_is_down;
 use crate::model::{Blocked, Bytes, Gpu, Interconnect, Node, Nvlinks};
 
 /// Why `transfer` cannot run on `members` as written.
-pub fn obstacle(transfer: &Transfer, members: &[Member], expects_nvlink: bool) -> Option<Blocked> {
+pub fn obstacle(
+    transfer: &Transfer,
+    members: &[TermMember],
+    expects_nvlink: bool,
+) -> Option<Blocked> {
     let (path, node) = (transfer.path(), members[transfer.ranks.executor as usize].node);
     let gpu = match transfer.executor {
         Executor::Nic(nics) => {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::form::{Executor, Memory, Transfer};
-use super::term::Member;
+use super::term::TermMember;
 use crate::catalog::Site;
 use crate::catalog::stream::ASSUMED_HOST_CACHE;
 use crate::model::{Bytes, Leg, Medium, Node, Route};
@@ -36,7 +36,7 @@ fn bounds(transfer: &Transfer, node: &Node, site: &Site) -> ([Lane; 2], f64) {
 }
 
 /// Legs name the devices of the first node, which the other nodes are taken to resemble.
-pub fn route(transfers: &[Transfer], members: &[Member], site: &Site) -> Route {
+pub fn route(transfers: &[Transfer], members: &[TermMember], site: &Site) -> Route {
     let (by_nic, others): (Vec<_>, Vec<_>) = (transfers.iter().cloned())
         .partition(|transfer| matches!(transfer.executor, Executor::Nic(_)));
     let mut routes: Vec<Route> =

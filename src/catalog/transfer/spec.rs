@@ -1,7 +1,7 @@
 //! TransferBench's line syntax: `2 8 (C0->D0->G0) (G1->G1->G2)`.
 
 use super::form::{Executor, MAX_ENDS, Memory, Ranks, Transfer};
-use super::term::{self, Absent, Member, Pick, Term};
+use super::term::{self, Absent, IndexSelection, Term, TermMember};
 use crate::model::Bytes;
 
 /// The most transfers that run at once, after wildcards.
@@ -15,11 +15,11 @@ const MAX_COMBINATIONS: usize = 1 << 16;
 pub struct Spec {
     /// The line with single spaces and its brackets in place, which job ids hold.
     pub text: String,
-    entries: Vec<Entry>,
+    entries: Vec<SpecEntry>,
 }
 
 #[derive(Clone, Debug)]
-struct Entry {
+struct SpecEntry {
     path: String,
     sources: Vec<Term>,
     executor: Term,
@@ -54,7 +54,7 @@ impl Spec {
         let mut entries = Vec::new();
         for fields in words[head..].chunks(width) {
             let (units, bytes) = if count > 0 { (words[1], "0") } else { (fields[3], fields[4]) };
-            entries.push(Entry::parse(&fields[..3], units, bytes)?);
+            entries.push(SpecEntry::parse(&fields[..3], units, bytes)?);
             let extra: String = fields[3..].iter().map(|field| format!(" {field}")).collect();
             text += &format!(" ({}{extra})", fields[..3].join("->"));
         }
@@ -64,14 +64,14 @@ impl Spec {
     /// The highest rank that it names, if it names any. `R*` counts as the highest of all.
     pub fn last_rank(&self) -> Option<u32> {
         let named =
-            self.entries.iter().flat_map(Entry::terms).filter_map(|term| term.ranks.as_ref());
+            self.entries.iter().flat_map(SpecEntry::terms).filter_map(|term| term.ranks.as_ref());
         named.flat_map(|ranks| ranks.clone().unwrap_or(vec![u32::MAX])).max()
     }
 
     /// Every transfer of the line among `members`. Wildcards give each combination that can run.
     /// As in TransferBench, the terms of an entry that name no rank are on each rank in turn,
     /// but for a bare `N`, which is on the source's.
-    pub fn expand(&self, members: &[Member], size: u64) -> Result<Vec<Transfer>, Absent> {
+    pub fn expand(&self, members: &[TermMember], size: u64) -> Result<Vec<Transfer>, Absent> {
         let mut transfers = Vec::new();
         for entry in &self.entries {
             let is_placed = entry.terms().all(|term| term.ranks.is_some() || term.follows_memory());
@@ -87,7 +87,7 @@ impl Spec {
     }
 }
 
-impl Entry {
+impl SpecEntry {
     fn parse(path: &[&str], units: &str, bytes: &str) -> Result<Self, String> {
         let ends = |word: &str| match term::memories(word)? {
             ends if ends.len() > MAX_ENDS => {
@@ -112,9 +112,10 @@ impl Entry {
         let placed = entry.terms().filter(|term| term.ranks.is_some());
         let local =
             placed.filter_map(|term| term.only_pick(0)).map(|pick| pick.rank).min().unwrap_or(0);
-        let picked: Option<Vec<Pick>> = entry.terms().map(|term| term.only_pick(local)).collect();
-        let picked =
-            picked.unwrap_or_else(|| vec![Pick { rank: 0, index: 0 }; entry.terms().count()]);
+        let picked: Option<Vec<IndexSelection>> =
+            entry.terms().map(|term| term.only_pick(local)).collect();
+        let picked = picked
+            .unwrap_or_else(|| vec![IndexSelection { rank: 0, index: 0 }; entry.terms().count()]);
         match entry.with(&picked, 0, |_| None) {
             Err(reason) => Err(format!("`{}` cannot run: {reason}", entry.path)),
             Ok(_) => Ok(entry),
@@ -128,18 +129,18 @@ impl Entry {
     /// Adds the transfers that have the terms without a rank on `local`.
     fn expand(
         &self,
-        members: &[Member],
+        members: &[TermMember],
         local: u32,
         size: u64,
         transfers: &mut Vec<Transfer>,
     ) -> Result<(), Absent> {
-        let mut choices: Vec<Vec<Pick>> = Vec::new();
+        let mut choices: Vec<Vec<IndexSelection>> = Vec::new();
         for term in self.terms() {
             let mut picks = Vec::new();
             for rank in term.ranks_among(members.len() as u32, local)? {
                 match term.letter {
                     // A NIC's indices belong to the ranks of the memories, so they come later.
-                    'I' | 'N' => picks.push(Pick { rank, index: 0 }),
+                    'I' | 'N' => picks.push(IndexSelection { rank, index: 0 }),
                     _ => picks.extend(term.picks(0, rank, members[rank as usize])?),
                 }
             }
@@ -147,7 +148,8 @@ impl Entry {
         }
         let combinations = choices.iter().try_fold(1usize, |all, some| all.checked_mul(some.len()));
         let combinations = combinations.filter(|count| *count <= MAX_COMBINATIONS);
-        let numa_of = |gpu: Pick| members[gpu.rank as usize].node.gpus[gpu.index as usize].numa;
+        let numa_of =
+            |gpu: IndexSelection| members[gpu.rank as usize].node.gpus[gpu.index as usize].numa;
         for mut number in 0..combinations.ok_or(Absent::TooMany)? {
             let mut picked = Vec::new();
             for picks in choices.iter().rev() {
@@ -178,13 +180,13 @@ impl Entry {
         &self,
         end: usize,
         transfer: &Transfer,
-        members: &[Member],
+        members: &[TermMember],
     ) -> Result<Vec<u32>, Absent> {
         let (rank, memory) = match end {
             0 => (transfer.ranks.source, transfer.sources[0]),
             _ => (transfer.ranks.destination, transfer.destinations[0]),
         };
-        let member @ Member { node, nics } = members[rank as usize];
+        let member @ TermMember { node, nics } = members[rank as usize];
         let nearest = |memory: Memory| {
             let found = match memory {
                 Memory::Gpu(gpu) | Memory::Managed(gpu) => node.nearest_nic(gpu, nics),
@@ -199,7 +201,7 @@ impl Entry {
         if self.executor.follows_memory() {
             return Ok(vec![nearest(memory)?]);
         }
-        let nic = |pick: Pick| match self.executor.letter {
+        let nic = |pick: IndexSelection| match self.executor.letter {
             'N' => nearest(Memory::Gpu(pick.index)),
             _ => Ok(pick.index),
         };
@@ -209,11 +211,11 @@ impl Entry {
     /// The transfer with one pick for each of `terms`, or why no machine can run it.
     fn with(
         &self,
-        picked: &[Pick],
+        picked: &[IndexSelection],
         size: u64,
-        numa_of: impl Fn(Pick) -> Option<u32>,
+        numa_of: impl Fn(IndexSelection) -> Option<u32>,
     ) -> Result<Transfer, &'static str> {
-        let memory = |(term, pick): (&Term, &Pick)| match term.letter {
+        let memory = |(term, pick): (&Term, &IndexSelection)| match term.letter {
             'C' => Memory::Pinned(Some(pick.index)),
             'P' => Memory::Pinned(numa_of(*pick)),
             'H' => Memory::Pageable(Some(pick.index)),
@@ -221,14 +223,14 @@ impl Entry {
             _ => Memory::Gpu(pick.index),
         };
         let (before, rest) = picked.split_at(self.sources.len());
-        let (Pick { mut rank, index }, after) = (rest[0], &rest[1..]);
+        let (IndexSelection { mut rank, index }, after) = (rest[0], &rest[1..]);
         if let (None, true, [source, ..]) =
             (&self.executor.ranks, self.executor.follows_memory(), before)
         {
             rank = source.rank;
         }
         // If one is elsewhere, that one speaks for all, so that `impossibility` sees it.
-        let rank_of = |ends: &[Pick]| {
+        let rank_of = |ends: &[IndexSelection]| {
             ends.iter().map(|end| end.rank).find(|own| *own != rank).unwrap_or(rank)
         };
         let transfer = Transfer {
@@ -256,7 +258,7 @@ mod tests {
 
     fn on_nodes(count: usize, spec: &Spec) -> Result<Vec<Transfer>, Absent> {
         let node = &Inventory::sample(1, 4).nodes[0];
-        spec.expand(&vec![Member { node, nics: &[0, 1, 2, 3] }; count], 1024)
+        spec.expand(&vec![TermMember { node, nics: &[0, 1, 2, 3] }; count], 1024)
     }
 
     fn expand(line: &str) -> Result<Vec<String>, Absent> {

@@ -4,7 +4,7 @@ use crate::model::Node;
 
 /// A node of the job, with the NICs that the plan selects on it.
 #[derive(Clone, Copy)]
-pub struct Member<'a> {
+pub struct TermMember<'a> {
     pub node: &'a Node,
     pub nics: &'a [u32],
 }
@@ -23,7 +23,7 @@ pub struct Term {
 
 /// One way to read a term.
 #[derive(Clone, Copy, Debug)]
-pub struct Pick {
+pub struct IndexSelection {
     pub rank: u32,
     pub index: u32,
 }
@@ -56,7 +56,12 @@ impl Term {
     }
 
     /// What its `at`-th index picks on `rank`: at least one.
-    pub fn picks(&self, at: usize, rank: u32, member: Member) -> Result<Vec<Pick>, Absent> {
+    pub fn picks(
+        &self,
+        at: usize,
+        rank: u32,
+        member: TermMember,
+    ) -> Result<Vec<IndexSelection>, Absent> {
         let (wanted, node) = (&self.indices[at], member.node);
         let indices = match self.letter {
             'C' | 'H' => {
@@ -73,15 +78,15 @@ impl Term {
                 within(wanted, (0..node.gpus.len() as u32).collect(), |gpu| Absent::Gpu(rank, gpu))
             }
         };
-        Ok(indices?.into_iter().map(|index| Pick { rank, index }).collect())
+        Ok(indices?.into_iter().map(|index| IndexSelection { rank, index }).collect())
     }
 
     /// Its rank and first index, where it has no wildcard. Without an `R`, it is on `local`.
-    pub fn only_pick(&self, local: u32) -> Option<Pick> {
+    pub fn only_pick(&self, local: u32) -> Option<IndexSelection> {
         let only =
             |indices: &Indices| indices.as_ref().filter(|all| all.len() == 1).map(|all| all[0]);
         let index = self.indices.first().map_or(Some(0), only)?;
-        Some(Pick { rank: self.ranks.as_ref().map_or(Some(local), only)?, index })
+        Some(IndexSelection { rank: self.ranks.as_ref().map_or(Some(local), only)?, index })
     }
 }
 

@@ -35,7 +35,7 @@ pub struct Pair {
 
 /// What makes pairs differ in a healthy network. Pairs are comparable if these are equal.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct PathKind {
+pub struct PathProperties {
     /// The lower first. Unset on two nodes, where a rail is a single link.
     pub rails: [Option<u32>; 2],
     pub crosses_groups: bool,
@@ -45,7 +45,7 @@ pub struct PathKind {
 }
 
 pub struct PathClass {
-    pub path: PathKind,
+    pub path: PathProperties,
     pub typical: f64,
 }
 
@@ -145,7 +145,7 @@ impl PairSeries {
         let mut positions = HashMap::new();
         for pair in &mut self.pairs {
             let [a, b] = if has_rails { pair.rails } else { [None; 2] };
-            let path = PathKind {
+            let path = PathProperties {
                 rails: [a.min(b), a.max(b)],
                 crosses_groups: pair.groups[0] != pair.groups[1],
                 rate: rate(pair.ends[0]).max(rate(pair.ends[1])).unwrap_or(0),

@@ -59,19 +59,19 @@ pub enum Lookup {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Failure {
+pub enum TemplateError {
     /// The result depends on this fact, which is unknown.
     Unknown(String),
     Invalid(String),
 }
 
-impl From<String> for Failure {
+impl From<String> for TemplateError {
     fn from(message: String) -> Self {
         Self::Invalid(message)
     }
 }
 
-enum Form {
+enum TemplateKind {
     /// Exactly `{{ name }}`: the value itself.
     Name,
     /// Exactly `{{ expression }}`, which keeps its type.
@@ -80,7 +80,7 @@ enum Form {
 }
 
 pub struct Template {
-    form: Form,
+    form: TemplateKind,
     /// The names that it looks up, without the built-in ones.
     names: Vec<String>,
     /// Names that it tests for equality with text, which a number never has.
@@ -114,7 +114,7 @@ impl Template {
             .add_template_owned("", BLOCK.replace_all(text, mark).into_owned())
             .map_err(explain)?;
         let names = environment.get_template("").map_err(explain)?.undeclared_variables(false);
-        Ok(Self::new(Form::Text(Box::new(environment)), names))
+        Ok(Self::new(TemplateKind::Text(Box::new(environment)), names))
     }
 
     /// A `when`, with or without the braces.
@@ -151,11 +151,15 @@ impl Template {
             })?;
         let names = expression.undeclared_variables(false);
         let is_name = names.contains(source) && !is_built_in(source);
-        let form = if is_name { Form::Name } else { Form::Expression(Box::new(expression)) };
+        let form = if is_name {
+            TemplateKind::Name
+        } else {
+            TemplateKind::Expression(Box::new(expression))
+        };
         Ok(Self { equated_with_text: lint::equated_with_text(source), ..Self::new(form, names) })
     }
 
-    fn new(form: Form, names: impl IntoIterator<Item = String>) -> Self {
+    fn new(form: TemplateKind, names: impl IntoIterator<Item = String>) -> Self {
         let plain = |name: String| name.trim_end_matches(AS_WRITTEN).to_owned();
         let mut names: Vec<String> =
             names.into_iter().map(plain).filter(|name| !is_built_in(name)).collect();
@@ -169,13 +173,13 @@ impl Template {
         &self.names
     }
 
-    pub fn evaluate(&self, lookup: &dyn Fn(&str) -> Lookup) -> Result<Value, Failure> {
+    pub fn evaluate(&self, lookup: &dyn Fn(&str) -> Lookup) -> Result<Value, TemplateError> {
         let is_number = |name: &String| matches!(lookup(name), Lookup::Value(value) if value.as_number().is_some());
         if self.equated_with_text.iter().any(is_number) {
             return Err(lint::TEXT_AND_NUMBER.to_owned().into());
         }
         match self.evaluate_whole(lookup) {
-            Err(Failure::Unknown(_))
+            Err(TemplateError::Unknown(_))
                 if self
                     .conjuncts
                     .iter()
@@ -187,23 +191,23 @@ impl Template {
         }
     }
 
-    fn evaluate_whole(&self, lookup: &dyn Fn(&str) -> Lookup) -> Result<Value, Failure> {
+    fn evaluate_whole(&self, lookup: &dyn Fn(&str) -> Lookup) -> Result<Value, TemplateError> {
         let values = self.names.iter().map(|name| (name.clone(), lookup(name))).collect();
-        let scope = Arc::new(Scope { values, seen: Mutex::default() });
+        let scope = Arc::new(TemplateValues { values, seen: Mutex::default() });
         let context = || minijinja::Value::from_dyn_object(scope.clone());
         let result = match &self.form {
-            Form::Name => {
+            TemplateKind::Name => {
                 return match &scope.values[0] {
                     (_, Lookup::Value(value)) => Ok(value.clone()),
-                    (_, Lookup::Unknown(fact)) => Err(Failure::Unknown(fact.clone())),
+                    (_, Lookup::Unknown(fact)) => Err(TemplateError::Unknown(fact.clone())),
                     (name, Lookup::Unset) => Err(format!("`{name}` is not set here").into()),
                 };
             }
-            Form::Expression(expression) => expression
+            TemplateKind::Expression(expression) => expression
                 .eval(context())
                 .map_err(explain)
                 .and_then(|value| import(&value, &mut { MAX_ITEMS }, 0)),
-            Form::Text(environment) => {
+            TemplateKind::Text(environment) => {
                 let mut text = Bounded(Vec::new());
                 let rendered = environment.get_template("").and_then(|template| {
                     template.render_captured_to(context(), &mut text).map(drop)
@@ -213,7 +217,7 @@ impl Template {
         };
         let seen = std::mem::take(&mut *scope.seen.lock().map_err(|error| error.to_string())?);
         match (seen.unknown, result, seen.dimension) {
-            (Some(fact), ..) => Err(Failure::Unknown(fact)),
+            (Some(fact), ..) => Err(TemplateError::Unknown(fact)),
             // Arithmetic on a rate or a time keeps its unit.
             (_, Ok(number @ (Value::Int(_) | Value::Float(_))), Some(unit)) => {
                 Ok(Value::from(format!("{number} {}", unit.base_unit())).with_units())
@@ -278,25 +282,25 @@ impl Object for ProcessEnvironment {
     }
 }
 
-struct Scope {
+struct TemplateValues {
     values: Vec<(String, Lookup)>,
-    seen: Mutex<Seen>,
+    seen: Mutex<NamesRead>,
 }
 
 /// What an evaluation really looked at: `gpus > 0 and gpu_l2 > 0` needs no L2 without a GPU.
 #[derive(Default)]
-struct Seen {
+struct NamesRead {
     unknown: Option<String>,
     dimension: Option<Dimension>,
 }
 
-impl std::fmt::Debug for Scope {
+impl std::fmt::Debug for TemplateValues {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("Scope")
     }
 }
 
-impl Object for Scope {
+impl Object for TemplateValues {
     fn get_value(self: &Arc<Self>, key: &minijinja::Value) -> Option<minijinja::Value> {
         let (key, mut seen) = (key.as_str()?, self.seen.lock().ok()?);
         let name = key.trim_end_matches(AS_WRITTEN);
@@ -314,7 +318,7 @@ impl Object for Scope {
     }
 }
 
-fn export(value: &Value, seen: &mut Seen) -> minijinja::Value {
+fn export(value: &Value, seen: &mut NamesRead) -> minijinja::Value {
     match value {
         Value::Bool(flag) => (*flag).into(),
         Value::Int(number) => (*number).into(),
@@ -379,7 +383,7 @@ fn import(value: &minijinja::Value, room: &mut usize, depth: usize) -> Result<Va
 mod tests {
     use super::*;
 
-    fn evaluate(text: &str) -> Result<Value, Failure> {
+    fn evaluate(text: &str) -> Result<Value, TemplateError> {
         Template::parse(text)?.evaluate(&|name| match name {
             "big" => Lookup::Value(Value::from("4K").with_units()),
             "floor" => Lookup::Value(Value::from("50 GB/s").with_units()),
@@ -390,7 +394,7 @@ mod tests {
     }
 
     fn fails(text: &str) -> String {
-        let Err(Failure::Invalid(message)) = evaluate(text) else {
+        let Err(TemplateError::Invalid(message)) = evaluate(text) else {
             panic!("{text} gave {:?}", evaluate(text))
         };
         message
@@ -418,7 +422,10 @@ mod tests {
     #[test]
     fn an_unknown_fact_matters_only_if_it_is_reached() {
         assert_eq!(evaluate("{{ gpus > 0 and gpu_l2 > 0 }}"), Ok(Value::Bool(false)));
-        assert_eq!(evaluate("{{ gpu_l2 | default(1) }}"), Err(Failure::Unknown("gpu_l2".into())));
+        assert_eq!(
+            evaluate("{{ gpu_l2 | default(1) }}"),
+            Err(TemplateError::Unknown("gpu_l2".into()))
+        );
     }
 
     #[test]
@@ -439,7 +446,7 @@ mod tests {
             "not (gpus and op == 'x')",
             "true if gpus else nics and false",
         ] {
-            assert!(matches!(holds(text), Err(Failure::Unknown(_))), "{text}");
+            assert!(matches!(holds(text), Err(TemplateError::Unknown(_))), "{text}");
         }
     }
 

@@ -13,10 +13,10 @@ const MAX_TICKS: u64 = 150;
 const MAX_KIB: u64 = 256 << 10;
 
 static ON_RUNAWAY: OnceLock<fn(&str) -> !> = OnceLock::new();
-static STATE: Mutex<State> =
-    Mutex::new(State { running: None, begun: 0, ticks: 0, is_watched: false });
+static STATE: Mutex<WatchdogState> =
+    Mutex::new(WatchdogState { running: None, begun: 0, ticks: 0, is_watched: false });
 
-struct State {
+struct WatchdogState {
     /// Where the template that is being evaluated is written.
     running: Option<Arc<str>>,
     /// Counts evaluations, which tells a long one from many short ones.
@@ -25,7 +25,7 @@ struct State {
     is_watched: bool,
 }
 
-fn state() -> MutexGuard<'static, State> {
+fn state() -> MutexGuard<'static, WatchdogState> {
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

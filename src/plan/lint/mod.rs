@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use peaks::Peaks;
 
-use super::limits::{Entry, LimitList};
+use super::limits::{LimitEntry, LimitList};
 use super::scope::{Scope, Vars};
 use super::setting::Stop;
 use super::source::Span;
@@ -146,7 +146,7 @@ impl Linter {
         self.doubts.entry((span.source.origin.name(), span.range.start)).or_insert_with(new)
     }
 
-    fn weigh(&mut self, entry: &Entry, subject: &Subject, expect: &Expect) {
+    fn weigh(&mut self, entry: &LimitEntry, subject: &Subject, expect: &Expect) {
         if !matches!(entry.matches(subject), Ok(true) | Err(Stop::Unknown(_))) {
             return;
         }
@@ -209,7 +209,7 @@ fn too_low(limit: &Limit, peaks: &Peaks) -> Option<String> {
 }
 
 /// The same for limits that differ only in the hardware that they are for.
-fn kind(entry: &Entry, limit: &Limit) -> String {
+fn kind(entry: &LimitEntry, limit: &Limit) -> String {
     let mut keys: Vec<_> =
         entry.wanted().iter().filter(|(key, _)| !key.ends_with("_model")).collect();
     keys.sort_by_key(|(key, _)| key);
@@ -217,7 +217,7 @@ fn kind(entry: &Entry, limit: &Limit) -> String {
 }
 
 /// Jobs that a baseline's entry could match: one for each engine, direction and size that it allows.
-fn stand_ins(entry: &Entry) -> Vec<(&'static Engine, Params)> {
+fn stand_ins(entry: &LimitEntry) -> Vec<(&'static Engine, Params)> {
     let is_allowed = |engine: &&Engine| {
         entry.wants("engine").is_none_or(|names| names.contains(&engine.name.into()))
     };

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::catalog::{PathKind, UnplacedJob};
 use crate::model::{Expect, Rate, Value, names};
 use crate::plan::expr::Lookup;
-use crate::plan::limits::Entry;
+use crate::plan::limits::LimitEntry;
 use crate::plan::subject::Subject;
 
 /// In GB/s, and for links in one direction.
@@ -67,7 +67,7 @@ pub fn can_saturate(subject: &Subject) -> bool {
 }
 
 /// The slowest and the fastest of the models that the entry, or else the plan, is for.
-fn models(entry: &Entry, expect: &Expect) -> [&'static Model; 2] {
+fn models(entry: &LimitEntry, expect: &Expect) -> [&'static Model; 2] {
     let named: Vec<&str> = match entry.wants("gpu_model") {
         Some(names) => names.iter().filter_map(Value::as_str).collect(),
         None => expect.gpu.model.as_deref().into_iter().collect(),
@@ -85,7 +85,7 @@ fn models(entry: &Entry, expect: &Expect) -> [&'static Model; 2] {
 }
 
 impl Peaks {
-    pub fn of(entry: &Entry, subject: &Subject, metric: &str, expect: &Expect) -> Self {
+    pub fn of(entry: &LimitEntry, subject: &Subject, metric: &str, expect: &Expect) -> Self {
         let job = UnplacedJob {
             value_of: &|key| text(subject, key),
             names_a_gpu_model: entry.wants("gpu_model").is_some(),

@@ -1,7 +1,7 @@
 //! hwloc's XML, of versions 1, 2 and 3.
 
+use super::elements::{Element, MAX_BRIDGES, children, gpu_model, mask, number, wrong};
 use super::within_limit;
-use super::xml::{Element, MAX_BRIDGES, children, gpu_model, mask, number, wrong};
 use crate::hardware::topology::pcie::graft;
 use crate::model::names::is_model;
 use crate::model::{Bytes, Cache, Gpu, Nic, Node, NumaNode, Nvlinks, PciDevice, Rate};

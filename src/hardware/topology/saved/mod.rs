@@ -1,5 +1,6 @@
 //! Topologies that were saved to a file. What a file does not say stays unknown.
 
+mod elements;
 mod hwloc;
 mod nccl;
 mod smi;
@@ -46,7 +47,7 @@ fn within_limit(devices: usize) -> Result<(), String> {
 
 fn json(text: &str) -> Result<Vec<Node>, String> {
     #[derive(Deserialize)]
-    struct Version {
+    struct SavedVersion {
         #[serde(default)]
         version: u32,
     }
@@ -58,7 +59,7 @@ fn json(text: &str) -> Result<Vec<Node>, String> {
         gpus: Option<IgnoredAny>,
     }
     let invalid = |error: serde_json::Error| error.to_string();
-    let Version { version } = serde_json::from_str(text).map_err(invalid)?;
+    let SavedVersion { version } = serde_json::from_str(text).map_err(invalid)?;
     if version > FORMAT_VERSION {
         return Err(format!(
             "it is of format {version}, and this benchplan reads up to format {FORMAT_VERSION}"

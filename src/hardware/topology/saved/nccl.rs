@@ -1,7 +1,7 @@
 //! NCCL's topology XML: a vendor's `NCCL_TOPO_FILE`, or what `NCCL_TOPO_DUMP_FILE` wrote.
 
+use super::elements::{Element, MAX_BRIDGES, children, gpu_model, mask, number, wrong};
 use super::within_limit;
-use super::xml::{Element, MAX_BRIDGES, children, gpu_model, mask, number, wrong};
 use crate::hardware::topology::pcie::{graft, is_bus_id};
 use crate::model::{Gpu, Nic, Node, NumaNode, Nvlinks, PciDevice, PcieLink, Rate};
 

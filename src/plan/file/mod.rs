@@ -1,22 +1,34 @@
 //! The keys of plan and baseline files. The readers and the JSON Schemas both come from these types.
 
+pub mod schema;
+
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::rc::Rc;
 
 use schemars::JsonSchema;
 
-use super::node::{Content, Key, Node};
+use schema::{Anything, Scalar};
+
+use super::node::{Content, DocumentNode, Key};
 use super::problem::Problems;
-use super::schema::{self, Anything, Scalar};
+
 use super::setting::Setting;
-use super::source::Span;
+use super::source::{Source, Span};
 use crate::catalog::ENGINES;
 use crate::model::{Code, FORMAT_VERSION, LimitLevel, names};
 
+/// Reads a file as `T`, after checking its version.
+pub fn read_as<T: FromDocument>(source: &Rc<Source>, problems: &mut Problems) -> Option<T> {
+    let document = problems.take(DocumentNode::parse(source))?;
+    problems.take(FormatVersion::check(&document))?;
+    T::read(&document, problems)
+}
+
 /// A type that a node of a file can be read as.
-pub trait FromNode: Sized {
+pub trait FromDocument: Sized {
     /// Gives `None` only after noting a problem.
-    fn read(node: &Node, problems: &mut Problems) -> Option<Self>;
+    fn read(node: &DocumentNode, problems: &mut Problems) -> Option<Self>;
 
     /// The value of a key that is left out, if it may be.
     fn absent() -> Option<Self> {
@@ -24,8 +36,8 @@ pub trait FromNode: Sized {
     }
 }
 
-impl<T: FromNode> FromNode for Option<T> {
-    fn read(node: &Node, problems: &mut Problems) -> Option<Self> {
+impl<T: FromDocument> FromDocument for Option<T> {
+    fn read(node: &DocumentNode, problems: &mut Problems) -> Option<Self> {
         T::read(node, problems).map(Some)
     }
 
@@ -45,16 +57,16 @@ impl<S> Deref for Leaf<S> {
     }
 }
 
-impl<S> FromNode for Leaf<S> {
-    fn read(node: &Node, problems: &mut Problems) -> Option<Self> {
+impl<S> FromDocument for Leaf<S> {
+    fn read(node: &DocumentNode, problems: &mut Problems) -> Option<Self> {
         problems.take(Setting::new(node)).map(|setting| Self(setting, PhantomData))
     }
 }
 
 pub struct Condition(pub Setting);
 
-impl FromNode for Condition {
-    fn read(node: &Node, problems: &mut Problems) -> Option<Self> {
+impl FromDocument for Condition {
+    fn read(node: &DocumentNode, problems: &mut Problems) -> Option<Self> {
         problems.take(Setting::condition(node)).map(Self)
     }
 }
@@ -68,8 +80,8 @@ impl<T> Default for List<T> {
     }
 }
 
-impl<T: FromNode> FromNode for List<T> {
-    fn read(node: &Node, problems: &mut Problems) -> Option<Self> {
+impl<T: FromDocument> FromDocument for List<T> {
+    fn read(node: &DocumentNode, problems: &mut Problems) -> Option<Self> {
         Some(Self(node.items().iter().filter_map(|item| T::read(item, problems)).collect()))
     }
 
@@ -87,8 +99,11 @@ impl<T> Default for Table<T> {
     }
 }
 
-impl<T: FromNode> Table<T> {
-    fn of<'a>(entries: impl Iterator<Item = &'a (Key, Node)>, problems: &mut Problems) -> Self {
+impl<T: FromDocument> Table<T> {
+    fn of<'a>(
+        entries: impl Iterator<Item = &'a (Key, DocumentNode)>,
+        problems: &mut Problems,
+    ) -> Self {
         Self(
             entries
                 .filter_map(|(key, node)| Some((key.clone(), read_entry(key, node, problems)?)))
@@ -97,8 +112,8 @@ impl<T: FromNode> Table<T> {
     }
 }
 
-impl<T: FromNode> FromNode for Table<T> {
-    fn read(node: &Node, problems: &mut Problems) -> Option<Self> {
+impl<T: FromDocument> FromDocument for Table<T> {
+    fn read(node: &DocumentNode, problems: &mut Problems) -> Option<Self> {
         Some(Self::of(problems.take(node.entries())?.iter(), problems))
     }
 
@@ -108,7 +123,11 @@ impl<T: FromNode> FromNode for Table<T> {
 }
 
 /// A key with nothing after it is usually a slip of indentation, so it is never taken as absent.
-fn read_entry<T: FromNode>(key: &Key, node: &Node, problems: &mut Problems) -> Option<T> {
+fn read_entry<T: FromDocument>(
+    key: &Key,
+    node: &DocumentNode,
+    problems: &mut Problems,
+) -> Option<T> {
     if let Content::Empty = node.content {
         problems.push(
             key.span
@@ -119,7 +138,11 @@ fn read_entry<T: FromNode>(key: &Key, node: &Node, problems: &mut Problems) -> O
     T::read(node, problems)
 }
 
-fn read_field<T: FromNode>(map: &Node, name: &str, problems: &mut Problems) -> Option<T> {
+fn read_field<T: FromDocument>(
+    map: &DocumentNode,
+    name: &str,
+    problems: &mut Problems,
+) -> Option<T> {
     let entries = map.entries().unwrap_or_default();
     match entries.iter().find(|(key, _)| key.name == name) {
         Some((key, node)) => read_entry(key, node, problems),
@@ -134,11 +157,11 @@ fn read_field<T: FromNode>(map: &Node, name: &str, problems: &mut Problems) -> O
 }
 
 /// A map's first key, which marks it better than its opening does.
-fn start_of(map: &Node) -> Span {
+fn start_of(map: &DocumentNode) -> Span {
     map.entries().unwrap_or_default().first().map_or(&map.span, |(key, _)| &key.span).clone()
 }
 
-fn check_keys(map: &Node, valid: &[&str], problems: &mut Problems) -> Option<()> {
+fn check_keys(map: &DocumentNode, valid: &[&str], problems: &mut Problems) -> Option<()> {
     for (key, _) in
         problems.take(map.entries())?.iter().filter(|(key, _)| !valid.contains(&key.name.as_str()))
     {
@@ -165,8 +188,8 @@ macro_rules! record {
             $($(#[$field_meta])* pub $field: $type,)*
         }
 
-        impl FromNode for $name {
-            fn read(node: &Node, problems: &mut Problems) -> Option<Self> {
+        impl FromDocument for $name {
+            fn read(node: &DocumentNode, problems: &mut Problems) -> Option<Self> {
                 check_keys(node, &[$(stringify!($field)),*], problems)?;
                 $(let $field = read_field(node, stringify!($field), problems);)*
                 Some(Self { $($field: $field?,)* })
@@ -176,10 +199,10 @@ macro_rules! record {
 }
 
 /// The format's version. A newer file is refused before its keys are looked at.
-pub struct Version;
+pub struct FormatVersion;
 
-impl Version {
-    pub fn check(document: &Node) -> Result<(), super::problem::Problem> {
+impl FormatVersion {
+    pub fn check(document: &DocumentNode) -> Result<(), super::problem::Problem> {
         let Some(node) = document.get("version") else { return Ok(()) };
         let version = if let Content::Scalar(value) = &node.content {
             value.to_string().parse::<f64>().ok()
@@ -196,8 +219,8 @@ impl Version {
     }
 }
 
-impl FromNode for Version {
-    fn read(_: &Node, _: &mut Problems) -> Option<Self> {
+impl FromDocument for FormatVersion {
+    fn read(_: &DocumentNode, _: &mut Problems) -> Option<Self> {
         Some(Self)
     }
 }
@@ -208,7 +231,7 @@ record! {
     pub struct PlanFile {
         /// The format's version. Default: 1.
         #[expect(dead_code, reason = "`Version::check` reads it from the document")]
-        version: Option<Version>,
+        version: Option<FormatVersion>,
         /// Default: the file's name.
         name: Option<Leaf<String>>,
         description: Option<Leaf<String>>,
@@ -369,7 +392,7 @@ record! {
     pub struct BaselineFile {
         /// The format's version. Default: 1.
         #[expect(dead_code, reason = "`Version::check` reads it from the document")]
-        version: Option<Version>,
+        version: Option<FormatVersion>,
         #[expect(dead_code, reason = "reports name a baseline by its file and line")]
         name: Option<Leaf<String>>,
         #[expect(dead_code, reason = "it is for the baseline's readers")]
@@ -411,8 +434,8 @@ pub struct EntryFile {
     pub metrics: Table<BoundsFile>,
 }
 
-impl FromNode for EntryFile {
-    fn read(node: &Node, problems: &mut Problems) -> Option<Self> {
+impl FromDocument for EntryFile {
+    fn read(node: &DocumentNode, problems: &mut Problems) -> Option<Self> {
         const OWN: [&str; 5] = ["match", "when", "source", "level", "advice"];
         // A command may have a metric named `level` or `advice`.
         let is_metric = |name: &str| match name {
@@ -454,7 +477,7 @@ impl FromNode for EntryFile {
     }
 }
 
-fn has_bound(node: &Node) -> bool {
+fn has_bound(node: &DocumentNode) -> bool {
     ["min", "max", "expect"].iter().any(|bound| node.get(bound).is_some())
 }
 

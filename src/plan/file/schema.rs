@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
-use super::file::{BaselineFile, Condition, Leaf, List, PlanFile, Table, Version};
+use super::{BaselineFile, Condition, FormatVersion, Leaf, List, PlanFile, Table};
 use crate::catalog::{ENGINES, Kind, Param};
 use crate::model::FORMAT_VERSION;
 
@@ -46,7 +46,7 @@ macro_rules! inline_schema {
 
 inline_schema!(Anything, _ => json_schema!({}));
 inline_schema!(Scalar, _ => json_schema!({ "type": ["string", "number", "boolean"] }));
-inline_schema!(Version, _ => json_schema!({ "const": FORMAT_VERSION }));
+inline_schema!(FormatVersion, _ => json_schema!({ "const": FORMAT_VERSION }));
 inline_schema!(Condition, _ => json_schema!({ "type": ["string", "boolean"] }));
 inline_schema!(Table<T> where T, generator => json_schema!({ "type": "object", "additionalProperties": generator.subschema_for::<T>() }));
 inline_schema!(List<T> where T, generator => {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::MAX_JOBS;
+use super::budget::MatrixPace;
 use super::cell::{self, Cell};
 use super::limits::LimitList;
 use super::matrix::too_many;
@@ -22,8 +23,9 @@ use crate::plan::schedule::{BoundPlace, Hardware, Wish};
 /// Checks every cell and threshold with all facts unknown, so that the answer is the same on any machine.
 pub fn validate(suites: &[Suite], scope: &Scope, has_groups: bool, problems: &mut Problems) {
     let (mut cells, mut budget) = (0, cell::budget());
-    for (at, suite) in suites.iter().enumerate() {
-        if let Some(other) = suites[..at].iter().find(|other| other.name == suite.name) {
+    let mut by_name = HashMap::new();
+    for suite in suites {
+        if let Some(other) = by_name.insert(&suite.name, suite) {
             problems.push(suite.span.problem(format!(
                 "duplicate job ids: {} also has a suite `{}`",
                 other.span.place(),
@@ -31,7 +33,9 @@ pub fn validate(suites: &[Suite], scope: &Scope, has_groups: bool, problems: &mu
             )));
         }
         let checked = suite.axes(scope, true).and_then(|axes| {
-            cells += axes.iter().map(super::matrix::Axis::len).product::<usize>();
+            let cells_of_suite = axes.iter().map(super::matrix::Axis::len).product();
+            let mut pace = MatrixPace::new(cells_of_suite);
+            cells += cells_of_suite;
             if cells > MAX_JOBS {
                 return Err(suite.span.problem(too_many("with this suite, there are")));
             }
@@ -39,6 +43,7 @@ pub fn validate(suites: &[Suite], scope: &Scope, has_groups: bool, problems: &mu
             let mut used = vec![false; entries.len()];
             cell::for_each(suite, &axes, scope, |cell| {
                 cell.spend(1, &mut budget).map_err(|why| suite.span.problem(why))?;
+                pace.check().map_err(|why| suite.span.problem(why))?;
                 let pairs = cell.params.get("pairs").filter(|pairs| pairs.as_str() != Some("any"));
                 if let (Some(pairs), false) = (pairs, has_groups) {
                     let needs = format!("`pairs: {pairs}` needs the plan's `host_groups`");

@@ -29,6 +29,13 @@ fn small_plans_that_ask_for_too_much_are_refused() {
 }
 
 #[test]
+fn a_large_matrix_of_slow_cells_is_refused_by_its_pace() {
+    let matrix = "matrix: { i: { from: 1, to: 300000, step: 1 } }";
+    let slow = script("a", "{{ i }}{{ range(99999) | sum }}", matrix);
+    refused(&suites(&[slow]), "minutes to plan");
+}
+
+#[test]
 fn a_range_is_checked_even_where_one_end_is_not_known_yet() {
     for when in ["", "when: gpus > 0,"] {
         for (range, said) in [

@@ -9,7 +9,7 @@ use minijinja::value::{Object, ValueKind};
 use minijinja::{AutoEscape, Environment, Expression, UndefinedBehavior};
 use regex::Regex;
 
-pub use watchdog::{on_runaway_template, watched};
+pub use watchdog::{on_runaway_template, processor_time, watched};
 
 use super::budget::{MAX_DEPTH, too_deep};
 use crate::model::{Dimension, Value, quantity};

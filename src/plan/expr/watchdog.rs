@@ -79,6 +79,11 @@ fn watch(end: fn(&str) -> !) {
     }
 }
 
+/// What the process has used so far, if the kernel tells.
+pub fn processor_time() -> Option<Duration> {
+    Some(Duration::from_millis(10 * Usage::now()?.ticks))
+}
+
 #[derive(Clone, Copy)]
 struct Usage {
     ticks: u64,

@@ -40,7 +40,7 @@ pub fn main(Args { plan, topology, nodes, format, hosts }: Args) -> Result<u8, F
         if format == PlainFormat::Json {
             report::json(&planned, out)
         } else {
-            planned.write_table(out)
+            planned.write_table(&record.inventory, out)
         }
     })?;
     Ok(if record.plan.jobs.is_empty() || !record.plan.checks.is_empty() {

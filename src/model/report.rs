@@ -157,6 +157,28 @@ impl JudgedLimit {
     pub fn fails(&self) -> bool {
         self.decides && self.held == Some(false)
     }
+
+    /// Whether `other` adds nothing to this limit: it is on the same side of the same metric, and no stricter.
+    fn covers(&self, other: &Self) -> bool {
+        let (Some(value), Some(other_value)) = (self.value, other.value) else { return false };
+        (self.decides || !other.decides)
+            && (&self.metric, self.bound, self.unit) == (&other.metric, other.bound, other.unit)
+            && self.bound.holds(value, other_value)
+    }
+
+    /// The limits worth showing to a person: those that no other covers, and the first of equal ones.
+    pub fn essential(limits: &[Self]) -> impl Iterator<Item = &Self> {
+        let is_covered = |position: usize, limit: &Self| {
+            limits.iter().enumerate().any(|(other_position, other)| {
+                other.covers(limit) && (other_position < position || !limit.covers(other))
+            })
+        };
+        limits
+            .iter()
+            .enumerate()
+            .filter(move |(position, limit)| !is_covered(*position, limit))
+            .map(|(_, limit)| limit)
+    }
 }
 
 impl fmt::Display for JudgedLimit {

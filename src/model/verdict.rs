@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// In rising order of what decides a run.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
@@ -39,6 +39,11 @@ impl Check {
     /// Its id without the node: what the same check of other nodes shares.
     pub fn name(&self) -> &str {
         self.id.rsplit_once('@').map_or(&self.id, |(name, _)| name)
+    }
+
+    /// The index of the node that it is about. Stored checks have it only in their id.
+    pub fn node(&self) -> Option<usize> {
+        self.id.rsplit_once("@n")?.1.parse().ok()
     }
 
     pub fn error(id: impl Into<String>, reason: impl Into<String>) -> Self {

@@ -5,10 +5,13 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use super::summary;
 use super::text::{self, one_line, printable};
 use crate::evaluate;
 use crate::model::names::counted;
-use crate::model::{Check, Job, JudgedLimit, Params, Rank, RunRecord, Seconds, Verdict, secrets};
+use crate::model::{
+    Check, Inventory, Job, JudgedLimit, Params, Rank, RunRecord, Seconds, Verdict, secrets,
+};
 
 #[derive(Serialize)]
 pub struct DryRun<'a> {
@@ -82,7 +85,10 @@ impl<'a> PlannedJob<'a> {
             None => [
                 self.round.to_string(),
                 self.id.into(),
-                self.limits.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
+                JudgedLimit::essential(&self.limits)
+                    .map(ToString::to_string)
+                    .collect::<Vec<_>>()
+                    .join(", "),
             ],
         }
     }
@@ -120,32 +126,44 @@ impl DryRun<'_> {
         Ok(())
     }
 
-    pub fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
+    /// One line for each unmet check, which the nodes that miss it in the same way share.
+    fn write_unmet_checks(&self, inventory: &Inventory, out: &mut dyn Write) -> io::Result<()> {
+        let mut keyed = Vec::new();
+        for check in self.checks.iter().filter(|check| check.verdict != Verdict::Pass) {
+            let host = check
+                .node()
+                .and_then(|node| inventory.nodes.get(node))
+                .map_or("", |node| &node.host);
+            let reason = around_word(&check.reason, host).ok_or((&check.id, &check.reason));
+            keyed.push(((check.verdict, check.name(), reason), (check, host.to_owned())));
+        }
+        for ((verdict, name, reason), alike) in summary::grouped(keyed) {
+            let (checks, hosts): (Vec<&Check>, Vec<String>) = alike.into_iter().unzip();
+            let (id, reason) = match reason {
+                Ok([before, after]) if checks.len() > 1 => {
+                    (name, [before, &summary::hosts(&hosts), after].concat())
+                }
+                _ => (&*checks[0].id, checks[0].reason.clone()),
+            };
+            writeln!(out, "would {verdict}: {}: {}", one_line(id), printable(&reason))?;
+        }
+        Ok(())
+    }
+
+    pub fn write_table(&self, inventory: &Inventory, out: &mut dyn Write) -> io::Result<()> {
         let header = ["round", "job", "limits"].map(String::from);
         let widths = text::widths(self.jobs.iter().map(PlannedJob::cells).chain([header.clone()]));
         writeln!(out, "{}", text::row(&header, &widths))?;
         for job in &self.jobs {
             writeln!(out, "{}", text::row(&job.cells(), &widths))?;
-            for transfer in job
-                .params
-                .get("transfers")
-                .filter(|_| job.params.get("spec").is_some())
-                .map_or(&[][..], |all| all.items())
-            {
+            let transfers = job.params.get("spec").and(job.params.get("transfers"));
+            for transfer in transfers.map_or(&[][..], |all| all.items()) {
                 writeln!(out, "{:1$}    {transfer}", "", widths[0])?;
             }
         }
         writeln!(out)?;
         self.notes.iter().try_for_each(|note| writeln!(out, "note: {}", printable(note)))?;
-        for check in self.checks.iter().filter(|check| check.verdict != Verdict::Pass) {
-            writeln!(
-                out,
-                "would {}: {}: {}",
-                check.verdict,
-                one_line(&check.id),
-                printable(&check.reason)
-            )?;
-        }
+        self.write_unmet_checks(inventory, out)?;
         self.write_foreseen(out)?;
         let hopeless = match self.jobs.iter().filter(|job| job.would.is_some()).count() {
             0 => String::new(),
@@ -162,4 +180,15 @@ impl DryRun<'_> {
             self.jobs.len() - count
         )
     }
+}
+
+/// What comes before and after the first place where `word` stands by itself in `text`.
+fn around_word<'a>(text: &'a str, word: &str) -> Option<[&'a str; 2]> {
+    let mut places =
+        text.match_indices(word).map(|(start, _)| [&text[..start], &text[start + word.len()..]]);
+    places.find(|[before, after]| {
+        !word.is_empty()
+            && !before.ends_with(char::is_alphanumeric)
+            && !after.starts_with(char::is_alphanumeric)
+    })
 }

@@ -5,8 +5,9 @@ use std::hash::Hash;
 
 use super::shown_verdict::ShownVerdict;
 use super::text::one_line;
+use crate::evaluate::diagnose::explain_limit;
 use crate::model::names::{clip, counted};
-use crate::model::{Bound, Code, JudgedJob, JudgedLimit, Report, Verdict, hostlist};
+use crate::model::{Bound, JudgedJob, JudgedLimit, Report, Verdict, hostlist};
 
 /// `items` by their keys, in the order in which the keys first come.
 pub fn grouped<K: Eq + Hash + Clone, T>(
@@ -49,16 +50,17 @@ fn of_which(counts: &[(usize, &str)]) -> String {
     if said.is_empty() { String::new() } else { format!(" ({})", said.join(", ")) }
 }
 
-/// What a job that passed is warned of, if anything.
-pub fn warning(job: &JudgedJob) -> Option<&str> {
-    let finding = job.findings.iter().find(|finding| finding.code == Code::BelowExpected)?;
-    job.has_warning().then_some(&*finding.message)
+/// What a job that passed is warned of, if anything. Its finding adds where each limit is from.
+fn warning(job: &JudgedJob) -> Option<String> {
+    let missed = JudgedLimit::essential(&job.limits).filter(|limit| limit.held == Some(false));
+    let misses = missed.map(|limit| explain_limit(limit, &job.metrics, job.soak.is_some()));
+    job.has_warning().then(|| misses.collect::<Vec<_>>().join("; "))
 }
 
 /// The limits that a job met, its warning, or why it did not pass; then the codes of its findings.
 pub fn remark(job: &JudgedJob) -> String {
     let mut remark = match (job.verdict, warning(job)) {
-        (_, Some(warning)) => clip(&one_line(warning), 160),
+        (_, Some(warning)) => clip(&one_line(&warning), 160),
         (Verdict::Pass, None) if job.judged_for_speed => {
             let limits = limits(job);
             limits.strip_prefix("bandwidth ").unwrap_or(&limits).to_owned()
@@ -73,7 +75,7 @@ pub fn remark(job: &JudgedJob) -> String {
 }
 
 pub fn limits(job: &JudgedJob) -> String {
-    job.limits.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+    JudgedLimit::essential(&job.limits).map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
 /// "node[01-64]", cut short if the names share nothing.

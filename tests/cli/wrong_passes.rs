@@ -70,6 +70,24 @@ fn a_dry_run_shows_what_cannot_pass() {
 }
 
 #[test]
+fn people_are_shown_the_strictest_limit_and_one_line_for_nodes_that_are_alike() {
+    let limit = |time: &str| format!("{{ wall_time: {{ max: {time} }} }}");
+    let suite = script("a", "true", &format!("thresholds: [{}]", limit("1h")));
+    let site = Site::with_plan(&format!(
+        "baselines: [strict.yaml]\nexpect: {{ gpu: {{ count: 99 }} }}\n{}",
+        suites(&[suite])
+    ));
+    site.write("strict.yaml", format!("limits: [{}]", limit("1ns")));
+    let planned = site.run("plan plan.yaml --nodes 64").out;
+    assert_eq!(planned.matches("would fail: expect/gpu.count: ").count(), 1, "{planned}");
+    assert_eq!(planned.matches("wall_time <=").count(), 64, "{planned}");
+    let report = site.judged("", 1);
+    let job = &jobs(&report)[0];
+    assert_eq!(job["reason"].to_string().matches("is above").count(), 1);
+    assert_eq!(job["limits"].as_array().unwrap().len(), 2);
+}
+
+#[test]
 fn no_usage_error_leaves_a_green_junit_file() {
     let site = Site::with_plan(&suites(&[script("a", "true", "")]));
     site.run("run plan.yaml --out first --junit ci.xml").exits(0);

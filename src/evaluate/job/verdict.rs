@@ -4,7 +4,9 @@ use rayon::prelude::*;
 
 use super::{Assessment, Completion, as_reason, rerun, with_effect};
 use crate::evaluate::diagnose::explain_limit;
-use crate::model::{Code, Effect, Job, JudgedJob, ResolvedPlan, RunRecord, Verdict, secrets};
+use crate::model::{
+    Code, Effect, Job, JudgedJob, JudgedLimit, ResolvedPlan, RunRecord, Verdict, secrets,
+};
 
 /// Fewer jobs than this are not worth starting threads for.
 const MIN_JOBS_FOR_THREADS: usize = 10_000;
@@ -91,8 +93,8 @@ fn decision(assessment: &Assessment, plan: &ResolvedPlan, job: &Job) -> Decision
 fn by_limits(plan: &ResolvedPlan, judged: &JudgedJob) -> Decision {
     // `held` is `None` for a limit that could not be applied.
     let explain = |decides: bool, held: Option<bool>| {
-        let limits =
-            judged.limits.iter().filter(|limit| limit.decides == decides && limit.held == held);
+        let limits = JudgedLimit::essential(&judged.limits)
+            .filter(|limit| limit.decides == decides && limit.held == held);
         let clauses: Vec<String> = limits
             .map(|limit| explain_limit(limit, &judged.metrics, judged.soak.is_some()))
             .collect();

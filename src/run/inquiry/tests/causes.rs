@@ -61,7 +61,7 @@ fn forty_failures_have_one_cause_and_follow_ups_change_no_count() {
 #[test]
 fn a_job_that_fails_by_a_blamed_part_says_so_and_how_to_run_it_again() {
     let mut run =
-        slow_if(suite("fail_on: [slow-node]", &[TCP], 6), |a, b| a.node == 1 || b.node == 1);
+        slow_if(suite("fail_on: [slow-node]\n", &[TCP], 6), |a, b| a.node == 1 || b.node == 1);
     run.record.command = vec!["benchplan".into(), "run".into()];
     let report = evaluate::judge(&run);
     assert_eq!((report.summary.fail, report.summary.pass), (5, 10));

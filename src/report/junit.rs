@@ -197,12 +197,15 @@ fn folded_case(verdict: Verdict, jobs: &[&JudgedJob]) -> TestCase {
     case(&format!("{suite} (folded: {verdict})"), suite, verdict, seconds, &reason, &reason)
 }
 
+/// `started` is in RFC 3339.
+pub(super) fn timestamp(started: &str) -> OffsetDateTime {
+    let seconds = started.parse::<jiff::Timestamp>().map_or(0, |time| time.as_second().max(0));
+    OffsetDateTime::from_unix_timestamp(seconds).unwrap_or(OffsetDateTime::UNIX_EPOCH)
+}
+
 fn suite(name: &str, cases: Vec<TestCase>, report: &Report) -> TestSuite {
     let mut suite = TestSuite::new(&attribute(name));
-    let started =
-        report.started.parse::<jiff::Timestamp>().map_or(0, |started| started.as_second().max(0));
-    suite.timestamp =
-        OffsetDateTime::from_unix_timestamp(started).unwrap_or(OffsetDateTime::UNIX_EPOCH);
+    suite.timestamp = timestamp(&report.started);
     suite.package = attribute(&report.plan);
     suite.hostname = attribute(report.inventory.nodes.first().map_or("", |node| &node.host));
     let causes = report.findings.iter().filter(|_| name == RUN_SUITE).take(MAX_CAUSES);

@@ -9,7 +9,7 @@ use super::cells::{figures, sides};
 use crate::evaluate::compare::diff::{Diff, JobChange, JobDiff};
 use crate::model::names::counted;
 use crate::model::{DiffRules, Verdict};
-use crate::report::junit::{MAX_BYTES, attribute, case, finish, max_size};
+use crate::report::junit::{MAX_BYTES, attribute, case, finish, max_size, timestamp};
 
 pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     // GitLab merges cases of one name, and a pipeline may publish the run's own report too.
@@ -46,6 +46,7 @@ pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     }
     let suite = |(name, cases): (String, Vec<TestCase>)| {
         let mut suite = TestSuite::new(&attribute(&name));
+        suite.timestamp = timestamp(diff.after.last().map_or("", |run| &run.started));
         suite.testcases = cases;
         suite
     };

@@ -18,6 +18,13 @@ const SETTINGS: [(&str, &str); 3] = [
     ("BENCHPLAN_REPEAT", "3"),
 ];
 
+/// With these, three pairs cannot decide, and that passes.
+const LENIENT: [(&str, &str); 3] = [
+    ("BENCHPLAN_RUN_ARGS", "--only copy* --fail-fast --no-experiments"),
+    ("BENCHPLAN_DIFF_ARGS", "--min-effect 3% --inconclusive pass"),
+    ("BENCHPLAN_BUDGET", "1ms"),
+];
+
 /// `program` in the checkout, with no setting of the CI server that runs these tests.
 fn in_checkout(site: &Site, program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
@@ -63,7 +70,7 @@ fn merge_request(speed: u32) -> Site {
 fn read_back(site: &Site, name: &str) -> (usize, usize) {
     let script = "import sys, junitparser\n\
         cases = [case for suite in junitparser.JUnitXml.fromfile(sys.argv[1]) for case in suite]\n\
-        print(sum(1 for case in cases if case.result), len(cases))";
+        print(sum(1 for case in cases if case.result and not case.is_skipped), len(cases))";
     let ran =
         finished(in_checkout(site, "/usr/bin/python3").args(["-c", script]).arg(site.path(name)));
     let (bad, all) = ran.exits(0).out.trim().split_once(' ').unwrap();
@@ -138,22 +145,22 @@ fn the_jenkinsfile_gates_a_change_request_and_always_publishes() {
     // Debian's groovy looks only for the Java of default-jre, unless it is told of another.
     let java = std::fs::canonicalize("/usr/bin/java").unwrap();
     let java_home = java.ancestors().nth(2).unwrap();
-    let build = |site: &Site, status: i32| {
+    let build = |site: &Site, more: &[(&str, &str)], status: i32| {
         let mut command = in_checkout(site, "groovy");
         command.args([project("tests/fakes/jenkins.groovy"), project("ci/Jenkinsfile")]);
         command.env("JAVA_HOME", java_home);
         command.envs(SETTINGS).env("BENCHPLAN", program()).env("CHANGE_TARGET", "main");
-        let ran = finished(&mut command);
+        let ran = finished(command.envs(more.iter().copied()));
         let published =
             ran.exits(status).out.lines().filter_map(|line| line.strip_prefix("published "));
         published.map(|name| read_back(site, &format!("checkout/{name}"))).collect::<Vec<_>>()
     };
-    assert_eq!(build(&merge_request(100), 0), [(0, 1), (0, 2)]);
+    assert_eq!(build(&merge_request(80), &LENIENT, 0), [(0, 1), (0, 2)]);
     let site = merge_request(80);
-    assert_eq!(build(&site, 1), [(0, 1), (1, 2)]);
+    assert_eq!(build(&site, &[], 1), [(0, 1), (1, 2)]);
     assert_has_diff(&site, "checkout");
 
     // In the same workspace, where the reports of the build before must not be published again.
     site.write("checkout/plan.yaml", "suites: [");
-    assert_eq!(build(&site, 2), [(1, 1)]);
+    assert_eq!(build(&site, &[], 2), [(1, 1)]);
 }

@@ -72,11 +72,19 @@ fn stage(page: &str) -> Site {
     site.write("gpu-stream.txt", fixture("logs/gpu-benches.txt"));
     site.write("babelstream.txt", fixture("logs/babelstream.txt"));
     site.write("hgx-h200.json", fixture("170d88a/machines/h200-10-nics.json"));
-    for (name, stored) in [("first", "h200-run"), ("soak", "170d88a/runs/soak")] {
+    for (name, stored) in [
+        ("first", "h200-run"),
+        ("soak", "170d88a/runs/soak"),
+        ("ab/before", "h200-ab/before"),
+        ("ab/after", "h200-ab/after"),
+    ] {
         for file in ["run.json", "results.jsonl"] {
             let contents = fixture(&format!("{stored}/{file}"));
             site.write(&format!("runs/{name}/{file}"), contents);
         }
+    }
+    for checkout in ["main", "change"] {
+        site.write(&format!("{checkout}/PLAN.yaml"), site.read("PLAN.yaml"));
     }
     site.write("FILE", "1 1 (C0->C0->C0)\n");
     site.write(
@@ -109,6 +117,7 @@ const OTHER_STATUSES: &[(&str, i32)] = &[
     ("--baseline site.yaml", 3),
     // These show a failure.
     ("history nightly", 1),
+    ("runs/ab/", 1),
     ("ours.yaml", 1),
     ("strict.yaml", 1),
     ("doctor --log", 1),
@@ -124,7 +133,7 @@ const MACHINES: &[(&str, &str)] = &[
 ];
 
 /// Their output depends only on the files of the stage.
-const REPEATABLE: &[&str] = &["report", "import", "check", "plan", "doctor --log"];
+const REPEATABLE: &[&str] = &["report", "diff", "import", "check", "plan", "doctor --log"];
 
 fn look_up<T: Copy>(table: &[(&str, T)], command: &str) -> Option<T> {
     table.iter().find(|(words, _)| command.contains(words)).map(|(_, value)| *value)
@@ -139,6 +148,7 @@ impl Example {
             run if run.starts_with("run h200") && !self.quoted.is_empty() => {
                 "report runs/first".into()
             }
+            ab if ab.starts_with("ab h200") => "diff runs/ab/before runs/ab/after".into(),
             // A test's build is too slow for arrays that are larger than the cache.
             "run" => "run --set host_size=1MiB".into(),
             // A burn-in would load this machine for hours, so it is only planned.

@@ -13,6 +13,9 @@ const AFTER_HELP: &str = "Exit status: 0 passed, 1 a limit or an expectation was
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// Log launches, handshakes, workers and each job's phases on all nodes; -vv adds each exchange. Or set BENCHPLAN_LOG
+    #[arg(short, long, global = true, action = clap::ArgAction::Count, help_heading = "Debugging", display_order = usize::MAX)]
+    pub verbose: u8,
 }
 
 #[derive(Subcommand)]

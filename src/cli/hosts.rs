@@ -7,15 +7,12 @@ use std::time::Duration;
 use clap::ValueEnum;
 
 use super::PASSED;
-use crate::execute::launch::environment::{self, Launched};
-use crate::execute::launch::{Kind, Launcher, hostfile};
+use crate::execute::launch::environment::{self, LaunchedRank};
+use crate::execute::launch::{Launcher, LauncherKind, hostfile};
 use crate::execute::{self, Cluster, Start};
 use crate::model::{Seconds, hostlist};
 use crate::plan::Origin;
 use crate::run::Failure;
-
-/// People start `join` by hand, a node at a time.
-const JOIN_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Nodes")]
@@ -38,13 +35,13 @@ pub struct HostArgs {
     /// benchplan's path on the nodes. Default: its path here
     #[arg(long, value_name = "PATH")]
     agent_path: Option<String>,
-    /// Where agents dial in. Default: a free port on every interface
+    /// Where agents connect. Default: a free port on every interface
     #[arg(long, value_name = "HOST[:PORT]", value_parser = listening)]
     listen: Option<SocketAddr>,
     /// For --launcher socket: this machine and so many others, whatever their names
     #[arg(long, value_name = "N", conflicts_with_all = ["hosts", "hostfile"], value_parser = clap::value_parser!(u16).range(1..))]
     joiners: Option<u16>,
-    /// How long a node may take to join, or stay silent. Default: 60s; 10m to join by socket
+    /// How long a node may take to join, or stay silent. Default: 60s, and longer to join by socket or among many nodes
     #[arg(long, value_name = "TIME", value_parser = timeout)]
     node_timeout: Option<Duration>,
 }
@@ -85,7 +82,7 @@ fn listening(text: &str) -> Result<SocketAddr, String> {
 
 fn timeout(text: &str) -> Result<Duration, String> {
     let time = text.parse::<Seconds>()?.duration();
-    Some(time).filter(|time| *time >= 2 * execute::BEAT).ok_or("it must be at least 2s".into())
+    Some(time).filter(|time| *time >= 2 * execute::HEARTBEAT).ok_or("it must be at least 2s".into())
 }
 
 impl HostArgs {
@@ -94,8 +91,8 @@ impl HostArgs {
     }
 
     /// This process's place, if a launcher started benchplan itself, several times over.
-    fn launched(&self) -> Option<Launched> {
-        Launched::detect().filter(|launched| launched.size > 1)
+    fn launched(&self) -> Option<LaunchedRank> {
+        LaunchedRank::detect().filter(|launched| launched.size > 1)
     }
 
     pub fn is_coordinator(&self) -> bool {
@@ -117,7 +114,7 @@ impl HostArgs {
         let usual = Cluster::default();
         let mut cluster = Cluster {
             listen: self.listen,
-            timeout: self.node_timeout.unwrap_or(usual.timeout),
+            timeout: self.node_timeout,
             agent_path: self.agent_path.clone(),
             mpirun: self.mpirun.clone().unwrap_or(usual.mpirun.clone()),
             ..usual
@@ -150,7 +147,9 @@ impl HostArgs {
                 LauncherName::Local
             }
             // The one task of `srun -n1 benchplan` means its own node.
-            _ if allocation.is_some() && (self.names_hosts() || Launched::detect().is_none()) => {
+            _ if allocation.is_some()
+                && (self.names_hosts() || LaunchedRank::detect().is_none()) =>
+            {
                 LauncherName::Slurm
             }
             _ if self.names_hosts() => LauncherName::Ssh,
@@ -182,12 +181,8 @@ impl HostArgs {
             LauncherName::Local => return Ok(Start::Local),
             LauncherName::Socket if self.joiners.is_some() || !hosts.is_empty() => {
                 let others = self.joiners.map_or(0, usize::from);
-                let timeout = self.node_timeout.unwrap_or(JOIN_TIMEOUT);
-                return Ok(Start::Await {
-                    hosts: if others > 0 { Vec::new() } else { hosts },
-                    others,
-                    timeout,
-                });
+                let hosts = if others > 0 { Vec::new() } else { hosts };
+                return Ok(Start::Await { hosts, others });
             }
             LauncherName::Socket => {
                 return Err("say who will join, with --hosts or --joiners".into());
@@ -195,9 +190,11 @@ impl HostArgs {
             _ if hosts.is_empty() => return Err("name the nodes with --hosts or --hostfile".into()),
             LauncherName::Mpi => execute::mpirun(mpirun, arguments)?,
             LauncherName::Slurm => {
-                Launcher { kind: Kind::Slurm, program: "srun".into(), arguments }
+                Launcher { kind: LauncherKind::Slurm, program: "srun".into(), arguments }
             }
-            LauncherName::Ssh => Launcher { kind: Kind::Ssh, program: "ssh".into(), arguments },
+            LauncherName::Ssh => {
+                Launcher { kind: LauncherKind::Ssh, program: "ssh".into(), arguments }
+            }
         };
         Ok(Start::Launch { launcher, hosts })
     }
@@ -245,7 +242,7 @@ pub fn join(args: JoinArgs) -> Result<u8, Failure> {
     {
         return Err(Failure::invalid(format!("--name: `{name}` is not one host's name")));
     }
-    let timeout = args.node_timeout.unwrap_or(JOIN_TIMEOUT);
+    let timeout = args.node_timeout.unwrap_or(execute::DEFAULT_JOIN_BY_HAND_TIMEOUT);
     execute::join(addresses.map_err(Failure::invalid)?.concat(), args.name, timeout)?;
     Ok(PASSED)
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::execute::Observer;
+use crate::execute::{Observer, logging};
 use crate::model::{Job, JudgedJob, Verdict};
 use crate::report::text::{one_line, printable};
 use crate::run::Watcher;
@@ -58,8 +58,9 @@ impl Observer for Progress {
 impl Watcher for Progress {
     fn began(&mut self, jobs: usize, folder: Option<&Path>) {
         (self.total, self.folder) = (jobs, folder.map(Into::into));
-        // Some CI runners give their jobs a terminal.
-        if io::stderr().is_terminal() && std::env::var_os("CI").is_none() {
+        // Some CI runners give their jobs a terminal, and a bar would overwrite the debug log.
+        let wants_lines = std::env::var_os("CI").is_some() || logging::filter().is_some();
+        if io::stderr().is_terminal() && !wants_lines {
             let style =
                 ProgressStyle::with_template("{elapsed:>4} [{bar:24}] {pos}/{len} {wide_msg}");
             let bar = ProgressBar::new(jobs as u64)

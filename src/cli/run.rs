@@ -71,7 +71,7 @@ pub fn main(Args { mut plan, resume, failed, mut run }: Args) -> Result<u8, Fail
     if let Some(folder) = resume.as_ref().filter(|_| plan.plan.is_none()) {
         let record = store::read_record(folder).map_err(Failure::invalid)?;
         let began_as = match Cli::try_parse_from(record.command_with(record.selection.clone())) {
-            Ok(Cli { command: Command::Run(began_as) }) => began_as,
+            Ok(Cli { command: Command::Run(began_as), .. }) => began_as,
             _ => {
                 return Err(Failure::invalid(format!(
                     "{} is not of `benchplan run`; name its plan",

@@ -5,20 +5,26 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use clap::Parser;
+use clap::error::ErrorKind;
 
 use super::INVALID;
 use super::args::Cli;
 use super::progress::say;
+use crate::execute::logging;
 use crate::report::{junit_placeholder, text::printable};
 use crate::run::store;
 
-/// The command line. If it is wrong, the process ends.
+/// The command line, with the debug log turned on if it asks for that. If it is wrong, the process ends.
 pub fn parse() -> Cli {
     crate::plan::expr::on_runaway_template(|message| {
         say(printable(&format!("error: {message}")));
         std::process::exit(INVALID.into())
     });
-    Cli::try_parse().unwrap_or_else(|error| {
+    let with_log = |cli: Cli| match logging::init(cli.verbose) {
+        Ok(()) => Ok(cli),
+        Err(why) => Err(clap::Error::raw(ErrorKind::InvalidValue, printable(&format!("{why}\n")))),
+    };
+    Cli::try_parse().and_then(with_log).unwrap_or_else(|error| {
         if error.use_stderr() {
             let words: Vec<OsString> = std::env::args_os().collect();
             // In a line that makes no sense, the word after `--junit` may be any file, even the plan.

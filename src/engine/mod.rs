@@ -2,6 +2,8 @@
 
 mod burn;
 mod command;
+mod context;
+mod exchange;
 #[cfg(feature = "mpi")]
 pub mod mpi;
 mod nccl;
@@ -12,117 +14,24 @@ mod sampler;
 mod stats;
 mod stream;
 mod tcp;
+mod team;
 mod transfer;
 mod warm;
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-
+use context::{Context, Result};
 pub use sampler::join_windows;
+pub use team::{Answer, ExchangeError, Respond, Task, Team};
 pub use warm::Warm;
 
-use crate::catalog::sampling::Sampling;
 use crate::hardware::sys::numa;
 use crate::hardware::sys::pages::Pages;
 use crate::hardware::sys::pattern::WrongElements;
-use crate::model::{
-    Binding, Bytes, CpuList, EngineError, Library, Mismatch, Node, Params, Phase, Rank, Reading,
-    Text, Value,
-};
-
-type Result<T> = std::result::Result<T, EngineError>;
+use crate::model::{Binding, Bytes, CpuList, Mismatch, Node, Params, Phase, Reading, Value};
 
 /// Larger jobs do not list where each rank ran.
 const MAX_RANKS_LISTED: usize = 16;
 /// The time that a rank gives the sampler when another does the timing.
 const PASSIVE: f64 = f64::MIN_POSITIVE;
-
-/// One rank's share of a job.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Task {
-    pub engine: Text,
-    pub params: Params,
-    pub rank: usize,
-    /// The node of each rank of the job.
-    pub nodes: Vec<u32>,
-    pub own: Rank,
-}
-
-/// A rank's line to the other ranks of its job, and to whoever watches over them.
-pub trait Team {
-    /// Says where the rank is, so that a crash or a hang can be placed.
-    fn enter(&mut self, phase: Phase);
-
-    fn loaded(&mut self, library: &Library);
-
-    /// Reports wrong data at once, so that it counts however the job ends.
-    fn found_wrong_data(&mut self, mismatch: &Mismatch);
-
-    /// Hands over one window of a soak, which is kept if the soak is cut short.
-    fn window_ended(&mut self, window: Reading);
-
-    /// Gives every rank's value, in rank order, once all have called.
-    fn exchange(&mut self, value: serde_json::Value) -> Result<Vec<serde_json::Value>>;
-}
-
-/// What an engine works with.
-struct Context<'a> {
-    task: &'a Task,
-    node: &'a Node,
-    team: &'a mut dyn Team,
-    warm: &'a mut Warm,
-    sampling: Sampling,
-    /// The NUMA node of each host buffer, as the kernel tells it.
-    homes: Vec<Option<u32>>,
-    /// The first wrong data that this rank found.
-    mismatch: Option<Mismatch>,
-}
-
-impl<'a> Context<'a> {
-    fn new(
-        task: &'a Task,
-        node: &'a Node,
-        team: &'a mut dyn Team,
-        warm: &'a mut Warm,
-    ) -> Result<Self> {
-        let sampling = Sampling::read(&task.params)?;
-        Ok(Self { task, node, team, warm, sampling, homes: Vec::new(), mismatch: None })
-    }
-
-    /// Reports what a check found. This is the only way for wrong data into a job's result.
-    fn report_wrong(&mut self, found: Option<Mismatch>) {
-        if let (None, Some(found)) = (&self.mismatch, found) {
-            self.team.found_wrong_data(&found);
-            self.mismatch = Some(found);
-        }
-    }
-
-    fn gather<T: Serialize + DeserializeOwned>(&mut self, value: T) -> Result<Vec<T>> {
-        if self.task.nodes.len() == 1 {
-            return Ok(vec![value]);
-        }
-        let garbled = |error: serde_json::Error| {
-            EngineError::from(format!("the ranks are out of step: {error}"))
-        };
-        let all = self.team.exchange(serde_json::to_value(value).map_err(garbled)?)?;
-        all.into_iter().map(|value| serde_json::from_value(value).map_err(garbled)).collect()
-    }
-
-    /// Notes where the pages of a host buffer are. They must have been touched.
-    fn holds<T>(&mut self, buffer: &[T]) {
-        self.homes.push(numa::node_of(buffer));
-    }
-
-    /// Adds where each rank really ran. A rank whose buffers are on no one node has -1.
-    fn locate(&mut self, details: &mut Params) -> Result<()> {
-        self.homes.dedup();
-        let home = if let [Some(only)] = self.homes[..] { i64::from(only) } else { -1 };
-        let all = self.gather((numa::allowed_cpus().unwrap_or_default(), home))?;
-        details.set("ran_on_cpus", list(all.iter().map(|(cpus, _)| cpus.to_string())));
-        details.set("ran_on_numa", list(all.iter().map(|(_, home)| Value::Int(*home))));
-        Ok(())
-    }
-}
 
 /// Runs one rank of a job on the calling thread.
 pub fn measure(task: &Task, node: &Node, team: &mut dyn Team, warm: &mut Warm) -> Result<Reading> {
@@ -145,10 +54,22 @@ pub fn measure(task: &Task, node: &Node, team: &mut dyn Team, warm: &mut Warm) -
         "command" => return command::measure(&mut context),
         other => Err(format!("this build has no engine `{other}`").into()),
     }?;
-    if task.nodes.len() <= MAX_RANKS_LISTED {
-        context.locate(&mut reading.details)?;
+    if task.ranks <= MAX_RANKS_LISTED {
+        add_where_ranks_ran(&mut context, &mut reading.details)?;
     }
     Ok(reading)
+}
+
+/// Adds the CPUs and the NUMA node of each rank. A rank whose buffers are on no one node has -1.
+fn add_where_ranks_ran(context: &mut Context, details: &mut Params) -> Result<()> {
+    context.buffer_nodes.dedup();
+    let numa_node = if let [Some(only)] = context.buffer_nodes[..] { i64::from(only) } else { -1 };
+    let all = context.gather((numa::allowed_cpus().unwrap_or_default(), numa_node))?;
+    if !all.is_empty() {
+        details.set("ran_on_cpus", list(all.iter().map(|(cpus, _)| cpus.to_string())));
+        details.set("ran_on_numa", list(all.iter().map(|(_, numa_node)| Value::Int(*numa_node))));
+    }
+    Ok(())
 }
 
 /// Binds the calling thread to its binding. A GPU's rank does not measure its own host memory, so it
@@ -224,7 +145,7 @@ fn sum_mismatch(expected: u32, found: u32, place: &str) -> Option<Mismatch> {
 mod testing {
     use super::*;
     use crate::catalog::{self, placement::Reach};
-    use crate::model::Inventory;
+    use crate::model::{Inventory, Library};
 
     struct Alone;
 
@@ -237,8 +158,12 @@ mod testing {
 
         fn window_ended(&mut self, _: Reading) {}
 
-        fn exchange(&mut self, value: serde_json::Value) -> Result<Vec<serde_json::Value>> {
-            Ok(vec![value])
+        fn exchange(
+            &mut self,
+            own: serde_json::Value,
+            respond: Respond,
+        ) -> Result<serde_json::Value> {
+            Ok(respond(vec![own])?.value(0))
         }
     }
 
@@ -268,7 +193,14 @@ mod testing {
         let bindings = catalog::testing::bindings(&inventory, if placed { &[0] } else { &[] });
         let site = catalog::Site::new(&inventory, &bindings, &[]);
         let own = (entry.fit)(&mut params, &site).unwrap().ranks.remove(0);
-        let task = Task { engine: engine.into(), params, rank: 0, nodes: vec![0], own };
+        let task = Task {
+            engine: engine.into(),
+            params,
+            ranks: 1,
+            is_on_one_node: true,
+            own,
+            ..Task::default()
+        };
         let (team, warm) = (&mut Alone, &mut Warm::default());
         let node = &inventory.nodes[0];
         test(&mut Context::new(&task, node, team, warm).unwrap())

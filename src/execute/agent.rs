@@ -4,7 +4,7 @@
 
 use std::fs::File;
 use std::io;
-use std::net::TcpStream;
+use std::net::{IpAddr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,21 +12,25 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use tracing::debug;
 
-use super::log::last_lines;
-use super::pool::{Duty, Pool, Worker};
+use super::combiner::Combiner;
+use super::launch::environment;
+use super::pool::{Pool, Worker, WorkerState};
 use super::presence::{Announcer, SCOPE_VARIABLE};
 use super::protocol::{
-    AttemptOptions, Briefing, Ending, FromAgent, FromWorker, Inbox, Progress, RankOutput, Ticket,
-    ToAgent, ToWorker,
+    AgentSettings, Assignment, FromAgent, FromWorker, Inbox, ProtocolError, RankEnding, RankEvent,
+    RankId, ToAgent, ToWorker,
 };
-use super::relay;
+use super::rank_log::last_lines;
 use super::uplink::Uplink;
+use super::{file_limit, relay};
+use crate::catalog::{self, CollectiveLibrary};
 use crate::engine::Task;
 use crate::hardware::sys::{numa, process};
 use crate::hardware::telemetry::Monitor;
 use crate::hardware::topology;
-use crate::model::{Env, GpuFault, Node, Observed, Phase};
+use crate::model::{GpuFault, Node, Observed, Phase};
 
 /// Without persistence mode, the driver takes seconds for each GPU.
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -35,6 +39,7 @@ struct Agent {
     uplink: Uplink,
     node: Node,
     pool: Pool,
+    combiner: Combiner,
     monitor: Monitor,
     announcer: Announcer,
     probe_deadline: Option<Instant>,
@@ -42,8 +47,8 @@ struct Agent {
 
 /// Serves a coordinator that is this process's parent, or at the other end of its ssh.
 pub fn serve_pipes() -> io::Result<()> {
-    let (input, output) =
-        (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
+    let input = io::stdin().as_fd().try_clone_to_owned()?;
+    let output = io::stdout().as_fd().try_clone_to_owned()?;
     serve(input.into(), output.into()).map(drop)
 }
 
@@ -65,274 +70,280 @@ fn serve(input: File, output: File) -> io::Result<bool> {
         uplink: Uplink::new(input, output)?,
         node: topology::host()?,
         pool: Pool::default(),
+        combiner: Combiner::default(),
         monitor: Monitor::default(),
         announcer: Announcer::default(),
         probe_deadline: None,
     };
-    let served = agent.listen();
+    let served = agent.run();
     agent.pool.close();
-    match (served, agent.uplink.fell_silent.get()) {
-        (_, Some(())) => Err(io::Error::other("the coordinator fell silent")),
-        (Err(error), _)
-            if ![io::ErrorKind::BrokenPipe, io::ErrorKind::ConnectionReset]
-                .contains(&error.kind()) =>
-        {
-            Err(error)
-        }
-        _ => Ok(agent.uplink.timeout.get().is_some()),
+    let has_hung_up = |error: &io::Error| {
+        matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset)
+    };
+    match served {
+        _ if agent.uplink.has_timed_out() => Err(ProtocolError::CoordinatorSilent.into()),
+        Err(error) if !has_hung_up(&error) => Err(file_limit::explain(error)),
+        _ => Ok(agent.uplink.has_timeout()),
     }
 }
 
 impl Agent {
-    fn listen(&mut self) -> io::Result<()> {
-        let (orders, mut inbox) = (self.uplink.orders.try_clone()?, Inbox::default());
+    fn run(&mut self) -> io::Result<()> {
+        let mut inbox = Inbox::default();
         // A launcher may signal it while it is ending its workers, whose orphans would then stay.
         let is_told_to_end = Arc::new(AtomicBool::new(false));
         for signal in [SIGTERM, SIGHUP, SIGINT] {
             signal_hook::flag::register(signal, is_told_to_end.clone())?;
         }
         while !is_told_to_end.load(Ordering::Relaxed) {
-            let (has_orders, speaking) = self.wait(&orders)?;
-            speaking.into_iter().try_for_each(|id| self.hear(id))?;
-            if self.probe_deadline.is_some_and(|deadline| Instant::now() > deadline) {
-                self.end(|worker| worker.duty == Duty::Probe)?;
+            let (has_messages, workers_with_messages) = self.wait_for_input()?;
+            for pid in workers_with_messages {
+                self.read_worker(pid)?;
             }
-            if has_orders {
-                let Some(orders) = inbox.read(&orders)? else { return Ok(()) };
-                orders.into_iter().try_for_each(|order| self.obey(order))?;
+            if self.probe_deadline.is_some_and(|deadline| Instant::now() > deadline) {
+                self.end_workers(|worker| worker.state == WorkerState::Probing)?;
+            }
+            if has_messages {
+                let Some(messages) = inbox.read(&self.uplink.input)? else { return Ok(()) };
+                for message in messages {
+                    self.handle(message)?;
+                }
             }
         }
+        debug!("a signal ends this agent");
         self.interrupt()
     }
 
-    /// Waits for input, and takes in what workers print. Gives whether the coordinator has
-    /// spoken, and which workers have.
-    fn wait(&mut self, orders: &impl AsFd) -> io::Result<(bool, Vec<u32>)> {
+    /// Waits a second at most, and collects what workers print. Gives whether the coordinator has
+    /// sent anything, and the process ids of the workers that have.
+    fn wait_for_input(&mut self) -> io::Result<(bool, Vec<u32>)> {
         let workers = &mut self.pool.workers;
-        let mut watched = vec![PollFd::new(orders, PollFlags::IN)];
+        let outputs = workers.iter().flat_map(|worker| &worker.output);
+        let mut watched = vec![PollFd::new(&self.uplink.input, PollFlags::IN)];
         watched.extend(workers.iter().map(|worker| PollFd::new(&worker.socket, PollFlags::IN)));
-        watched.extend(
-            workers
-                .iter()
-                .flat_map(|worker| &worker.output)
-                .map(|output| PollFd::new(output, PollFlags::IN)),
-        );
-        rustix::io::retry_on_intr(|| {
-            poll(&mut watched, Some(&Timespec { tv_sec: 1, tv_nsec: 0 }))
-        })?;
+        watched.extend(outputs.map(|output| PollFd::new(output, PollFlags::IN)));
+        let timeout = Timespec { tv_sec: 1, tv_nsec: 0 };
+        rustix::io::retry_on_intr(|| poll(&mut watched, Some(&timeout)))?;
+
         let ready: Vec<bool> = watched.iter().map(|fd| !fd.revents().is_empty()).collect();
         let (sockets, outputs) = ready[1..].split_at(workers.len());
-        for (worker, _) in workers
-            .iter_mut()
-            .filter(|worker| worker.output.is_some())
-            .zip(outputs)
-            .filter(|(_, ready)| **ready)
-        {
-            worker.collect_output();
+        let printing = workers.iter_mut().filter(|worker| worker.output.is_some());
+        for (worker, is_ready) in printing.zip(outputs) {
+            if *is_ready {
+                worker.collect_output();
+            }
         }
-        Ok((
-            ready[0],
-            workers
-                .iter()
-                .zip(sockets)
-                .filter(|(_, ready)| **ready)
-                .map(|(worker, _)| worker.id())
-                .collect(),
-        ))
+        let with_messages = workers.iter().zip(sockets).filter(|(_, is_ready)| **is_ready);
+        Ok((ready[0], with_messages.map(|(worker, _)| worker.pid()).collect()))
     }
 
-    fn obey(&mut self, order: ToAgent) -> io::Result<()> {
-        let is_on = |attempt: u64| move |worker: &Worker| matches!(worker.duty, Duty::Rank(ticket) if ticket.attempt == attempt);
-        match order {
-            ToAgent::Beat => Ok(()),
-            ToAgent::Probe(briefing) => self.probe(briefing),
-            ToAgent::Start { attempt, task, env, options } => {
-                let ticket = Ticket { attempt, rank: task.rank };
-                self.start(ticket, task, &env, &options).or_else(|why| {
-                    let ending = Ending::Done(Box::new(Err(why.into())));
-                    self.uplink.report(FromAgent::Ended(ticket, ending, Box::default()))
-                })
+    /// Sends what the combiner has for the workers and for the coordinator.
+    fn flush(&mut self) -> io::Result<()> {
+        for (id, message) in self.combiner.to_workers.drain(..) {
+            let mut workers = self.pool.workers.iter();
+            if let Some(worker) = workers.find(|worker| worker.state == WorkerState::Running(id)) {
+                worker.send(&message);
             }
-            ToAgent::Exchanged { attempt, values } => {
-                let message = ToWorker::Exchanged(values);
-                self.pool
-                    .workers
-                    .iter()
-                    .filter(|worker| is_on(attempt)(worker))
-                    .for_each(|worker| worker.tell(&message));
-                Ok(())
-            }
-            ToAgent::Retire => self.end(|worker| worker.duty == Duty::Idle),
-            ToAgent::Stop { attempt } => self.end(is_on(attempt)),
-            ToAgent::Interrupt => self.interrupt(),
         }
+        self.combiner.to_coordinator.drain(..).try_for_each(|message| self.uplink.send(&message))
     }
 
-    fn probe(&mut self, briefing: Briefing) -> io::Result<()> {
-        let Briefing { run, name, address, mut env, folder, is_launched, timeout } = briefing;
-        self.uplink.timeout.get_or_init(|| timeout);
-        // Whoever starts agents by hand, each with a name, knows where they are.
+    fn handle(&mut self, message: ToAgent) -> io::Result<()> {
+        match message {
+            ToAgent::Heartbeat => {}
+            ToAgent::Probe(settings) => self.probe(settings)?,
+            ToAgent::Start(assignment) => self.start(&assignment),
+            ToAgent::Gathered { attempt, values } => self.combiner.gathered(attempt, values),
+            ToAgent::Answer { attempt, answer } => self.combiner.answer(attempt, &answer),
+            ToAgent::Retire => self.end_workers(|worker| worker.state == WorkerState::Idle)?,
+            ToAgent::Stop { attempt } => self.end_workers(
+                |worker| matches!(worker.state, WorkerState::Running(id) if id.attempt == attempt),
+            )?,
+            ToAgent::Interrupt => self.interrupt()?,
+        }
+        self.flush()
+    }
+
+    fn probe(&mut self, settings: AgentSettings) -> io::Result<()> {
+        let AgentSettings { run, name, mut address, mut env, folder, is_launched, .. } = settings;
+        self.uplink.set_timeout(settings.timeout);
+        if let Some(filter) = &settings.log_filter {
+            self.uplink.forward_log(filter);
+        }
+        debug!(pid = std::process::id(), "the agent has its settings, and takes the inventory");
         if is_launched {
-            self.uplink
-                .report(FromAgent::Machine(crate::execute::launch::environment::machine()))?;
+            // Only a launcher can reach one machine under two names without its user knowing.
+            self.uplink.send(&FromAgent::Machine(environment::machine()))?;
+            // Where the nodes do not share the folder, commands run where the launcher left the agent.
+            if let Some(Err(error)) = folder.map(std::env::set_current_dir) {
+                debug!("cannot enter the coordinator's working directory: {error}");
+            }
+            address = address.or_else(address_that_ssh_reached);
+        } else {
+            env.retain(|name, _| std::env::var_os(name).is_none());
         }
-        env.retain(|name, _| is_launched || std::env::var_os(name).is_none());
         let scope = env.get(SCOPE_VARIABLE).cloned().or_else(|| std::env::var(SCOPE_VARIABLE).ok());
         self.announcer = Announcer::new(&scope.unwrap_or_default(), &run);
-        // Where the nodes do not share the folder, commands run where the launcher left the agent.
-        let _ = folder.filter(|_| is_launched).map(std::env::set_current_dir);
-        // The address that ssh reached this node at.
-        let by_ssh = std::env::var("SSH_CONNECTION").ok().filter(|_| is_launched);
-        self.node.address = address.or_else(|| by_ssh?.split(' ').nth(2)?.parse().ok());
-        (self.node.host, self.pool.base) = (name, env);
+        (self.node.host, self.node.address) = (name, address);
+        self.pool.common_env = env;
         // In a worker, because a sick driver can crash or hang whoever loads it.
-        self.pool.workers.push(Worker::start(&self.node, &self.pool.base, Env::new(), None, true)?);
+        self.pool.start_probe(&self.node)?;
         self.probe_deadline = Some(Instant::now() + PROBE_TIMEOUT);
         Ok(())
     }
 
-    fn start(
+    fn start(&mut self, assignment: &Assignment) {
+        self.combiner.start(assignment);
+        for task in assignment.tasks() {
+            let id = RankId { attempt: assignment.attempt, rank: task.rank };
+            if let Err(why) = self.start_rank(id, task, assignment) {
+                let ending = RankEnding::Done(Box::new(Err(why.into())));
+                self.combiner.ended(id, ending, String::new(), Observed::default());
+            }
+        }
+    }
+
+    fn start_rank(
         &mut self,
-        ticket: Ticket,
-        task: Box<Task>,
-        env: &Env,
-        options: &AttemptOptions,
+        id: RankId,
+        task: Task,
+        assignment: &Assignment,
     ) -> Result<(), String> {
         if let Some(gpu) = task.own.gpus.iter().find(|gpu| self.pool.set_aside.contains(gpu)) {
             return Err(format!(
                 "gpu{gpu} is set aside: an earlier worker on it could not be killed"
             ));
         }
+        let (mut env, options) = ((*assignment.env).clone(), &assignment.options);
         // The rank's settings come last, because its parameters promise them.
-        let mut env: Env = env.clone().into_iter().chain(task.own.env.clone()).collect();
-        env.extend(
-            options
-                .world
-                .iter()
-                .map(|world| (relay::SOCKET_VARIABLE.into(), relay::socket_name(world, task.rank))),
-        );
-        // This also keeps a warm worker from serving a job in another directory.
-        env.extend(options.directory.clone().map(|directory| ("PWD".into(), directory)));
-        let worker = self
-            .pool
-            .take(&self.node, env, &task.own.gpus, options)
-            .map_err(|error| format!("cannot start a worker: {error}"))?;
-        worker.duty = Duty::Rank(ticket);
-        self.monitor.begin(worker.id(), &task.own, &self.node);
-        if options.held {
-            worker.tell(&ToWorker::Hold);
+        env.extend(task.own.env.clone());
+        if let Some(world) = &options.world {
+            env.insert(relay::SOCKET_VARIABLE.into(), relay::socket_name(world, task.rank));
         }
-        worker.tell(&ToWorker::Run(task));
+        // This also keeps a warm worker from serving a job in another directory.
+        if let Some(directory) = &options.directory {
+            env.insert("PWD".into(), directory.clone());
+        }
+        let worker = (self.pool.take(&self.node, env, &task.own.gpus, options))
+            .map_err(|error| format!("cannot start a worker: {}", file_limit::explain(error)))?;
+        debug!(job = assignment.job, rank = task.rank, pid = worker.pid(), "given to a worker");
+        worker.state = WorkerState::Running(id);
+        let uses_nccl = catalog::traits(&task.engine).collective == Some(CollectiveLibrary::Nccl);
+        self.monitor.begin(worker.pid(), &task.own, &self.node, uses_nccl);
+        if options.held {
+            worker.send(&ToWorker::Hold);
+        }
+        worker.send(&ToWorker::Run(Box::new(task)));
         Ok(())
     }
 
-    /// Takes in what the worker `id` has said, if it is still there.
-    fn hear(&mut self, id: u32) -> io::Result<()> {
-        let own: Vec<u32> = self.pool.workers.iter().map(Worker::id).collect();
-        let Some(worker) = self.pool.workers.iter_mut().find(|worker| worker.id() == id) else {
+    /// Handles what the worker `pid` has sent, if it is still there.
+    fn read_worker(&mut self, pid: u32) -> io::Result<()> {
+        let all_pids = self.pool.pids();
+        let Some(worker) = self.pool.workers.iter_mut().find(|worker| worker.pid() == pid) else {
             return Ok(());
         };
         let Ok(Some(messages)) = worker.inbox.read(&worker.socket) else {
             worker.hung_up = true;
-            return self.end(|worker| worker.id() == id);
+            return self.end_workers(|worker| worker.pid() == pid);
         };
-        let mut is_spoilt = false;
+        let mut must_end = false;
         for message in messages {
-            match (message, worker.duty) {
-                (FromWorker::Inventory(node), Duty::Probe) => {
-                    (worker.duty, self.probe_deadline, self.node) =
-                        (Duty::Idle, None, (*node).clone());
-                    self.uplink.report(FromAgent::Inventory(node))?;
+            match (message, worker.state) {
+                (FromWorker::Inventory(node), WorkerState::Probing) => {
+                    worker.state = WorkerState::Idle;
+                    self.probe_deadline = None;
+                    self.node = (*node).clone();
+                    self.uplink.send(&FromAgent::Inventory(node))?;
                 }
-                (FromWorker::Progress(progress), Duty::Rank(ticket)) => {
-                    match progress {
-                        Progress::Entered(Phase::Warmup) => {
-                            let name = format!("{}.{}", ticket.attempt, ticket.rank);
+                (FromWorker::Progress(event), WorkerState::Running(id)) => {
+                    match event {
+                        RankEvent::Entered(Phase::Warmup) => {
+                            let name = format!("{}.{}", id.attempt, id.rank);
                             // Where a sandbox forbids this, other runs go unnoticed.
                             worker.presence = self.announcer.announce(&name).ok();
                         }
-                        Progress::Entered(Phase::Verify) => worker.stop_measuring(),
+                        RankEvent::Entered(Phase::Verify) => worker.stop_measuring(),
                         _ => {}
                     }
-                    self.uplink.report(FromAgent::Progress(ticket, progress))?
+                    self.combiner.progress(id, event);
                 }
-                (FromWorker::Done(result), Duty::Rank(ticket)) => {
+                (FromWorker::Done(result), WorkerState::Running(id)) => {
                     // After an error, a GPU context or a communicator may be in any state.
-                    is_spoilt = result.is_err()
-                        && worker.gpus.as_ref().is_some_and(|gpus| !gpus.is_empty());
-                    worker.duty = Duty::Idle;
-                    worker.collect_output();
-                    let output = output(&mut self.monitor, worker, &own);
-                    self.uplink.report(FromAgent::Ended(ticket, Ending::Done(result), output))?;
+                    must_end = result.is_err() && worker.has_used_a_gpu();
+                    worker.state = WorkerState::Idle;
+                    let (log, observed) = take_output(&mut self.monitor, worker, &all_pids);
+                    self.combiner.ended(id, RankEnding::Done(result), log, observed);
                 }
                 _ => {}
             }
         }
-        self.end(|worker| is_spoilt && worker.id() == id)
+        self.flush()?;
+        self.end_workers(|worker| must_end && worker.pid() == pid)
     }
 
     /// Reports every rank as it stands. The workers end later, because killing one in the middle of
     /// a kernel can raise an Xid that is no fault of its GPU.
     fn interrupt(&mut self) -> io::Result<()> {
-        let own: Vec<u32> = self.pool.workers.iter().map(Worker::id).collect();
+        let all_pids = self.pool.pids();
         for worker in &mut self.pool.workers {
-            let Duty::Rank(ticket) = worker.duty else { continue };
-            worker.duty = Duty::Abandoned;
-            pass_on_evidence(&self.uplink, worker, ticket)?;
-            worker.collect_output();
-            let output = output(&mut self.monitor, worker, &own);
-            self.uplink.report(FromAgent::Ended(ticket, Ending::Interrupted, output))?;
+            let WorkerState::Running(id) = worker.state else { continue };
+            worker.state = WorkerState::Abandoned;
+            pass_on_last_events(&mut self.combiner, worker, id);
+            let (log, observed) = take_output(&mut self.monitor, worker, &all_pids);
+            self.combiner.ended(id, RankEnding::Interrupted, log, observed);
         }
-        Ok(())
+        self.flush()
     }
 
     /// Ends the chosen workers, and reports the work that they were on.
-    fn end(&mut self, chosen: impl FnMut(&Worker) -> bool) -> io::Result<()> {
-        let own: Vec<u32> = self.pool.workers.iter().map(Worker::id).collect();
-        for (mut worker, ending) in self.pool.end(chosen) {
-            match worker.duty {
-                Duty::Idle | Duty::Abandoned => {}
-                Duty::Rank(ticket) => {
-                    pass_on_evidence(&self.uplink, &mut worker, ticket)?;
-                    let output = output(&mut self.monitor, &mut worker, &own);
-                    self.uplink.report(FromAgent::Ended(ticket, ending, output))?
+    fn end_workers(&mut self, is_chosen: impl Fn(&Worker) -> bool) -> io::Result<()> {
+        let all_pids = self.pool.pids();
+        for (mut worker, ending) in self.pool.end(is_chosen) {
+            match worker.state {
+                WorkerState::Idle | WorkerState::Abandoned => {}
+                WorkerState::Running(id) => {
+                    pass_on_last_events(&mut self.combiner, &mut worker, id);
+                    let (log, observed) = take_output(&mut self.monitor, &mut worker, &all_pids);
+                    self.combiner.ended(id, ending, log, observed);
                 }
-                Duty::Probe => {
-                    let how =
-                        if let Ending::Died(how) = ending { how } else { "did not answer".into() };
-                    let message = format!(
-                        "the process that lists the GPUs {how}. {}",
-                        last_lines(&worker.log.take())
-                    );
-                    self.node.gpu_fault = Some(GpuFault {
-                        missing_library: false,
-                        message: message.trim_end().into(),
-                    });
-                    self.probe_deadline = None;
-                    self.uplink.report(FromAgent::Inventory(Box::new(self.node.clone())))?;
-                }
+                WorkerState::Probing => self.report_failed_probe(&ending, &worker.log.take())?,
             }
         }
-        Ok(())
+        self.flush()
     }
+
+    fn report_failed_probe(&mut self, ending: &RankEnding, log: &str) -> io::Result<()> {
+        let how = if let RankEnding::Died(how) = ending { how } else { "did not answer" };
+        let message = format!("the process that lists the GPUs {how}. {}", last_lines(log));
+        let message = message.trim_end().into();
+        self.node.gpu_fault = Some(GpuFault { missing_library: false, message });
+        self.probe_deadline = None;
+        self.uplink.send(&FromAgent::Inventory(Box::new(self.node.clone())))
+    }
+}
+
+/// The third word of `SSH_CONNECTION` is the server's address.
+fn address_that_ssh_reached() -> Option<IpAddr> {
+    std::env::var("SSH_CONNECTION").ok()?.split(' ').nth(2)?.parse().ok()
 }
 
 /// Reports the wrong data and the windows that a rank told of just before it was cut short.
-fn pass_on_evidence(uplink: &Uplink, worker: &mut Worker, ticket: Ticket) -> io::Result<()> {
+fn pass_on_last_events(combiner: &mut Combiner, worker: &mut Worker, id: RankId) {
     for message in worker.last_messages() {
-        if let FromWorker::Progress(news @ (Progress::WrongData(_) | Progress::Window(_))) = message
+        if let FromWorker::Progress(event @ (RankEvent::WrongData(_) | RankEvent::Window(_))) =
+            message
         {
-            uplink.report(FromAgent::Progress(ticket, news))?;
+            combiner.progress(id, event);
         }
     }
-    Ok(())
 }
 
-/// What the rank that `worker` ran printed, and what was seen around it. `own` are all the agent's workers.
-fn output(monitor: &mut Monitor, worker: &mut Worker, own: &[u32]) -> Box<RankOutput> {
-    let log = worker.log.take();
+/// What the rank that `worker` ran printed, and what was seen around it.
+fn take_output(monitor: &mut Monitor, worker: &mut Worker, all_pids: &[u32]) -> (String, Observed) {
+    worker.collect_output();
     worker.stop_measuring();
-    let other_run = std::mem::take(&mut worker.met_other_run);
-    let observed = Observed { other_run, ..monitor.end(worker.id(), &log, own) };
-    Box::new(RankOutput { observed, log })
+    let (log, other_run) = (worker.log.take(), std::mem::take(&mut worker.met_other_run));
+    let observed = Observed { other_run, ..monitor.end(worker.pid(), &log, all_pids) };
+    (log, observed)
 }

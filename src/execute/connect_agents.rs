@@ -1,113 +1,139 @@
-//! Getting an agent on each node: starting launchers, and waiting for agents to dial in.
+//! Getting an agent on each node: starting launchers, and waiting for agents to connect.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::net::{IpAddr, TcpStream};
 use std::time::{Duration, Instant};
 
-use super::child::{self, Started};
+use tracing::debug;
+
 use super::cluster::{Cluster, Start};
 use super::handshake::Secret;
-use super::link::Wire;
-use super::listener::{self, Arrival, Listener};
-use super::{AGENT, Observer, meeting};
-use crate::execute::launch::environment::{self, Launched, SECRET_VARIABLE};
-use crate::execute::launch::{Kind, Launcher, Share};
+use super::launch::environment::{self, LaunchedRank, SECRET_VARIABLE};
+use super::launch::{HostCommand, Launcher, LauncherKind};
+use super::link::AgentStream;
+use super::listener::{self, JoinedAgent, Listener};
+use super::observer::Observer;
+use super::ssh::{self, SshLimits};
+use super::subprocess::Subprocess;
+use super::{agent, file_limit, logging, rendezvous, role};
 use crate::model::names::counted;
 use crate::model::{Seconds, hostlist};
 
 /// When a launcher gives up on all hosts for the sake of one, up to this many get one each.
 const MAX_LAUNCHERS: usize = 256;
+/// An ssh has a pipe for each of its three streams.
+const DESCRIPTORS_OF_SSH: u64 = 3;
 
 /// A node of the run.
-pub struct Member {
-    pub name: String,
+pub struct ConnectedNode {
+    pub host: String,
     /// Or why it has no agent.
-    pub wire: Result<Wire, String>,
+    pub stream: Result<AgentStream, String>,
     /// Its agent is a child of this process.
     pub is_local: bool,
 }
 
-#[derive(Default)]
 pub struct ConnectedAgents {
-    pub members: Vec<Member>,
+    pub nodes: Vec<ConnectedNode>,
     /// These must live as long as their agents.
-    pub launchers: Vec<Started>,
+    pub launchers: Vec<Subprocess>,
 }
+
+/// By the host's name: its agent's connection, or why that was refused.
+type Joined = BTreeMap<String, Result<TcpStream, String>>;
 
 /// An interruption is an error of that kind.
 pub fn connect_agents(cluster: &Cluster, observer: &dyn Observer) -> io::Result<ConnectedAgents> {
-    let members = match &cluster.start {
-        Start::Local => vec![local(rustix::system::uname().nodename().to_string_lossy().into())?],
-        Start::Launch { launcher, hosts } if launcher.kind == Kind::Ssh => {
-            hosts.iter().map(|host| over_ssh(cluster, launcher, host)).collect::<io::Result<_>>()?
+    let nodes = match &cluster.start {
+        Start::Local => {
+            vec![ConnectedNode::local(rustix::system::uname().nodename().to_string_lossy().into())?]
+        }
+        Start::Launch { launcher, hosts } if launcher.kind == LauncherKind::Ssh => {
+            over_ssh(cluster, launcher, hosts, observer)?
         }
         Start::Launch { launcher, hosts } => return launch(cluster, launcher, hosts, observer),
-        Start::Await { hosts, others, timeout } => await_joiners(
-            &Cluster { timeout: *timeout, ..cluster.clone() },
-            hosts,
-            *others,
-            observer,
-        )?,
+        Start::Await { hosts, others } => await_joiners(cluster, hosts, *others, observer)?,
         Start::Lead(launched) => lead(cluster, launched, observer)?,
     };
-    Ok(ConnectedAgents { members, launchers: Vec::new() })
+    Ok(ConnectedAgents { nodes, launchers: Vec::new() })
 }
 
-/// For each member that dialled in or is this machine, an address at which the others can likely reach it.
-pub fn addresses(members: &[Member]) -> io::Result<Vec<Option<IpAddr>>> {
-    let ends: Vec<_> = members.iter().map(|member| member.wire.as_ref().ok()?.ends()).collect();
-    let own =
-        if ends.iter().any(Option::is_some) { listener::own_addresses()? } else { Vec::new() };
-    let is_here = |address: &IpAddr| address.is_loopback() || own.contains(address);
-    // An agent on this machine may have called by any of its addresses. The others know best.
+impl ConnectedNode {
+    fn local(host: String) -> io::Result<Self> {
+        let agent = Subprocess::with_pipes(role::command(role::AGENT)?)?;
+        Ok(Self { host, stream: Ok(AgentStream::Pipes(agent)), is_local: true })
+    }
+
+    fn over_socket(host: String, stream: Result<TcpStream, String>) -> Self {
+        let stream = stream.map(|stream| AgentStream::Socket(stream.into()));
+        Self { host, stream, is_local: false }
+    }
+}
+
+/// For each node that connected to the listener or is this machine, an address at which the other
+/// nodes can likely reach it.
+pub fn reachable_addresses(nodes: &[ConnectedNode]) -> io::Result<Vec<Option<IpAddr>>> {
+    let sockets: Vec<_> = nodes.iter().map(|node| node.stream.as_ref().ok()?.addresses()).collect();
+    if sockets.iter().all(Option::is_none) {
+        return Ok(vec![None; nodes.len()]);
+    }
+    let own_addresses = listener::own_addresses()?;
+    let is_here = |address: &IpAddr| address.is_loopback() || own_addresses.contains(address);
+    // This machine's address is the one that most agents connected to. An agent on this machine
+    // may have used any, so one agent elsewhere outvotes all of those.
     let mut votes: BTreeMap<IpAddr, usize> = BTreeMap::new();
-    for (theirs, ours) in ends.iter().flatten() {
-        *votes.entry(*ours).or_default() += if is_here(theirs) { 1 } else { ends.len() };
+    for (theirs, ours) in sockets.iter().flatten() {
+        *votes.entry(*ours).or_default() += if is_here(theirs) { 1 } else { nodes.len() };
     }
     let here = votes.into_iter().max_by_key(|(_, votes)| *votes).map(|(address, _)| address);
-    let address = |(member, ends): (&Member, &Option<(IpAddr, IpAddr)>)| match ends {
-        Some((theirs, _)) if !is_here(theirs) => Some(*theirs),
-        _ => here.filter(|_| ends.is_some() || member.is_local),
+    let address = |(node, socket): (&ConnectedNode, Option<(IpAddr, IpAddr)>)| match socket {
+        Some((theirs, _)) if !is_here(&theirs) => Some(theirs),
+        Some(_) => here,
+        None => here.filter(|_| node.is_local),
     };
-    Ok(members.iter().zip(&ends).map(address).collect())
-}
-
-fn own_path() -> io::Result<String> {
-    Ok(std::env::current_exe()?.to_string_lossy().into_owned())
+    Ok(nodes.iter().zip(sockets).map(address).collect())
 }
 
 fn agent_command(cluster: &Cluster) -> io::Result<Vec<String>> {
-    Ok(vec![cluster.agent_path.clone().map_or_else(own_path, Ok)?, AGENT.into()])
+    let path = match &cluster.agent_path {
+        Some(path) => path.clone(),
+        None => std::env::current_exe()?.to_string_lossy().into_owned(),
+    };
+    Ok(vec![path, role::AGENT.into()])
 }
 
-fn local(name: String) -> io::Result<Member> {
-    let started = Started::new(super::own_executable(AGENT)?, true)?;
-    Ok(Member { name, wire: Ok(Wire::Pipes(started)), is_local: true })
-}
-
-/// ssh has proved who both sides are, so the agent talks through it and no port is opened.
-fn over_ssh(cluster: &Cluster, launcher: &Launcher, host: &str) -> io::Result<Member> {
-    let share = Share { host: host.into(), count: 1, command: agent_command(cluster)? };
-    let started = Started::new(child::command(&launcher.agents(&[share], &[])), true)?;
-    Ok(Member { name: host.into(), wire: Ok(Wire::Pipes(started)), is_local: false })
-}
-
-fn dialled(name: String, stream: Result<TcpStream, String>) -> Member {
-    Member { name, wire: stream.map(|stream| Wire::Socket(stream.into())), is_local: false }
-}
-
-/// Hands what comes to the listener to `is_done`, until that is content or timeout ends.
-fn wait(
-    listener: &Listener,
-    timeout: Duration,
+fn over_ssh(
+    cluster: &Cluster,
+    launcher: &Launcher,
+    hosts: &[String],
     observer: &dyn Observer,
-    mut is_done: impl FnMut(Vec<Arrival>) -> bool,
+) -> io::Result<Vec<ConnectedNode>> {
+    file_limit::check(hosts.len(), DESCRIPTORS_OF_SSH)?;
+    let (agent, limits) = (agent_command(cluster)?, SshLimits::new(cluster.node_timeout()));
+    let results = ssh::connect_all(hosts, |host| launcher.ssh(host, &agent), limits, observer)?;
+    let node = |(host, ssh): (&String, Result<Subprocess, String>)| ConnectedNode {
+        host: host.clone(),
+        stream: ssh.map(AgentStream::Pipes),
+        is_local: false,
+    };
+    Ok(hosts.iter().zip(results).map(node).collect())
+}
+
+/// Accepts agents until `is_done`, which is given each batch of them, or until the timeout.
+fn accept_agents(
+    listener: &Listener,
+    cluster: &Cluster,
+    observer: &dyn Observer,
+    mut is_done: impl FnMut(Vec<JoinedAgent>) -> bool,
 ) -> io::Result<()> {
-    let deadline = Instant::now() + timeout;
-    while !is_done(listener.arrivals()) && Instant::now() < deadline {
+    let deadline = Instant::now() + cluster.join_timeout();
+    while !is_done(listener.take_joined()) {
         if observer.is_interrupted() {
             return Err(io::ErrorKind::Interrupted.into());
+        } else if Instant::now() >= deadline {
+            debug!("not every agent has joined in time");
+            return listener.check_descriptors();
         }
         std::thread::sleep(Duration::from_millis(5));
     }
@@ -115,7 +141,46 @@ fn wait(
 }
 
 fn too_late(cluster: &Cluster) -> String {
-    format!("did not join within {}", Seconds(cluster.timeout.as_secs_f64()))
+    format!("did not join within {}", Seconds(cluster.join_timeout().as_secs_f64()))
+}
+
+/// One mpirun or srun, and the hosts on which it starts agents.
+struct AgentLaunch<'a> {
+    launcher: Subprocess,
+    hosts: &'a [String],
+}
+
+impl<'a> AgentLaunch<'a> {
+    fn start(
+        cluster: &Cluster,
+        launcher: &Launcher,
+        listener: &Listener,
+        hosts: &'a [String],
+    ) -> io::Result<Self> {
+        let agent = [agent_command(cluster)?, vec![listener.details.address_list()]].concat();
+        let on_host = |host: &String| {
+            // srun has one command for all, and tells each agent its name itself.
+            let name = (launcher.kind != LauncherKind::Slurm).then(|| host.clone());
+            let command = agent.iter().cloned().chain(name).collect();
+            HostCommand { host: host.clone(), count: 1, command }
+        };
+        let mut variables = vec![(SECRET_VARIABLE, listener.details.secret.reveal())];
+        variables.extend(logging::filter().map(|filter| (logging::FILTER_VARIABLE, filter)));
+        let names: Vec<String> = variables.iter().map(|(name, _)| name.to_string()).collect();
+        let mut launch = launcher.agents(&hosts.iter().map(on_host).collect::<Vec<_>>(), &names)?;
+        launch.command.envs(variables);
+        Ok(Self { launcher: Subprocess::start(launch)?, hosts })
+    }
+
+    fn is_over(&mut self, joined: &Joined) -> bool {
+        self.hosts.iter().all(|host| joined.contains_key(host)) || self.launcher.has_ended()
+    }
+
+    fn why_absent(&mut self, cluster: &Cluster) -> String {
+        let what =
+            if self.launcher.has_ended() { "did not start".into() } else { too_late(cluster) };
+        format!("{what}; {}", self.launcher.describe())
+    }
 }
 
 fn launch(
@@ -124,101 +189,84 @@ fn launch(
     hosts: &[String],
     observer: &dyn Observer,
 ) -> io::Result<ConnectedAgents> {
+    file_limit::check(hosts.len(), 1)?;
     let listener = Listener::open(cluster.listen, Secret::new()?)?;
-    let addresses: Vec<String> =
-        listener.invitation.addresses.iter().map(ToString::to_string).collect();
-    let command = [agent_command(cluster)?, vec![addresses.join(",")]].concat();
-    let start = |hosts: &[String]| {
-        // srun has one command for all, and tells each agent its name itself.
-        let share = |host: &String| {
-            let name = (launcher.kind != Kind::Slurm).then(|| host.clone());
-            Share {
-                host: host.clone(),
-                count: 1,
-                command: command.iter().cloned().chain(name).collect(),
-            }
-        };
-        let shares: Vec<Share> = hosts.iter().map(share).collect();
-        let mut command = child::command(&launcher.agents(&shares, &[SECRET_VARIABLE.into()]));
-        command
-            .env(SECRET_VARIABLE, listener.invitation.secret.reveal())
-            .envs(launcher.settings().iter().copied());
-        Started::new(command, false)
-    };
-    // Each launcher takes `each` hosts. Gives the agents whose launcher still runs.
-    let attempt = |each: usize| -> io::Result<_> {
-        let mut launchers = hosts.chunks(each).map(start).collect::<io::Result<Vec<_>>>()?;
-        let mut joined = BTreeMap::new();
-        wait(&listener, cluster.timeout, observer, |arrivals| {
-            joined
-                .extend(arrivals.into_iter().map(|arrival| (arrival.caller.name, arrival.stream)));
-            let mut groups = launchers.iter_mut().zip(hosts.chunks(each));
-            groups.all(|(launcher, own)| {
-                own.iter().all(|host| joined.contains_key(host)) || launcher.has_ended()
-            })
-        })?;
-        for (launcher, own) in launchers.iter_mut().zip(hosts.chunks(each)) {
-            if launcher.has_ended() {
-                joined.retain(|host, stream| stream.is_err() || !own.contains(host));
-            }
-        }
-        Ok((each, launchers, joined))
-    };
-    let (mut each, mut launchers, mut joined) = attempt(hosts.len())?;
+    let mut launches = vec![AgentLaunch::start(cluster, launcher, &listener, hosts)?];
+    let mut joined = await_launches(&mut launches, &listener, cluster, observer)?;
     if joined.is_empty() && (2..=MAX_LAUNCHERS).contains(&hosts.len()) {
-        observer.notice(&format!(
-            "no agent joined, so each host is started alone ({})",
-            launchers[0].account()
-        ));
-        launchers.clear();
-        (each, launchers, joined) = attempt(1)?;
+        let why = launches[0].launcher.describe();
+        observer.notice(&format!("no agent joined, so each host is started alone ({why})"));
+        launches.clear();
+        for host in hosts.chunks(1) {
+            launches.push(AgentLaunch::start(cluster, launcher, &listener, host)?);
+        }
+        joined = await_launches(&mut launches, &listener, cluster, observer)?;
     }
-    let mut member = |(at, host): (usize, &String)| {
-        let missing = || {
-            let launcher = &mut launchers[at / each];
-            let what =
-                if launcher.has_ended() { "did not start".into() } else { too_late(cluster) };
-            Err(format!("{what}; {}", launcher.account()))
-        };
-        dialled(host.clone(), joined.remove(host).unwrap_or_else(missing))
-    };
-    Ok(ConnectedAgents { members: hosts.iter().enumerate().map(&mut member).collect(), launchers })
+    let mut connected = ConnectedAgents { nodes: Vec::new(), launchers: Vec::new() };
+    for mut launch in launches {
+        let mut why_absent = None;
+        for host in launch.hosts {
+            let stream = joined.remove(host).unwrap_or_else(|| {
+                Err(why_absent.get_or_insert_with(|| launch.why_absent(cluster)).clone())
+            });
+            connected.nodes.push(ConnectedNode::over_socket(host.clone(), stream));
+        }
+        connected.launchers.push(launch.launcher);
+    }
+    Ok(connected)
 }
 
+/// Gives the agents that were refused, and those that joined and whose launcher still runs.
+fn await_launches(
+    launches: &mut [AgentLaunch],
+    listener: &Listener,
+    cluster: &Cluster,
+    observer: &dyn Observer,
+) -> io::Result<Joined> {
+    let mut joined = Joined::new();
+    accept_agents(listener, cluster, observer, |agents| {
+        joined.extend(agents.into_iter().map(|agent| (agent.identity.name, agent.stream)));
+        launches.iter_mut().all(|launch| launch.is_over(&joined))
+    })?;
+    for launch in launches {
+        if launch.launcher.has_ended() {
+            joined.retain(|host, stream| stream.is_err() || !launch.hosts.contains(host));
+        }
+    }
+    Ok(joined)
+}
+
+/// Waits for `benchplan join` on each of `hosts`, or if there are none, on so many `others`.
 fn await_joiners(
     cluster: &Cluster,
     hosts: &[String],
     others: usize,
     observer: &dyn Observer,
-) -> io::Result<Vec<Member>> {
-    let (given, own) = (Secret::given()?, environment::own_name());
-    let listener = Listener::open(cluster.listen, given.clone().map_or_else(Secret::new, Ok)?)?;
-    let wanted =
-        if hosts.is_empty() { others } else { hosts.iter().filter(|host| **host != own).count() };
-    let secret = if given.is_some() { "..." } else { listener.invitation.secret.reveal() };
-    let addresses: Vec<String> =
-        listener.invitation.addresses.iter().map(ToString::to_string).collect();
+) -> io::Result<Vec<ConnectedNode>> {
+    let (given_secret, own_name) = (Secret::given()?, environment::own_name());
+    let expected: HashSet<&String> = hosts.iter().filter(|host| **host != own_name).collect();
+    let wanted = if hosts.is_empty() { others } else { expected.len() };
+    file_limit::check(wanted, 1)?;
+    let is_secret_given = given_secret.is_some();
+    let listener = Listener::open(cluster.listen, given_secret.map_or_else(Secret::new, Ok)?)?;
     observer.notice(&format!(
-        "waiting for {}; on each, run: {SECRET_VARIABLE}={secret} benchplan join {}",
+        "waiting for {}; on each, run: {SECRET_VARIABLE}={} benchplan join {}",
         counted(wanted, "other node"),
-        addresses.join(",")
+        if is_secret_given { "..." } else { listener.details.secret.reveal() },
+        listener.details.address_list()
     ));
     let mut joined = BTreeMap::new();
-    wait(&listener, cluster.timeout, observer, |arrivals| {
-        for Arrival { caller, stream } in arrivals {
-            let is_wanted = if hosts.is_empty() {
-                joined.len() < wanted || joined.contains_key(&caller.name)
-            } else {
-                hosts.contains(&caller.name)
-            };
+    accept_agents(&listener, cluster, observer, |agents| {
+        for JoinedAgent { identity, stream } in agents {
+            let name = identity.name;
+            // One that was stopped and started again replaces itself.
+            let has_room = joined.len() < wanted || joined.contains_key(&name);
+            let is_expected = if hosts.is_empty() { has_room } else { expected.contains(&name) };
             match stream {
                 // It may come again with the right version.
-                Err(why) => observer.notice(&format!("{} is refused: {why}", caller.name)),
-                Ok(stream) if is_wanted && caller.name != own => {
-                    // One that was stopped and started again replaces itself.
-                    joined.insert(caller.name, stream);
-                }
-                Ok(_) => {}
+                Err(why) => observer.notice(&format!("{name} is refused: {why}")),
+                Ok(stream) if is_expected && name != own_name => drop(joined.insert(name, stream)),
+                Ok(_) => debug!(host = name, "this agent is not expected"),
             }
         }
         joined.len() == wanted
@@ -228,48 +276,51 @@ fn await_joiners(
         names.extend(joined.keys().cloned());
         names.sort_by_key(|name| hostlist::natural_order(name));
         names.extend((joined.len()..wanted).map(|at| format!("joiner{}", at + 1)));
-        names.insert(0, own.clone());
+        names.insert(0, own_name.clone());
     }
-    let member = |name: String| match joined.remove(&name) {
-        _ if name == own => local(name),
-        stream => Ok(dialled(name, stream.ok_or_else(|| too_late(cluster)))),
+    let node = |name: String| {
+        if name == own_name {
+            return ConnectedNode::local(name);
+        }
+        let stream = joined.remove(&name).ok_or_else(|| too_late(cluster));
+        Ok(ConnectedNode::over_socket(name, stream))
     };
-    names.into_iter().map(member).collect()
+    names.into_iter().map(node).collect()
 }
 
-/// Every rank calls, and the lowest on each node stays as its agent.
+/// Every process that the launcher started connects, and the first on each node stays as its agent.
 fn lead(
     cluster: &Cluster,
-    launched: &Launched,
+    launched: &LaunchedRank,
     observer: &dyn Observer,
-) -> io::Result<Vec<Member>> {
-    let is_known = cluster.listen.is_some_and(|address| address.port() != 0);
-    let listener = Listener::open(
-        cluster.listen,
-        if is_known { Secret::required()? } else { Secret::new()? },
-    )?;
-    let _posted = (!is_known).then(|| meeting::post(launched, &listener.invitation)).transpose()?;
-    let mut ranks = BTreeMap::new();
-    wait(&listener, cluster.timeout, observer, |arrivals| {
-        ranks.extend(arrivals.into_iter().map(|arrival| (arrival.caller.rank, arrival)));
-        ranks.len() + 1 >= launched.size as usize
+) -> io::Result<Vec<ConnectedNode>> {
+    file_limit::check(launched.size as usize, 1)?;
+    let is_address_given = cluster.listen.is_some_and(|address| address.port() != 0);
+    let secret = if is_address_given { Secret::required()? } else { Secret::new()? };
+    let listener = Listener::open(cluster.listen, secret)?;
+    let _rendezvous_file =
+        (!is_address_given).then(|| rendezvous::write(launched, &listener.details)).transpose()?;
+    let mut by_rank = BTreeMap::new();
+    accept_agents(&listener, cluster, observer, |agents| {
+        by_rank.extend(agents.into_iter().map(|agent| (agent.identity.rank, agent)));
+        by_rank.len() + 1 >= launched.size as usize
     })?;
-    super::agent::unbind();
-    let mut members = vec![local(environment::own_name())?];
-    let mut seen = HashSet::from([(environment::own_name(), environment::machine())]);
+    agent::unbind();
+    let own_name = environment::own_name();
+    let mut nodes = vec![ConnectedNode::local(own_name.clone())?];
+    let mut machines = HashSet::from([(own_name.clone(), environment::machine())]);
+    let mut names = HashSet::from([own_name]);
     for rank in 1..launched.size {
-        match ranks.remove(&rank) {
-            Some(Arrival { caller, .. })
-                if !seen.insert((caller.name.clone(), caller.machine.clone())) => {}
+        let Some(JoinedAgent { identity, stream }) = by_rank.remove(&rank) else {
+            nodes.push(ConnectedNode::over_socket(format!("rank{rank}"), Err(too_late(cluster))));
+            continue;
+        };
+        let name = identity.name;
+        if machines.insert((name.clone(), identity.machine)) {
             // Machines from one image may all have one name.
-            Some(Arrival { caller, stream })
-                if members.iter().any(|member| member.name == caller.name) =>
-            {
-                members.push(dialled(format!("{}.rank{rank}", caller.name), stream))
-            }
-            Some(Arrival { caller, stream }) => members.push(dialled(caller.name, stream)),
-            None => members.push(dialled(format!("rank{rank}"), Err(too_late(cluster)))),
+            let host = if names.insert(name.clone()) { name } else { format!("{name}.rank{rank}") };
+            nodes.push(ConnectedNode::over_socket(host, stream));
         }
     }
-    Ok(members)
+    Ok(nodes)
 }

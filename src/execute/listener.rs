@@ -1,5 +1,6 @@
-//! The port that agents dial. It is open only until they have all come.
+//! The port that agents connect to. It is open only until they have all joined.
 
+use std::cell::Cell;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
@@ -7,35 +8,47 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use tracing::debug;
 
-use super::handshake::{self, Caller, Secret};
+use super::file_limit;
+use super::handshake::{self, AgentIdentity, HandshakeError, Secret};
 
-/// Handshakes under way. Past this, callers wait in the kernel's queue.
-const MAX_AT_ONCE: usize = 512;
+/// Past this many, new connections wait in the kernel's queue.
+const MAX_HANDSHAKES_AT_ONCE: usize = 512;
 /// An address gets this head start on the next, so that all agents choose the same network.
 const HEAD_START: Duration = Duration::from_millis(400);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// All that an agent needs to join.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Invitation {
+pub struct JoinDetails {
     pub addresses: Vec<SocketAddr>,
     pub secret: Secret,
 }
 
-/// A caller that holds the secret.
-pub struct Arrival {
-    pub caller: Caller,
+impl JoinDetails {
+    /// The addresses as `benchplan join` takes them.
+    pub fn address_list(&self) -> String {
+        self.addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
+    }
+}
+
+/// An agent that holds the secret.
+pub struct JoinedAgent {
+    pub identity: AgentIdentity,
     /// Or why it was refused.
     pub stream: Result<TcpStream, String>,
 }
 
 pub struct Listener {
-    listener: TcpListener,
-    pub invitation: Invitation,
+    socket: TcpListener,
+    pub details: JoinDetails,
     /// Each handshake's thread holds a copy, which counts them.
-    deliver: Arc<Sender<Arrival>>,
-    arrivals: Receiver<Arrival>,
+    deliver: Arc<Sender<JoinedAgent>>,
+    joined: Receiver<JoinedAgent>,
+    /// Set if a connection could not be accepted for want of a descriptor.
+    out_of_descriptors: Cell<Option<io::Error>>,
 }
 
 /// This machine's IPv4 addresses: those that other machines can likely reach come first.
@@ -53,87 +66,106 @@ impl Listener {
     /// Without `address`, on any free port of every interface.
     pub fn open(address: Option<SocketAddr>, secret: Secret) -> io::Result<Self> {
         let address = address.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
-        let listener = TcpListener::bind(address)
+        let socket = TcpListener::bind(address)
             .map_err(|error| io::Error::other(format!("cannot listen on {address}: {error}")))?;
-        // Thousands of agents call within the same second.
-        rustix::net::listen(&listener, i32::MAX)?;
-        listener.set_nonblocking(true)?;
-        let bound = listener.local_addr()?;
+        // Thousands of agents connect within the same second.
+        rustix::net::listen(&socket, i32::MAX)?;
+        socket.set_nonblocking(true)?;
+        let bound = socket.local_addr()?;
         let ips = if bound.ip().is_unspecified() { own_addresses()? } else { vec![bound.ip()] };
         let addresses = ips.into_iter().map(|ip| SocketAddr::new(ip, bound.port())).collect();
-        let (deliver, arrivals) = mpsc::channel();
+        let (details, (deliver, joined)) = (JoinDetails { addresses, secret }, mpsc::channel());
+        debug!("listening for agents at {}", details.address_list());
         Ok(Self {
-            listener,
-            invitation: Invitation { addresses, secret },
+            socket,
+            details,
             deliver: deliver.into(),
-            arrivals,
+            joined,
+            out_of_descriptors: None.into(),
         })
     }
 
-    /// Who has come since the last call. Strangers and garbage are dropped without a trace.
-    pub fn arrivals(&self) -> Vec<Arrival> {
-        while Arc::strong_count(&self.deliver) <= MAX_AT_ONCE
-            && let Ok((stream, _)) = self.listener.accept()
-        {
-            let (deliver, secret) = (self.deliver.clone(), self.invitation.secret.clone());
-            // An agent that gets no thread calls again.
-            let _ = std::thread::Builder::new().spawn(move || {
-                if let Ok((caller, refusal)) = handshake::admit(&stream, &secret) {
-                    let _ =
-                        deliver.send(Arrival { caller, stream: refusal.map_or(Ok(stream), Err) });
+    /// The agents that have joined since the last call. Any other connection is dropped.
+    pub fn take_joined(&self) -> Vec<JoinedAgent> {
+        while Arc::strong_count(&self.deliver) <= MAX_HANDSHAKES_AT_ONCE {
+            match self.socket.accept() {
+                Ok((stream, peer)) => self.begin_handshake(stream, peer),
+                Err(error) => {
+                    if file_limit::is_reached(&error) {
+                        self.out_of_descriptors.set(Some(error));
+                    }
+                    break;
                 }
-            });
+            }
         }
-        self.arrivals.try_iter().collect()
+        self.joined.try_iter().collect()
+    }
+
+    /// Fails if agents may be missing because this process could not accept them.
+    pub fn check_descriptors(&self) -> io::Result<()> {
+        self.out_of_descriptors.take().map_or(Ok(()), |error| Err(file_limit::explain(error)))
+    }
+
+    fn begin_handshake(&self, stream: TcpStream, peer: SocketAddr) {
+        let (deliver, secret) = (self.deliver.clone(), self.details.secret.clone());
+        // An agent that gets no thread connects again.
+        let _ = std::thread::Builder::new().spawn(move || {
+            match handshake::as_coordinator(&stream, &secret) {
+                Ok((identity, refusal)) => {
+                    let refusal = refusal.map(|why| why.to_string());
+                    debug!(host = identity.name, %peer, refusal, "handshake done");
+                    let stream = refusal.map_or(Ok(stream), Err);
+                    let _ = deliver.send(JoinedAgent { identity, stream });
+                }
+                Err(error) => debug!(%peer, "handshake failed: {error}"),
+            }
+        });
     }
 }
 
-/// Joins a run, trying until `timeout` ends. `invitation` is asked again for each try.
-pub fn dial(
-    invitation: impl Fn() -> io::Result<Invitation>,
-    caller: &Caller,
+/// Joins a run, trying until `timeout` ends. `details` is asked again for each try.
+pub fn connect(
+    details: impl Fn() -> io::Result<JoinDetails>,
+    identity: &AgentIdentity,
     timeout: Duration,
-) -> io::Result<TcpStream> {
+) -> Result<TcpStream, HandshakeError> {
     let deadline = Instant::now() + timeout;
     loop {
-        match invitation().and_then(|invitation| dial_once(&invitation, caller)) {
-            Err(error)
-                if error.kind() != io::ErrorKind::PermissionDenied && Instant::now() < deadline =>
-            {
-                std::thread::sleep(Duration::from_millis(200))
+        let details = details().map_err(HandshakeError::from);
+        match details.and_then(|details| connect_once(&details, identity)) {
+            Err(error) if !error.is_final() && Instant::now() < deadline => {
+                debug!("trying again: {error}");
+                std::thread::sleep(RETRY_PAUSE)
             }
             outcome => return outcome,
         }
     }
 }
 
-fn dial_once(invitation: &Invitation, caller: &Caller) -> io::Result<TcpStream> {
+/// Tries each address in turn, without waiting for the earlier ones to fail.
+fn connect_once(
+    details: &JoinDetails,
+    identity: &AgentIdentity,
+) -> Result<TcpStream, HandshakeError> {
     let (deliver, connections) = mpsc::channel();
-    let (mut untried, mut pending, mut failures) =
-        (invitation.addresses.iter().copied(), 0, Vec::new());
-    loop {
+    let (mut untried, mut failures) = (details.addresses.iter().copied(), Vec::new());
+    while failures.len() < details.addresses.len() {
         if let Some(address) = untried.next() {
             let deliver = deliver.clone();
             std::thread::spawn(move || {
                 deliver.send((address, TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)))
             });
-            pending += 1;
-        } else if pending == 0 {
-            return Err(io::Error::other(format!(
-                "{} cannot reach the coordinator: {}",
-                caller.name,
-                failures.join("; ")
-            )));
         }
         let Ok((address, connected)) = connections.recv_timeout(HEAD_START) else { continue };
-        pending -= 1;
-        match connected.and_then(|stream| {
-            handshake::apply(&stream, &invitation.secret, caller).map(|()| stream)
-        }) {
-            Err(error) if error.kind() != io::ErrorKind::PermissionDenied => {
-                failures.push(format!("{address}: {error}"))
-            }
+        let joined = connected.map_err(HandshakeError::from).and_then(|stream| {
+            handshake::as_agent(&stream, &details.secret, identity)?;
+            debug!(%address, "joined the run as {}", identity.name);
+            Ok(stream)
+        });
+        match joined {
+            Err(error) if !error.is_final() => failures.push(format!("{address}: {error}")),
             outcome => return outcome,
         }
     }
+    Err(HandshakeError::Unreachable { agent: identity.name.clone(), failures })
 }

@@ -1,6 +1,7 @@
 //! An agent's worker processes: starting them, choosing a warm one, and ending them.
 
 use std::io::{self, PipeReader, Read};
+use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
@@ -8,27 +9,29 @@ use std::process::Child;
 use std::time::Duration;
 
 use rustix::process::Signal;
+use tracing::debug;
 
-use super::log::Log;
 use super::presence::Presence;
-use super::protocol::{AttemptOptions, Ending, FromWorker, Inbox, Ticket, ToWorker, send};
-use super::relay::SOCKET_VARIABLE;
+use super::protocol::{AttemptOptions, FromWorker, Inbox, RankEnding, RankId, ToWorker, send};
+use super::rank_log::BoundedLog;
+use super::worker::GRACE;
+use super::{relay, role};
 use crate::hardware::sys::process;
 use crate::model::{Env, Node};
 
 /// Idle workers kept at most, whatever their GPUs.
 const MAX_WARM: usize = 64;
-/// Between the polite signal and the kill.
-pub const GRACE: Duration = Duration::from_secs(1);
-/// After the kill. Tearing down a GPU context or pinned memory takes a while.
-const REAPING: Duration = Duration::from_secs(15);
+/// How long a killed worker may take to end. Tearing down a GPU context or pinned memory is slow.
+const KILL_TIMEOUT: Duration = Duration::from_secs(15);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Duty {
+pub enum WorkerState {
     Idle,
-    Probe,
-    Rank(Ticket),
-    /// Still on a rank, which has been reported as interrupted.
+    /// It is listing the node's GPUs.
+    Probing,
+    Running(RankId),
+    /// It is still on a rank, which has been reported as interrupted.
     Abandoned,
 }
 
@@ -36,13 +39,13 @@ pub struct Worker {
     child: Child,
     pub socket: UnixStream,
     pub inbox: Inbox,
-    /// Gone once the worker has closed it.
+    /// Its standard output and error, until it has closed them.
     pub output: Option<PipeReader>,
-    pub log: Log,
+    pub log: BoundedLog,
     env: Env,
     /// Every GPU that it has been given. `None` until it has run a task.
-    pub gpus: Option<Vec<u32>>,
-    pub duty: Duty,
+    gpus: Option<Vec<u32>>,
+    pub state: WorkerState,
     /// It closed its socket, so it was dying before anyone signalled it.
     pub hung_up: bool,
     /// Held while its rank measures.
@@ -52,62 +55,53 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// `base` is what the coordinator adds to the environment of every worker.
-    pub fn start(
-        node: &Node,
-        base: &Env,
-        env: Env,
-        directory: Option<&str>,
-        probe: bool,
-    ) -> io::Result<Self> {
-        let ((socket, theirs), (output, printed)) = (UnixStream::pair()?, io::pipe()?);
-        let mut command = super::own_executable(if env.contains_key(SOCKET_VARIABLE) {
-            super::RELAY
-        } else {
-            super::WORKER
-        })?;
+    fn start(common_env: &Env, env: Env, directory: Option<&str>) -> io::Result<Self> {
+        let ((socket, theirs), (output, printing)) = (UnixStream::pair()?, io::pipe()?);
+        let is_relay = env.contains_key(relay::SOCKET_VARIABLE);
+        let mut command = role::command(if is_relay { role::RELAY } else { role::WORKER })?;
         if let Some(directory) = directory {
             let cannot_enter = |error| io::Error::other(format!("{directory}: {error}"));
             command.current_dir(std::fs::canonicalize(directory).map_err(cannot_enter)?);
         }
-        let child = command
-            .envs(base)
-            .envs(&env)
-            .stdin(OwnedFd::from(theirs))
-            .stdout(printed.try_clone()?)
-            .stderr(printed)
-            .spawn()?;
+        command.envs(common_env).envs(&env);
+        command.stdin(OwnedFd::from(theirs)).stdout(printing.try_clone()?).stderr(printing);
         rustix::io::ioctl_fionbio(&output, true)?;
-        socket.set_write_timeout(Some(Duration::from_secs(5)))?;
-        let (inbox, log, duty) =
-            (Inbox::default(), Log::default(), if probe { Duty::Probe } else { Duty::Idle });
-        let worker = Self {
+        socket.set_write_timeout(Some(WRITE_TIMEOUT))?;
+        let child = command.spawn()?;
+        debug!(pid = child.id(), "started a {}", if is_relay { "relay" } else { "worker" });
+        Ok(Self {
             child,
             socket,
-            inbox,
+            inbox: Inbox::default(),
             output: Some(output),
-            log,
+            log: BoundedLog::default(),
             env,
             gpus: None,
-            duty,
+            state: WorkerState::Idle,
             hung_up: false,
             presence: None,
             met_other_run: false,
-        };
-        worker.tell(&ToWorker::Welcome { node: Box::new(node.clone()), probe });
-        Ok(worker)
+        })
     }
 
-    pub fn id(&self) -> u32 {
+    pub fn pid(&self) -> u32 {
         self.child.id()
     }
 
-    /// A worker that cannot be told is dead or stopped, which its socket or its deadline shows.
-    pub fn tell(&self, message: &ToWorker) {
+    pub fn has_used_a_gpu(&self) -> bool {
+        self.gpus.as_ref().is_some_and(|gpus| !gpus.is_empty())
+    }
+
+    fn has_ended(&mut self) -> bool {
+        !matches!(self.child.try_wait(), Ok(None))
+    }
+
+    /// A worker that takes no message is dead or stopped, which its socket or its deadline shows.
+    pub fn send(&self, message: &ToWorker) {
         let _ = send(&self.socket, message);
     }
 
-    /// What it has said and the agent has not read yet. This is for a worker that gets no more work.
+    /// What it has sent and the agent has not read yet. This is for a worker that gets no more work.
     pub fn last_messages(&mut self) -> Vec<FromWorker> {
         let mut all = Vec::new();
         if self.socket.set_nonblocking(true).is_ok() {
@@ -133,33 +127,42 @@ impl Worker {
             }
         }
     }
+
+    /// How it ended, after it was signalled.
+    fn ending(&mut self) -> RankEnding {
+        let Ok(Some(status)) = self.child.try_wait() else { return RankEnding::Stuck };
+        let our_signals = [Signal::TERM, Signal::KILL].map(|signal| Some(signal.as_raw()));
+        if !self.hung_up && our_signals.contains(&status.signal()) {
+            RankEnding::Stopped
+        } else {
+            RankEnding::Died(process::describe_crash(status))
+        }
+    }
 }
 
 /// An idle worker, as far as choosing one goes.
-struct Idle<'a> {
+struct IdleWorker<'a> {
     has_the_env: bool,
-    held: Option<&'a [u32]>,
+    /// `None` if it has run nothing yet.
+    gpus: Option<&'a [u32]>,
 }
 
-/// Which of `idle` is to serve a task on `gpus`, if any, and which must end first: their contexts
-/// would take memory, and in exclusive mode the whole GPU.
-fn choose(idle: &[Idle], gpus: &[u32], fresh: bool) -> (Option<usize>, Vec<usize>) {
-    let overlaps = |held: &[u32], gpus: &[u32]| held.iter().any(|gpu| gpus.contains(gpu));
+/// Which of `idle` is to serve a task on the GPUs `wanted`, if any, and which must end first: their
+/// contexts would take memory, and in exclusive mode the whole GPU.
+fn choose(idle: &[IdleWorker], wanted: &[u32], fresh: bool) -> (Option<usize>, Vec<usize>) {
+    let overlap = |one: &[u32], other: &[u32]| one.iter().any(|gpu| other.contains(gpu));
     // A job on one GPU may run beside jobs on the others, so its worker must hold none of them.
     let can_serve =
-        |held: &[u32]| !fresh && (held == gpus || gpus.len() > 1 && overlaps(held, gpus));
-    let warm =
-        idle.iter().rposition(|worker| worker.has_the_env && worker.held.is_none_or(can_serve));
-    // Only GPUs that it does not hold yet: its neighbours on the others are ranks that share them.
-    let held = warm.and_then(|at| idle[at].held).unwrap_or_default();
-    let new: Vec<u32> = gpus.iter().copied().filter(|gpu| !held.contains(gpu)).collect();
-    let is_in_the_way = |held: &[u32]| overlaps(held, &new) || warm.is_none() && held == gpus;
-    (
-        warm,
-        (0..idle.len())
-            .filter(|at| Some(*at) != warm && idle[*at].held.is_some_and(is_in_the_way))
-            .collect(),
-    )
+        |gpus: &[u32]| !fresh && (gpus == wanted || wanted.len() > 1 && overlap(gpus, wanted));
+    let chosen =
+        idle.iter().rposition(|worker| worker.has_the_env && worker.gpus.is_none_or(can_serve));
+
+    // Workers on GPUs that the chosen one holds already stay: they are ranks that share those GPUs.
+    let held = chosen.and_then(|at| idle[at].gpus).unwrap_or_default();
+    let added: Vec<u32> = wanted.iter().copied().filter(|gpu| !held.contains(gpu)).collect();
+    let is_in_the_way = |gpus: &[u32]| overlap(gpus, &added) || chosen.is_none() && gpus == wanted;
+    let others = (0..idle.len()).filter(|at| Some(*at) != chosen);
+    (chosen, others.filter(|at| idle[*at].gpus.is_some_and(is_in_the_way)).collect())
 }
 
 #[derive(Default)]
@@ -169,10 +172,22 @@ pub struct Pool {
     /// GPUs held by a worker that could not be ended.
     pub set_aside: Vec<u32>,
     /// What every worker gets beside its own environment.
-    pub base: Env,
+    pub common_env: Env,
 }
 
 impl Pool {
+    pub fn pids(&self) -> Vec<u32> {
+        self.workers.iter().map(Worker::pid).collect()
+    }
+
+    /// Starts a worker that adds the GPUs to `node`.
+    pub fn start_probe(&mut self, node: &Node) -> io::Result<()> {
+        let worker = Worker::start(&self.common_env, Env::new(), None)?;
+        worker.send(&ToWorker::Welcome { node: Box::new(node.clone()), probe: true });
+        self.workers.push(Worker { state: WorkerState::Probing, ..worker });
+        Ok(())
+    }
+
     /// A worker with this environment for these GPUs: a warm one, or else a new one.
     pub fn take(
         &mut self,
@@ -181,23 +196,32 @@ impl Pool {
         gpus: &[u32],
         options: &AttemptOptions,
     ) -> io::Result<&mut Worker> {
-        let idle: Vec<&Worker> =
-            self.workers.iter().filter(|worker| worker.duty == Duty::Idle).collect();
-        let described: Vec<Idle> = idle
-            .iter()
-            .map(|worker| Idle { has_the_env: worker.env == env, held: worker.gpus.as_deref() })
-            .collect();
-        let (warm, mut doomed) = choose(&described, gpus, options.fresh);
-        doomed.extend((warm.is_none() && idle.len() >= MAX_WARM).then_some(0));
-        let (spared, doomed): (_, Vec<u32>) =
-            (warm.map(|at| idle[at].id()), doomed.iter().map(|at| idle[*at].id()).collect());
-        self.end(|worker| doomed.contains(&worker.id()));
-        let mut worker = match self.workers.iter().position(|worker| Some(worker.id()) == spared) {
+        let (mut pids, mut idle) = (Vec::new(), Vec::new());
+        for worker in self.workers.iter().filter(|worker| worker.state == WorkerState::Idle) {
+            pids.push(worker.pid());
+            idle.push(IdleWorker { has_the_env: worker.env == env, gpus: worker.gpus.as_deref() });
+        }
+        let (warm, mut to_end) = choose(&idle, gpus, options.fresh);
+        if warm.is_none() && idle.len() >= MAX_WARM {
+            to_end.push(0);
+        }
+        self.end(|worker| to_end.iter().any(|at| pids[*at] == worker.pid()));
+
+        let warm_pid = warm.map(|at| pids[at]);
+        let mut worker = match self.workers.iter().position(|own| Some(own.pid()) == warm_pid) {
             Some(at) => self.workers.remove(at),
-            None => Worker::start(node, &self.base, env, options.directory.as_deref(), false)?,
+            None => {
+                let worker = Worker::start(&self.common_env, env, options.directory.as_deref())?;
+                worker.send(&ToWorker::Welcome { node: Box::new(node.clone()), probe: false });
+                worker
+            }
         };
         let held = worker.gpus.get_or_insert_default();
-        held.extend(gpus.iter().filter(|gpu| !held.contains(gpu)).collect::<Vec<_>>());
+        for gpu in gpus {
+            if !held.contains(gpu) {
+                held.push(*gpu);
+            }
+        }
         self.workers.push(worker);
         Ok(self.workers.last_mut().expect("it was just pushed"))
     }
@@ -206,51 +230,43 @@ impl Pool {
     /// any moment now, and a dead worker's orphans would then stay.
     pub fn close(&mut self) {
         let mut busy: Vec<&mut Worker> =
-            self.workers.iter_mut().filter(|worker| worker.duty != Duty::Idle).collect();
-        busy.iter().for_each(|worker| drop(worker.socket.shutdown(std::net::Shutdown::Both)));
-        process::wait_until(3 * GRACE, || {
-            busy.iter_mut().all(|worker| !matches!(worker.child.try_wait(), Ok(None)))
-        });
+            self.workers.iter_mut().filter(|worker| worker.state != WorkerState::Idle).collect();
+        for worker in &busy {
+            let _ = worker.socket.shutdown(Shutdown::Both);
+        }
+        process::wait_until(3 * GRACE, || busy.iter_mut().all(|worker| worker.has_ended()));
         self.end(|_| true);
     }
 
     /// Ends the chosen workers and all that they started. Gives each with how it ended.
-    pub fn end(&mut self, mut chosen: impl FnMut(&Worker) -> bool) -> Vec<(Worker, Ending)> {
-        let mut ending: Vec<Worker> =
-            self.workers.extract_if(.., |worker| chosen(worker)).collect();
-        if ending.is_empty() {
+    pub fn end(&mut self, is_chosen: impl Fn(&Worker) -> bool) -> Vec<(Worker, RankEnding)> {
+        let mut chosen: Vec<Worker> =
+            self.workers.extract_if(.., |worker| is_chosen(worker)).collect();
+        if chosen.is_empty() {
             return Vec::new();
         }
-        let groups: Vec<u32> = ending.iter().map(Worker::id).collect();
-        let signal =
+        let groups: Vec<u32> = chosen.iter().map(Worker::pid).collect();
+        let signal_all =
             |signal: Signal| groups.iter().for_each(|group| process::signal_group(*group, signal));
-        // An idle worker has nothing that could want the grace.
-        if ending.iter().any(|worker| worker.duty != Duty::Idle) {
-            signal(Signal::TERM);
-            signal(Signal::CONT);
+        // An idle worker has nothing to clean up.
+        if chosen.iter().any(|worker| worker.state != WorkerState::Idle) {
+            signal_all(Signal::TERM);
+            signal_all(Signal::CONT);
             process::wait_until(GRACE, || !process::any_running(&groups));
         }
-        signal(Signal::KILL);
-        process::wait_until(REAPING, || {
-            ending.iter_mut().all(|worker| !matches!(worker.child.try_wait(), Ok(None)))
-        });
-        process::kill_children(&self.workers.iter().map(Worker::id).collect::<Vec<_>>());
+        signal_all(Signal::KILL);
+        process::wait_until(KILL_TIMEOUT, || chosen.iter_mut().all(Worker::has_ended));
+        process::kill_children(&self.pids());
 
         let mut ended = Vec::new();
-        for mut worker in ending {
+        for mut worker in chosen {
             worker.collect_output();
-            let is_ours = |signal: i32| {
-                !worker.hung_up && [Signal::TERM.as_raw(), Signal::KILL.as_raw()].contains(&signal)
-            };
-            let how = match worker.child.try_wait() {
-                Ok(Some(status)) if status.signal().is_some_and(is_ours) => Ending::Stopped,
-                Ok(Some(status)) => Ending::Died(process::describe_crash(status)),
-                _ => {
-                    self.set_aside.extend(worker.gpus.iter().flatten());
-                    Ending::Stuck
-                }
-            };
-            ended.push((worker, how));
+            let ending = worker.ending();
+            debug!(pid = worker.pid(), ?ending, "ended a worker");
+            if matches!(ending, RankEnding::Stuck) {
+                self.set_aside.extend(worker.gpus.iter().flatten());
+            }
+            ended.push((worker, ending));
         }
         ended
     }
@@ -264,7 +280,10 @@ mod tests {
         choose(
             &idle
                 .iter()
-                .map(|(has_the_env, held)| Idle { has_the_env: *has_the_env, held: Some(held) })
+                .map(|(has_the_env, held)| IdleWorker {
+                    has_the_env: *has_the_env,
+                    gpus: Some(held),
+                })
                 .collect::<Vec<_>>(),
             gpus,
             fresh,

@@ -1,7 +1,7 @@
 //! How an MPI rank, which is no child of its agent, becomes one of its workers.
 //!
-//! The agent starts a relay in the worker's place. The relay hands its line to the agent and its
-//! log to the rank that calls, and lives as long as that rank does.
+//! The agent starts a relay in the worker's place. The relay hands its socket to the agent and
+//! its log to the rank that connects, and lives as long as that rank does.
 
 use std::io::{self, IoSlice, Read};
 use std::mem::MaybeUninit;
@@ -37,14 +37,16 @@ pub fn serve() -> io::Result<()> {
     let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(socket_name)?)?;
     let mut rank = loop {
         await_input(&listener)?;
-        let (caller, _) = listener.accept()?;
-        if is_ours(&caller) {
-            break caller;
+        let (peer, _) = listener.accept()?;
+        if is_ours(&peer) {
+            break peer;
         }
     };
-    let (line, log) = (io::stdin(), io::stdout());
-    let (handed, mut space) =
-        ([line.as_fd(), log.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))]);
+    let (to_agent, log) = (io::stdin(), io::stdout());
+    let (handed, mut space) = (
+        [to_agent.as_fd(), log.as_fd()],
+        [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))],
+    );
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&handed));
     net::sendmsg(&rank, &[IoSlice::new(b".")], &mut control, SendFlags::empty())?;
@@ -57,7 +59,7 @@ pub fn serve() -> io::Result<()> {
 pub fn serve_as_rank(world: &str) -> io::Result<()> {
     use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
-    let launched = crate::execute::launch::environment::Launched::detect();
+    let launched = super::launch::environment::LaunchedRank::detect();
     let rank =
         launched.ok_or_else(|| io::Error::other("no launcher gave this process a rank"))?.rank;
     let (address, mut relay) =
@@ -83,7 +85,7 @@ pub fn serve_as_rank(world: &str) -> io::Result<()> {
     let Some(RecvAncillaryMessage::ScmRights(mut handed)) = control.drain().next() else {
         return Err(absent());
     };
-    let (line, log) = handed.next().zip(handed.next()).ok_or_else(absent)?;
+    let (to_agent, log) = handed.next().zip(handed.next()).ok_or_else(absent)?;
     crate::hardware::sys::process::print_to(log.as_fd())?;
-    super::worker::serve_on(line.into())
+    super::worker::serve_on(to_agent.into())
 }

@@ -1,94 +1,108 @@
-//! An agent's line to its coordinator. Two threads keep it, so that a busy agent is not taken for a
-//! dead one, and a dead coordinator is noticed whatever the agent is doing.
+//! An agent's connection to its coordinator. Two threads keep it, so that a busy agent is not taken
+//! for a dead one, and a dead coordinator is noticed whatever the agent is doing.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::protocol::{BEAT, FromAgent, GREETING, VERSION, send};
+use super::logging;
+use super::protocol::{FromAgent, GREETING, HEARTBEAT, VERSION, send};
 use crate::hardware::sys::process;
 
-/// How long the agent gets to end by itself once its orders have ended.
+/// How long the agent gets to end by itself once its input has ended.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(20);
 /// A coordinator says nothing until every node has joined, which by hand takes minutes.
-const FIRST_TIMEOUT: Duration = Duration::from_secs(3600);
+const FIRST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 pub struct Uplink {
     /// The coordinator's bytes. They end when it hangs up or falls silent.
-    pub orders: UnixStream,
-    output: Arc<Mutex<File>>,
-    /// How long the coordinator may stay silent, once it has said. `None` is for ever.
-    pub timeout: Arc<OnceLock<Option<Duration>>>,
-    /// Set if that passed.
-    pub fell_silent: Arc<OnceLock<()>>,
+    pub input: UnixStream,
+    state: Arc<UplinkState>,
 }
 
-fn report(output: &Mutex<File>, message: &FromAgent) -> io::Result<()> {
-    send(&*output.lock().unwrap_or_else(PoisonError::into_inner), message)
+/// What the agent shares with the two threads.
+struct UplinkState {
+    output: Mutex<File>,
+    /// How long the coordinator may stay silent, once it has said.
+    timeout: OnceLock<Duration>,
+    has_timed_out: AtomicBool,
 }
 
 impl Uplink {
-    pub fn new(input: File, mut output: File) -> io::Result<Self> {
+    pub fn new(from_coordinator: File, mut output: File) -> io::Result<Self> {
         output.write_all(format!("{GREETING}{VERSION}\n").as_bytes())?;
-        let (orders, feed) = UnixStream::pair()?;
-        let uplink = Self {
-            orders,
-            output: Arc::new(Mutex::new(output)),
-            timeout: Arc::default(),
-            fell_silent: Arc::default(),
-        };
-        let output = uplink.output.clone();
+        let (input, to_agent) = UnixStream::pair()?;
+        let state = Arc::new(UplinkState {
+            output: Mutex::new(output),
+            timeout: OnceLock::new(),
+            has_timed_out: AtomicBool::new(false),
+        });
+        let (writer, reader) = (state.clone(), state.clone());
         std::thread::spawn(move || {
-            while report(&output, &FromAgent::Beat).is_ok() {
-                std::thread::sleep(BEAT);
+            while writer.send(&FromAgent::Heartbeat).is_ok() {
+                std::thread::sleep(HEARTBEAT);
             }
         });
-        let (timeout, fell_silent) = (uplink.timeout.clone(), uplink.fell_silent.clone());
         std::thread::spawn(move || {
-            if pass_on(input, &feed, &timeout)
-                .is_err_and(|error| error.kind() == io::ErrorKind::TimedOut)
-            {
-                fell_silent.get_or_init(|| ());
-            }
-            drop(feed);
+            // However the input ends, the agent sees its own end.
+            let _ = reader.copy_input(from_coordinator, to_agent);
             // The agent may be stuck in a write to a cut link.
             std::thread::sleep(EXIT_TIMEOUT);
             process::kill_children(&[]);
             process::exit_now(3)
         });
-        Ok(uplink)
+        Ok(Self { input, state })
     }
 
-    pub fn report(&self, message: FromAgent) -> io::Result<()> {
-        report(&self.output, &message)
+    pub fn send(&self, message: &FromAgent) -> io::Result<()> {
+        self.state.send(message)
+    }
+
+    /// With `None`, the coordinator may stay silent for ever.
+    pub fn set_timeout(&self, timeout: Option<Duration>) {
+        self.state.timeout.get_or_init(|| timeout.unwrap_or(Duration::MAX));
+    }
+
+    /// Whether the coordinator has sent its settings.
+    pub fn has_timeout(&self) -> bool {
+        self.state.timeout.get().is_some()
+    }
+
+    pub fn has_timed_out(&self) -> bool {
+        self.state.has_timed_out.load(Ordering::SeqCst)
+    }
+
+    /// Sends this process's debug log to the coordinator.
+    pub fn forward_log(&self, filter: &str) {
+        let state = self.state.clone();
+        logging::forward(filter, move |line| drop(state.send(&FromAgent::Log(line))));
     }
 }
 
-fn pass_on(
-    mut input: File,
-    mut feed: &UnixStream,
-    timeout: &OnceLock<Option<Duration>>,
-) -> io::Result<()> {
-    let (mut chunk, mut heard) = ([0; 32_768], Instant::now());
-    loop {
-        let wait = Timespec { tv_sec: 1, tv_nsec: 0 };
-        if rustix::io::retry_on_intr(|| {
-            poll(&mut [PollFd::new(&input, PollFlags::IN)], Some(&wait))
-        })? > 0
-        {
-            let length @ 1.. = input.read(&mut chunk)? else { return Ok(()) };
-            feed.write_all(&chunk[..length])?;
-            heard = Instant::now();
-        } else if timeout
-            .get()
-            .unwrap_or(&Some(FIRST_TIMEOUT))
-            .is_some_and(|most| heard.elapsed() > most)
-        {
-            return Err(io::ErrorKind::TimedOut.into());
+impl UplinkState {
+    fn send(&self, message: &FromAgent) -> io::Result<()> {
+        send(&*self.output.lock().unwrap_or_else(PoisonError::into_inner), message)
+    }
+
+    /// Copies until the coordinator hangs up or is silent for too long.
+    fn copy_input(&self, mut from: File, mut to: UnixStream) -> io::Result<()> {
+        let (mut chunk, mut last_heard) = ([0; 32_768], Instant::now());
+        let a_second = Timespec { tv_sec: 1, tv_nsec: 0 };
+        loop {
+            let mut watched = [PollFd::new(&from, PollFlags::IN)];
+            if rustix::io::retry_on_intr(|| poll(&mut watched, Some(&a_second)))? > 0 {
+                let length @ 1.. = from.read(&mut chunk)? else { return Ok(()) };
+                to.write_all(&chunk[..length])?;
+                last_heard = Instant::now();
+            } else if last_heard.elapsed() > *self.timeout.get().unwrap_or(&FIRST_MESSAGE_TIMEOUT) {
+                self.has_timed_out.store(true, Ordering::SeqCst);
+                return Ok(());
+            }
         }
     }
 }

@@ -2,57 +2,61 @@
 //! job needs one of its nodes. Each rank finds its agent through `relay`.
 
 use std::path::PathBuf;
-
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::child::{self, Started};
+use tracing::debug;
+
 use super::cluster::{Cluster, Start};
-use super::coordinator::{Attempt, AttemptOptions};
+use super::coordinator::Attempt;
 use super::handshake::random_text;
+use super::launch::{HostCommand, LaunchCommand, Launcher, LauncherKind, environment};
+use super::protocol::{AttemptOptions, VERSION};
+use super::subprocess::Subprocess;
 use crate::catalog::{self, CollectiveLibrary};
-use crate::execute::launch::environment;
-use crate::execute::launch::{Kind, Launcher, Share};
 use crate::hardware::sys::process;
 use crate::model::{EngineError, EngineErrorKind, Env, Inventory, Job, Rank};
 
 const VERSION_TIMEOUT: Duration = Duration::from_secs(20);
 const WORKER_VARIABLE: &str = "BENCHPLAN_MPI_WORKER";
-const BUILD: &str = "build it against the site's MPI, with its mpicc on the path: `cargo install --path . --features mpi --bin benchplan-mpi` in benchplan's source";
+const HOW_TO_BUILD: &str = "build it against the site's MPI, with its mpicc on the path: `cargo install --path . --features mpi --bin benchplan-mpi` in benchplan's source";
 
-struct World {
+struct MpiWorld {
     name: String,
-    ranks: std::sync::Arc<[Rank]>,
-    env: std::sync::Arc<Env>,
-    launcher: Started,
+    ranks: Arc<[Rank]>,
+    env: Arc<Env>,
+    launcher: Subprocess,
     /// The job that it is running.
     job: Option<usize>,
 }
 
 /// The worker, and the launcher that fits it.
 #[derive(Clone)]
-struct Tools {
+struct MpiPrograms {
     worker: String,
     launcher: Launcher,
     /// What srun is to speak with the ranks.
     interface: Option<&'static str>,
 }
 
-pub struct Worlds {
+pub struct MpiWorlds {
     cluster: Cluster,
-    tools: Option<Result<Tools, EngineError>>,
-    live: Vec<World>,
-    ending: Vec<Started>,
+    programs: Option<Result<MpiPrograms, EngineError>>,
+    live: Vec<MpiWorld>,
+    /// Launchers that have been told to stop.
+    ending: Vec<Subprocess>,
 }
 
 /// What a program prints when asked for its version.
-pub fn version_of(program: &str) -> Result<String, String> {
-    let command = child::command(&[program.into(), "--version".into()]);
-    let mut asked = Started::new(command, false).map_err(|error| error.to_string())?;
+fn version_of(program: &str) -> Result<String, String> {
+    let mut launch = LaunchCommand::new(program);
+    launch.command.arg("--version");
+    let mut asked = Subprocess::start(launch).map_err(|error| error.to_string())?;
     process::wait_until(VERSION_TIMEOUT, || asked.has_ended());
-    let account = asked.account();
+    let description = asked.describe();
     match asked.child.try_wait() {
         Ok(Some(status)) if status.success() => Ok(asked.printed().trim().to_owned()),
-        _ => Err(format!("`{program} --version` gives no version: {account}")),
+        _ => Err(format!("`{program} --version` gives no version: {description}")),
     }
 }
 
@@ -63,11 +67,11 @@ pub fn mpirun(program: &str, arguments: Vec<String>) -> Result<Launcher, String>
             "`{program}` is not the mpirun of Open MPI, MPICH or Intel MPI; name one with --mpirun"
         )
     };
-    let kind = Kind::of_mpirun(&version_of(program)?).ok_or_else(unknown)?;
+    let kind = LauncherKind::of_mpirun(&version_of(program)?).ok_or_else(unknown)?;
     Ok(Launcher { kind, program: program.into(), arguments })
 }
 
-fn find_tools(cluster: &Cluster) -> Result<Tools, EngineError> {
+fn find_programs(cluster: &Cluster) -> Result<MpiPrograms, EngineError> {
     let missing = |why: String| EngineError::new(EngineErrorKind::MissingLibrary, why);
     let beside = std::env::current_exe().ok().map(|own| own.with_file_name("benchplan-mpi"));
     let path = std::env::var_os("PATH").unwrap_or_default();
@@ -77,17 +81,20 @@ fn find_tools(cluster: &Cluster) -> Result<Tools, EngineError> {
         .and_then(|path| std::path::absolute(path).ok())
         .ok_or_else(|| {
             missing(format!(
-                "mpi jobs need benchplan-mpi, beside benchplan or on the path; {BUILD}"
+                "mpi jobs need benchplan-mpi, beside benchplan or on the path; {HOW_TO_BUILD}"
             ))
         })?;
     let worker = worker.to_string_lossy().into_owned();
-    let version = version_of(&worker).map_err(|why| missing(format!("{why}; {BUILD}")))?;
-    if !version.lines().any(|line| line == format!("benchplan-mpi {}", super::protocol::VERSION)) {
-        return Err(format!("{worker} is of another version than this benchplan; {BUILD}").into());
+    let version = version_of(&worker).map_err(|why| missing(format!("{why}; {HOW_TO_BUILD}")))?;
+    if !version.lines().any(|line| line == format!("benchplan-mpi {VERSION}")) {
+        return Err(
+            format!("{worker} is of another version than this benchplan; {HOW_TO_BUILD}").into()
+        );
     }
-    let srun = || Launcher { kind: Kind::Slurm, program: "srun".into(), arguments: Vec::new() };
+    let srun =
+        || Launcher { kind: LauncherKind::Slurm, program: "srun".into(), arguments: Vec::new() };
     let launcher = match &cluster.start {
-        Start::Launch { launcher, .. } if launcher.kind != Kind::Ssh => launcher.clone(),
+        Start::Launch { launcher, .. } if launcher.kind != LauncherKind::Ssh => launcher.clone(),
         Start::Lead(launched) if launched.by_srun => srun(),
         Start::Lead(_) => {
             return Err("mpirun cannot be started from within mpirun; for mpi jobs, run `benchplan run PLAN --launcher mpi --hosts ...` instead".into());
@@ -95,16 +102,16 @@ fn find_tools(cluster: &Cluster) -> Result<Tools, EngineError> {
         _ => mpirun(&cluster.mpirun, Vec::new()).map_err(missing)?,
     };
     let interface = if version.contains("Open MPI") { "pmix" } else { "pmi2" };
-    Ok(Tools {
+    Ok(MpiPrograms {
         worker,
         launcher,
         interface: std::env::var_os("SLURM_MPI_TYPE").is_none().then_some(interface),
     })
 }
 
-impl Worlds {
+impl MpiWorlds {
     pub fn new(cluster: &Cluster) -> Self {
-        Self { cluster: cluster.clone(), tools: None, live: Vec::new(), ending: Vec::new() }
+        Self { cluster: cluster.clone(), programs: None, live: Vec::new(), ending: Vec::new() }
     }
 
     /// Ends the worlds in the way of `job`. For an mpi job, gives the name of the one that serves it.
@@ -116,23 +123,19 @@ impl Worlds {
         options: &AttemptOptions,
     ) -> Result<Option<String>, EngineError> {
         let is_mpi = catalog::traits(&job.engine).collective == Some(CollectiveLibrary::Mpi);
-        for world in
-            self.live.iter_mut().filter(|world| is_mpi && !options.fresh && world.job.is_none())
-        {
-            if world.ranks == job.ranks && world.env == job.env && !world.launcher.has_ended() {
-                world.job = Some(number);
-                return Ok(Some(world.name.clone()));
+        if is_mpi && !options.fresh {
+            for world in self.live.iter_mut().filter(|world| world.job.is_none()) {
+                if world.ranks == job.ranks && world.env == job.env && !world.launcher.has_ended() {
+                    debug!(job = &*job.id, "uses the MPI world of an earlier job");
+                    world.job = Some(number);
+                    return Ok(Some(world.name.clone()));
+                }
             }
         }
         if !self.live.is_empty() {
             let nodes = job.nodes();
-            self.end(|world| {
-                world.job.is_none()
-                    && world
-                        .ranks
-                        .iter()
-                        .any(|rank| nodes.binary_search(&rank.binding.node).is_ok())
-            });
+            let is_on_its_nodes = |rank: &Rank| nodes.binary_search(&rank.binding.node).is_ok();
+            self.end(|world| world.job.is_none() && world.ranks.iter().any(is_on_its_nodes));
         }
         is_mpi.then(|| self.launch(number, job, inventory, options)).transpose()
     }
@@ -144,43 +147,45 @@ impl Worlds {
         inventory: &Inventory,
         options: &AttemptOptions,
     ) -> Result<String, EngineError> {
-        let Tools { worker, launcher, interface } =
-            self.tools.get_or_insert_with(|| find_tools(&self.cluster)).clone()?;
-        let name = format!("benchplan-{}", random_text().map_err(|error| error.to_string())?);
-        let share = |ranks: &[Rank]| Share {
-            host: match self.cluster.start {
-                Start::Local => "localhost".into(),
-                // mpirun takes no `user@`.
-                _ => inventory.nodes[ranks[0].binding.node as usize]
-                    .host
-                    .rsplit('@')
-                    .take(1)
-                    .collect(),
-            },
+        let MpiPrograms { worker, launcher, interface } =
+            self.programs.get_or_insert_with(|| find_programs(&self.cluster)).clone()?;
+        let failed = |error: std::io::Error| error.to_string();
+        let name = format!("benchplan-{}", random_text().map_err(failed)?);
+        let on_host = |ranks: &[Rank]| HostCommand {
+            host: self.host_name(&inventory.nodes[ranks[0].binding.node as usize].host).into(),
             count: ranks.len(),
             command: vec![worker.clone(), name.clone()],
         };
-        let shares: Vec<Share> =
-            job.ranks.chunk_by(|a, b| a.binding.node == b.binding.node).map(share).collect();
-        let passed: Vec<String> =
-            environment::travelling().into_keys().chain(job.env.keys().cloned()).collect();
-        let mut command = child::command(&launcher.ranks(&shares, &passed, interface));
-        command.envs(&*job.env);
+        let by_node = job.ranks.chunk_by(|one, next| one.binding.node == next.binding.node);
+        let hosts: Vec<HostCommand> = by_node.map(on_host).collect();
+        let variables: Vec<String> =
+            environment::for_all_ranks().into_keys().chain(job.env.keys().cloned()).collect();
+        let mut launch = launcher.ranks(&hosts, &variables, interface).map_err(failed)?;
+        launch.command.envs(&*job.env);
         if let Some(directory) = &options.directory {
-            command.current_dir(directory).env("PWD", directory);
+            launch.command.current_dir(directory).env("PWD", directory);
         }
-        let launcher = Started::new(command, false).map_err(|error| error.to_string())?;
-        self.live.push(World {
+        debug!(job = &*job.id, ranks = job.ranks.len(), "launching an MPI world");
+        self.live.push(MpiWorld {
             name: name.clone(),
             ranks: job.ranks.clone(),
             env: job.env.clone(),
-            launcher,
+            launcher: Subprocess::start(launch).map_err(failed)?,
             job: Some(number),
         });
         Ok(name)
     }
 
-    /// Frees the world that ran `attempt`. After error, it ends, and its launcher's words join the result.
+    /// What the launcher is to call `host`. mpirun takes no `user@`.
+    fn host_name<'a>(&self, host: &'a str) -> &'a str {
+        match self.cluster.start {
+            Start::Local => "localhost",
+            _ => host.rsplit_once('@').map_or(host, |(_, name)| name),
+        }
+    }
+
+    /// Frees the world that ran `attempt`. After an error the world ends, and what its launcher
+    /// printed joins the result.
     pub fn leave(&mut self, attempt: &mut Attempt) {
         let Some(world) = self.live.iter_mut().find(|world| world.job == Some(attempt.job)) else {
             return;
@@ -194,22 +199,29 @@ impl Worlds {
             process::wait_until(Duration::from_secs(3), || world.launcher.has_ended());
         }
         if error.kind != EngineErrorKind::Failed {
-            error.message += &format!("\n{}", world.launcher.account());
+            error.message += &format!("\n{}", world.launcher.describe());
         }
-        attempt.logs.iter_mut().take(1).for_each(|log| *log += &world.launcher.printed());
+        if let Some(log) = attempt.logs.first_mut() {
+            *log += &world.launcher.printed();
+        }
         self.end(|world| world.job == Some(attempt.job));
     }
 
-    /// The jobs whose launcher has ended under them, each with its last words.
-    pub fn collapsed(&mut self) -> Vec<(usize, String)> {
+    /// The jobs whose launcher has ended under them, each with how it ended.
+    pub fn jobs_without_launcher(&mut self) -> Vec<(usize, String)> {
         self.ending.retain_mut(|launcher| !launcher.has_ended());
-        let collapse = |world: &mut World| {
-            Some((world.job.filter(|_| world.launcher.has_ended())?, world.launcher.account()))
-        };
-        self.live.iter_mut().filter_map(collapse).collect()
+        let mut jobs = Vec::new();
+        for world in &mut self.live {
+            if let Some(job) = world.job
+                && world.launcher.has_ended()
+            {
+                jobs.push((job, world.launcher.describe()));
+            }
+        }
+        jobs
     }
 
-    fn end(&mut self, chosen: impl Fn(&World) -> bool) {
+    fn end(&mut self, chosen: impl Fn(&MpiWorld) -> bool) {
         for mut world in self.live.extract_if(.., |world| chosen(world)) {
             world.launcher.stop();
             self.ending.push(world.launcher);

@@ -89,6 +89,12 @@ impl Job {
         self.nodes().into_iter().filter_map(host).collect()
     }
 
+    /// The seconds that a default timeout gains because the job has many ranks, which take long to
+    /// start and connect: a second for each ten ranks past 64.
+    pub fn seconds_for_many_ranks(&self) -> f64 {
+        (self.ranks.len().saturating_sub(64) / 10) as f64
+    }
+
     pub fn add_limits(&mut self, more: impl IntoIterator<Item = Limit>) {
         self.limits = self.limits.iter().cloned().chain(more).collect();
     }

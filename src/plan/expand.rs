@@ -164,6 +164,9 @@ impl Expander<'_> {
                             self.shown,
                         )?;
                     }
+                    if suite.timeout.is_none() {
+                        job.timeout.0 += job.seconds_for_many_ranks();
+                    }
                     job.params.shrink_to_fit();
                     if shared.ids.insert(job.id.clone()) {
                         jobs.push(job);

@@ -135,3 +135,15 @@ fn auto_tests_the_network_but_for_ports_without_a_cable() {
     inventory.nodes[0].nics[1].active = true;
     assert_eq!(blocked(&inventory), (6, 20));
 }
+
+#[test]
+fn the_default_timeout_grows_with_the_ranks_and_a_given_one_does_not() {
+    let yaml = "suites:
+  - { name: usual, engine: nccl, with: { placement: cluster } }
+  - { name: given, engine: nccl, with: { placement: cluster }, timeout: 9s }";
+    let timeouts = |nodes: u32| {
+        let plan = on(yaml, &Inventory::sample(nodes, 8));
+        plan.jobs.iter().map(|job| job.timeout.0).collect::<Vec<_>>()
+    };
+    assert_eq!([timeouts(8), timeouts(1024)], [[120.0, 9.0], [932.0, 9.0]]);
+}

@@ -151,11 +151,8 @@ impl Recorder {
             observed: if is_eventful { attempt.observed } else { Vec::new() },
             ..self.next_attempt(attempt.job, attempt.took)
         };
-        if let Some(folder) = &self.folder {
-            let printed = attempt.logs.iter().enumerate().filter(|(_, text)| !text.is_empty());
-            measurement.logs = printed
-                .map(|(rank, text)| folder.write_log(attempt.job, &measurement, rank, text))
-                .collect::<io::Result<_>>()?;
+        if let Some(folder) = &mut self.folder {
+            measurement.logs = folder.logs.write(attempt.job, &measurement, &attempt.logs)?;
         }
         Ok(measurement)
     }

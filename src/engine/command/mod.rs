@@ -24,10 +24,11 @@ pub(super) fn measure(context: &mut Context) -> Result<Reading> {
     if sampling.duration.is_none() && sampling.precision.is_none() && sampling.budget.is_none() {
         sampling.iterations.get_or_insert(Count(1));
     }
-    let (is_alone, mut env) = (context.task.nodes.len() == 1, place_variables(context));
+    let (is_alone, mut env) = (context.task.ranks == 1, place_variables(context));
     if !is_alone {
         env.insert("BENCHPLAN_RANK".into(), context.task.rank.to_string());
-        env.insert("BENCHPLAN_HOSTS".into(), context.gather(context.node.host.clone())?.join(","));
+        let hosts = context.gather_and_broadcast(context.node.host.clone(), |all| all.join(","))?;
+        env.insert("BENCHPLAN_HOSTS".into(), hosts);
     }
     let mut runs = Runs {
         command: &command,
@@ -46,7 +47,7 @@ pub(super) fn measure(context: &mut Context) -> Result<Reading> {
         return Ok(Reading::default());
     }
     let reading = reading?;
-    let is_wrong = context.gather(runs.is_wrong)?.contains(&true);
+    let is_wrong = context.on_any_rank(runs.is_wrong)?;
     Ok(if is_wrong { Reading::default() } else { reading })
 }
 
@@ -95,10 +96,9 @@ impl Load for Runs<'_> {
 
     /// Each run was checked as it ended. This brings the other ranks' figures to the first.
     fn check(&mut self, context: &mut Context) -> Result<Option<Mismatch>> {
-        let all = context.gather(self.other_ranks.clone())?;
-        for ranges in all.iter().filter(|_| self.is_first) {
+        for ranges in context.gather(self.other_ranks.clone())? {
             for (own, theirs) in self.other_ranks.iter_mut().zip(ranges) {
-                *own = stats::widen(*own, *theirs);
+                *own = stats::widen(*own, theirs);
             }
         }
         Ok(None)
@@ -122,8 +122,6 @@ impl Load for Runs<'_> {
         if let Some(parsed) = &self.parsed {
             parsed.complete(&mut reading);
         }
-        // What proves the data is in the first rank's output.
-        reading.verified |= !self.is_first;
         reading
     }
 }

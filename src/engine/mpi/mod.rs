@@ -15,7 +15,8 @@ use crate::hardware::sys::mpi::{self, CommWorld, MpiBuffer, MpiCollective, MpiEr
 use crate::hardware::sys::numa;
 use crate::model::{Dimension, EngineError, EngineErrorKind, Metric, Mismatch, Phase, Reading};
 
-const PACE: Pace = Pace { precision: 0.01, ..Pace::batches_up_to(1_000_000) };
+const PACE: Pace =
+    Pace { precision: 0.01, ranks_start_together: true, ..Pace::batches_up_to(1_000_000) };
 
 static ENGINE: OnceLock<fn(&mut Context) -> Result<Reading>> = OnceLock::new();
 
@@ -41,11 +42,11 @@ fn run(context: &mut Context) -> Result<Reading> {
 
     context.team.enter(Phase::Connect);
     let world = CommWorld::join()?;
-    if (world.rank, world.size) != (task.rank, task.nodes.len()) {
+    if (world.rank, world.size) != (task.rank, task.ranks) {
         return Err(format!(
             "MPI sees {} of {} ranks: benchplan-mpi is linked to {}, and the launcher is likely another MPI's; name the right one with --mpirun, or under srun set SLURM_MPI_TYPE",
             world.size,
-            task.nodes.len(),
+            task.ranks,
             library.version
         )
         .into());
@@ -59,9 +60,8 @@ fn run(context: &mut Context) -> Result<Reading> {
 
     context.team.enter(Phase::Setup);
     // A core each, as mpirun gives them. MPI's own threads keep the whole binding.
-    let neighbours =
-        task.nodes[..task.rank].iter().filter(|node| **node == task.nodes[task.rank]).count();
-    let cpu = task.own.binding.cpus.iter().nth(neighbours % task.own.binding.cpus.len().max(1));
+    let cpu =
+        task.own.binding.cpus.iter().nth(task.local_rank % task.own.binding.cpus.len().max(1));
     numa::pin(cpu.into_iter()).map_err(|error| format!("cannot keep to one CPU: {error}"))?;
     let data = Data {
         op: settings.op,
@@ -72,7 +72,7 @@ fn run(context: &mut Context) -> Result<Reading> {
     let [sent, received] =
         settings.op.parts(world.size as u64).map(|parts| parts as usize * data.size);
     // After an error, MPI may still hold the buffers. The process then ends with its world.
-    let mut rig = ManuallyDrop::new(Rig {
+    let mut load = ManuallyDrop::new(MpiLoad {
         world,
         data,
         window: settings.window.0 as usize,
@@ -81,23 +81,23 @@ fn run(context: &mut Context) -> Result<Reading> {
         token: MpiBuffer::new(1, None)?,
         expected: data.expected(),
     });
-    rig.from.write(|buffer| data.fill(buffer))?;
-    rig.spoil()?;
+    load.from.write(|buffer| data.fill(buffer))?;
+    load.spoil()?;
 
-    let reading = context.sample(PACE, &mut *rig)?;
+    let reading = context.sample(PACE, &mut *load)?;
     // What was checked may be from the first iteration, so one more runs into a spoilt buffer.
-    rig.spoil()?;
-    rig.time(1)?;
-    let found = rig.check(context)?;
+    load.spoil()?;
+    load.time(1)?;
+    let found = load.check(context)?;
     context.report_wrong(found);
     if device.is_none() {
-        context.holds(rig.from.read()?);
+        context.holds(load.from.read()?);
     }
-    drop(ManuallyDrop::into_inner(rig));
+    drop(ManuallyDrop::into_inner(load));
     Ok(reading)
 }
 
-struct Rig {
+struct MpiLoad {
     world: CommWorld,
     data: Data,
     window: usize,
@@ -109,7 +109,7 @@ struct Rig {
     expected: Vec<u8>,
 }
 
-impl Load for Rig {
+impl Load for MpiLoad {
     fn batch(&mut self, _: &mut Context, count: u64) -> Result<Vec<f64>> {
         Ok(vec![self.time(count)?])
     }
@@ -129,7 +129,7 @@ impl Load for Rig {
     }
 }
 
-impl Rig {
+impl MpiLoad {
     /// Runs `count` iterations, and gives the seconds of one.
     fn time(&mut self, count: u64) -> Result<f64> {
         self.world.barrier()?;

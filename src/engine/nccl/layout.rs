@@ -2,9 +2,9 @@
 
 use crate::hardware::sys::nccl::{Call, Collective};
 
-/// A stretch of the receive buffer, `count` elements long.
+/// A chunk of the receive buffer, `count` elements long.
 #[derive(Debug, PartialEq)]
-pub struct Stretch {
+pub struct Chunk {
     /// Its first element.
     pub at: u64,
     /// The rank whose input it holds, or `None` for the reduction of all.
@@ -14,12 +14,12 @@ pub struct Stretch {
 }
 
 /// What `rank` of `ranks` holds after the collective.
-pub fn expected(call: &Call, rank: usize, ranks: usize) -> Vec<Stretch> {
+pub fn expected(call: &Call, rank: usize, ranks: usize) -> Vec<Chunk> {
     let own = rank as u64 * call.count;
-    let whole = |source: Option<usize>, shift: u64| vec![Stretch { at: 0, source, shift }];
+    let whole = |source: Option<usize>, shift: u64| vec![Chunk { at: 0, source, shift }];
     let from_each = |shift: u64| {
         (0..ranks)
-            .map(|peer| Stretch { at: peer as u64 * call.count, source: Some(peer), shift })
+            .map(|peer| Chunk { at: peer as u64 * call.count, source: Some(peer), shift })
             .collect()
     };
     match call.collective {
@@ -60,7 +60,7 @@ mod tests {
     }
 
     #[test]
-    fn the_stretches_fill_the_receive_buffer() {
+    fn the_chunks_fill_the_receive_buffer() {
         use Collective::*;
         for collective in [
             AllReduce,
@@ -73,13 +73,13 @@ mod tests {
             Gather,
             Scatter,
         ] {
-            let stretches = expected(&call(collective), 2, 4);
+            let chunks = expected(&call(collective), 2, 4);
             assert_eq!(
-                stretches.len() as u64 * 40,
+                chunks.len() as u64 * 40,
                 call(collective).buffer_bytes(4).1,
                 "{collective:?}"
             );
-            assert!(stretches.iter().zip(0..).all(|(stretch, at)| stretch.at == at * 10));
+            assert!(chunks.iter().zip(0..).all(|(chunk, at)| chunk.at == at * 10));
         }
     }
 
@@ -87,11 +87,11 @@ mod tests {
     fn each_rank_expects_its_own_share() {
         assert_eq!(
             expected(&call(Collective::AllToAll), 1, 4)[3],
-            Stretch { at: 30, source: Some(3), shift: 10 }
+            Chunk { at: 30, source: Some(3), shift: 10 }
         );
         assert_eq!(
             expected(&call(Collective::SendRecv), 0, 4),
-            [Stretch { at: 0, source: Some(3), shift: 0 }]
+            [Chunk { at: 0, source: Some(3), shift: 0 }]
         );
         assert_eq!(expected(&call(Collective::Reduce), 0, 4), []);
         assert_eq!(in_place_offsets(&call(Collective::ReduceScatter), 3), (0, 120));

@@ -1,9 +1,12 @@
 //! `nccl`: one rank of a collective, timed as nccl-tests times it.
 
+mod connect;
 mod layout;
 
 use std::sync::Arc;
 use std::time::Instant;
+
+use connect::GroupMember;
 
 use super::sampler::{Load, Pace, Samples};
 use super::{Context, Result, mismatch, must_fit};
@@ -16,7 +19,7 @@ use crate::hardware::sys::nccl::{
     Call, Collective, Communicator, DataType, NcclLibrary, Reduction,
 };
 use crate::model::quantity::MIB;
-use crate::model::{Binding, Dimension, Mismatch, Part, Phase, Reading};
+use crate::model::{Dimension, Mismatch, Part, Phase, Reading};
 
 /// Iterations move through a buffer of this size, so that none finds its data in a cache.
 const WINDOW: u64 = 256 * MIB;
@@ -24,93 +27,65 @@ const MAX_SLOTS: u64 = 4096;
 /// How many iterations nccl-tests queues between two waits.
 const IN_A_ROW: u64 = 20;
 
-/// A communicator's id, and the ranks of the job that form it.
-pub struct Membership {
-    id: Vec<u8>,
-    members: Vec<usize>,
-    rank: usize,
-    /// NCCL's threads and host buffers keep the binding that they were made under.
-    binding: Binding,
-}
-
 pub(super) fn measure(context: &mut Context) -> Result<Reading> {
     let settings = Settings::read(&context.task.params)?;
-    let nccl = match context.warm.nccl {
-        Some(nccl) => nccl,
-        None => *context
-            .warm
-            .nccl
-            .insert(NcclLibrary::load(std::env::var(LIBRARY_VARIABLE).ok().as_deref())?),
-    };
-    context.team.loaded(&nccl.library);
-    nccl.require(if settings.dtype.is_fp8() { 22_400 } else { 0 }, "fp8")?;
-    nccl.require(
-        if settings.dtype == Dtype::Bf16 || settings.redop == Redop::Avg { 21_000 } else { 0 },
-        "bf16 or avg",
-    )?;
-    // Before this version, NCCL falls back to its ring in silence.
-    let strict = !matches!(settings.algo, Algo::Auto | Algo::Ring);
-    nccl.require(if strict { 22_400 } else { 0 }, "way to insist on an algorithm")?;
+    let nccl = load_library(context, &settings)?;
     let index = context.task.own.binding.gpu.ok_or("the rank has no GPU")?;
     let device = context.device(index)?;
 
     context.team.enter(Phase::Connect);
-    let (membership, communicator) = connect(context, &settings, nccl, &device)?;
+    let GroupMember { kept, leader, groups } =
+        connect::connect(context, settings.groups, nccl, &device)?;
     context.team.enter(Phase::Setup);
-    let rig =
-        Rig::new(&settings, nccl, &communicator, &device, index, membership.members[0] as u32)?;
-    match rig.measure(context) {
+    let buffers =
+        CollectiveBuffers::new(&settings, nccl, &kept.communicator, &device, index, leader as u32)?;
+    match buffers.measure(context, &groups) {
         // NCCL registers the buffers that a graph captures, by address alone, and forgets them only
         // some calls after the graph is destroyed. The next job's buffers could get the same
         // addresses, so the communicator ends here, before the buffers are freed.
         Ok(reading) if settings.graph => {
-            let windows = rig.into_windows();
-            drop(communicator);
+            let windows = buffers.into_windows();
+            drop(kept);
             drop(windows);
             Ok(reading)
         }
         Ok(reading) => {
-            drop(rig);
-            context.warm.communicator = Some((membership, communicator));
+            drop(buffers);
+            context.warm.communicator = Some(kept);
             Ok(reading)
         }
         Err(error) => {
             // Freeing anything would wait for kernels that wait for a peer. The worker is ended.
-            std::mem::forget(rig);
-            std::mem::forget(communicator);
+            std::mem::forget(buffers);
+            std::mem::forget(kept);
             Err(error)
         }
     }
 }
 
-/// The last job's communicator, if every rank still has it and its place in it; else a new one.
-fn connect(
-    context: &mut Context,
-    settings: &Settings,
-    nccl: &'static NcclLibrary,
-    device: &CudaDevice,
-) -> Result<(Membership, Communicator)> {
-    let (rank, groups) = (context.task.rank, settings.groups.split(&context.task.nodes));
-    let members =
-        groups.into_iter().find(|own| own.contains(&rank)).ok_or("the rank has no group")?;
-    let kept = context.warm.communicator.take().filter(|(was, _)| {
-        was.rank == rank && was.members == members && was.binding == context.task.own.binding
-    });
-    let ids = context.gather(kept.as_ref().map(|(was, _)| was.id.clone()))?;
-    let agreed = members.iter().all(|member| ids[*member] == ids[rank]);
-    let everywhere = context.gather(agreed && kept.is_some())?.iter().all(|agreed| *agreed);
-    if let Some(kept) = kept.filter(|_| everywhere) {
-        return Ok(kept);
+/// The library, if its version can do what `settings` ask for.
+fn load_library(context: &mut Context, settings: &Settings) -> Result<&'static NcclLibrary> {
+    let nccl = match context.warm.nccl {
+        Some(nccl) => nccl,
+        None => NcclLibrary::load(std::env::var(LIBRARY_VARIABLE).ok().as_deref())?,
+    };
+    context.warm.nccl = Some(nccl);
+    context.team.loaded(&nccl.library);
+    if settings.dtype.is_fp8() {
+        nccl.require(22_400, "fp8")?;
     }
-    let offered = if rank == members[0] { nccl.unique_id()? } else { Vec::new() };
-    let id = context.gather(offered)?.swap_remove(members[0]);
-    let position = members.partition_point(|member| *member < rank);
-    let communicator = nccl.join(device, &id, position, members.len())?;
-    Ok((Membership { id, members, rank, binding: context.task.own.binding.clone() }, communicator))
+    if settings.dtype == Dtype::Bf16 || settings.redop == Redop::Avg {
+        nccl.require(21_000, "bf16 or avg")?;
+    }
+    // Before this version, NCCL falls back to its ring in silence.
+    if !matches!(settings.algo, Algo::Auto | Algo::Ring) {
+        nccl.require(22_400, "way to insist on an algorithm")?;
+    }
+    Ok(nccl)
 }
 
 /// One rank's buffers for one collective.
-struct Rig<'a> {
+struct CollectiveBuffers<'a> {
     settings: &'a Settings,
     communicator: &'a Communicator,
     call: Call,
@@ -126,38 +101,40 @@ struct Rig<'a> {
     checker: Checker,
 }
 
-/// The iterations so far.
-struct Turns<'a> {
-    rig: &'a Rig<'a>,
-    /// The node of each rank.
-    nodes: &'a [u32],
-    turn: u64,
+/// The collective, as the sampler runs it.
+struct CollectiveLoad<'a> {
+    buffers: &'a CollectiveBuffers<'a>,
+    /// The ranks of each communicator.
+    groups: &'a [Vec<usize>],
+    iterations_done: u64,
 }
 
-impl Load for Turns<'_> {
+impl Load for CollectiveLoad<'_> {
     fn batch(&mut self, context: &mut Context, count: u64) -> Result<Vec<f64>> {
-        self.turn += count;
-        if self.rig.settings.verify != Verify::Every {
-            return Ok(vec![self.rig.time(self.turn - count..self.turn)?]);
+        self.iterations_done += count;
+        if self.buffers.settings.verify != Verify::Every {
+            return Ok(vec![
+                self.buffers.time(self.iterations_done - count..self.iterations_done)?,
+            ]);
         }
-        let (seconds, found) = self.rig.checked(self.turn - 1)?;
+        let (seconds, found) = self.buffers.checked(self.iterations_done - 1)?;
         context.report_wrong(found);
         Ok(vec![seconds])
     }
 
     fn reading(&self, samples: &Samples) -> Reading {
-        self.rig.reading(samples, self.nodes)
+        self.buffers.reading(samples, self.groups)
     }
 
     fn check(&mut self, _: &mut Context) -> Result<Option<Mismatch>> {
-        match self.rig.settings.verify {
+        match self.buffers.settings.verify {
             Verify::Every => Ok(None),
-            Verify::Once => Ok(self.rig.checked(self.turn)?.1),
+            Verify::Once => Ok(self.buffers.checked(self.iterations_done)?.1),
         }
     }
 }
 
-impl<'a> Rig<'a> {
+impl<'a> CollectiveBuffers<'a> {
     fn new(
         settings: &'a Settings,
         nccl: &NcclLibrary,
@@ -213,22 +190,22 @@ impl<'a> Rig<'a> {
         self.windows
     }
 
-    /// The send and receive buffers of iteration `turn`.
-    fn buffers(&self, turn: u64) -> (Region<'_>, Region<'_>) {
+    /// The send and receive buffers of iteration `iteration`.
+    fn regions(&self, iteration: u64) -> (Region<'_>, Region<'_>) {
         let (send, receive) = self.call.buffer_bytes(self.communicator.ranks);
         let offsets = if self.settings.in_place {
             layout::in_place_offsets(&self.call, self.communicator.rank)
         } else {
             (0, 0)
         };
-        let slot = turn % self.slots * self.stride;
+        let slot = iteration % self.slots * self.stride;
         let (first, last) = (&self.windows[0], &self.windows[self.windows.len() - 1]);
         (first.region().part(slot + offsets.0, send), last.region().part(slot + offsets.1, receive))
     }
 
-    fn queue(&self, turns: std::ops::Range<u64>) -> Result<()> {
-        for turn in turns {
-            let (send, receive) = self.buffers(turn);
+    fn queue(&self, iterations: std::ops::Range<u64>) -> Result<()> {
+        for iteration in iterations {
+            let (send, receive) = self.regions(iteration);
             self.communicator.queue(&self.call, send, receive, &self.checker.stream)?;
         }
         Ok(())
@@ -255,46 +232,46 @@ impl<'a> Rig<'a> {
     }
 
     /// Runs these iterations back to back, and gives the seconds of one by the host's clock.
-    fn time(&self, turns: std::ops::Range<u64>) -> Result<f64> {
-        let (stream, count) = (&self.checker.stream, turns.end - turns.start);
+    fn time(&self, iterations: std::ops::Range<u64>) -> Result<f64> {
+        let (stream, count) = (&self.checker.stream, iterations.end - iterations.start);
         let graph: Option<Graph> = self
             .settings
             .graph
-            .then(|| stream.capture(|| self.queue(turns.clone())))
+            .then(|| stream.capture(|| self.queue(iterations.clone())))
             .transpose()?;
         self.barrier()?;
         let began = Instant::now();
         match &graph {
             Some(graph) => stream.replay(graph)?,
-            None => self.queue(turns)?,
+            None => self.queue(iterations)?,
         }
         self.communicator.wait(stream)?;
         Ok(began.elapsed().as_secs_f64() / count as f64)
     }
 
-    /// Runs iteration `turn` on fresh inputs, and checks what arrives.
-    fn checked(&self, turn: u64) -> Result<(f64, Option<Mismatch>)> {
+    /// Runs iteration `iteration` on fresh inputs, and checks what arrives.
+    fn checked(&self, iteration: u64) -> Result<(f64, Option<Mismatch>)> {
         let (rank, ranks) = (self.communicator.rank, self.communicator.ranks);
         let operands = Operands {
-            seed: self.operands.seed.wrapping_add(1).wrapping_add(turn as u32),
+            seed: self.operands.seed.wrapping_add(1).wrapping_add(iteration as u32),
             ..self.operands
         };
-        let (send, receive) = self.buffers(turn);
+        let (send, receive) = self.regions(iteration);
         self.checker.stream.poison(receive)?;
         operands.fill(&self.checker, send, rank as u32)?;
-        let seconds = self.time(turn..turn + 1)?;
+        let seconds = self.time(iteration..iteration + 1)?;
         let width = self.call.data_type.bytes();
-        for stretch in layout::expected(&self.call, rank, ranks) {
-            let part = receive.part(stretch.at * width, self.call.count * width);
+        for chunk in layout::expected(&self.call, rank, ranks) {
+            let part = receive.part(chunk.at * width, self.call.count * width);
             if let Some(mut wrong) = operands.check(
                 &self.checker,
                 part,
-                stretch.source.map(|rank| rank as u32),
-                stretch.shift,
+                chunk.source.map(|rank| rank as u32),
+                chunk.shift,
             )? {
-                wrong.first += stretch.at;
+                wrong.first += chunk.at;
                 let source =
-                    stretch.source.map_or("all ranks".into(), |source| format!("rank {source}"));
+                    chunk.source.map_or("all ranks".into(), |source| format!("rank {source}"));
                 return Ok((
                     seconds,
                     Some(mismatch(wrong, format!("what rank {rank} received from {source}"))),
@@ -319,27 +296,27 @@ impl<'a> Rig<'a> {
             // more than the precision. More batches do not make it repeat any better.
             budget_batches: 30,
             undivided: IN_A_ROW,
+            ranks_start_together: true,
         }
     }
 
-    fn measure(&self, context: &mut Context) -> Result<Reading> {
+    fn measure(&self, context: &mut Context, groups: &[Vec<usize>]) -> Result<Reading> {
         let register = self
             .windows
             .iter()
             .filter(|_| self.settings.registered)
             .map(|window| Ok(self.communicator.register(window.region())?));
         let registrations = std::mem::ManuallyDrop::new(register.collect::<Result<Vec<_>>>()?);
-        let mut turns = Turns { rig: self, nodes: &context.task.nodes, turn: 0 };
-        let reading = context.sample(self.pace(), &mut turns)?;
+        let mut load = CollectiveLoad { buffers: self, groups, iterations_done: 0 };
+        let reading = context.sample(self.pace(), &mut load)?;
         // No rank frees a buffer that another may still be reading. After an error, none is freed.
-        context.gather(())?;
+        context.barrier()?;
         drop(std::mem::ManuallyDrop::into_inner(registrations));
         Ok(reading)
     }
 
-    fn reading(&self, samples: &Samples, nodes: &[u32]) -> Reading {
-        let ranks = nodes.len();
-        let groups = self.settings.groups.split(nodes);
+    fn reading(&self, samples: &Samples, groups: &[Vec<usize>]) -> Reading {
+        let ranks: usize = groups.iter().map(Vec::len).sum();
         // A mean over all groups would hide a slow one.
         let latency = |batch: &[f64]| {
             let mean = |group: &Vec<usize>| {

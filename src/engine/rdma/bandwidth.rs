@@ -2,7 +2,7 @@
 
 use std::thread::{Scope, ScopedJoinHandle};
 
-use super::end::{End, Inbound};
+use super::end::{Inbound, RdmaEnd};
 use super::pump::Pump;
 use crate::catalog::rdma::{Op, Rdma};
 use crate::engine::pair::{self, FLOW_PACE, Flow};
@@ -25,7 +25,7 @@ struct Pumping<'scope, 'env> {
     bytes_moved: u64,
 }
 
-pub fn measure(context: &mut Context, end: &mut End, rdma: &Rdma) -> Result<Reading> {
+pub fn measure(context: &mut Context, end: &mut RdmaEnd, rdma: &Rdma) -> Result<Reading> {
     let (flow, size) = (&Flow::new(end.asks.into()), rdma.size.bytes()?);
     std::thread::scope(|scope| {
         let mut load = Pumping {
@@ -99,14 +99,14 @@ impl Load for Pumping<'_, '_> {
         let pump = self.resting.as_mut().ok_or("a thread panicked")?;
 
         // One more pass, whose last request is signalled, brings every queue pair level.
-        let passes = context.gather(if self.asks { pump.passes() + 1 } else { 0 })?;
+        let passes = context.share_in_pair(if self.asks { pump.passes() + 1 } else { 0 })?;
         let (own, theirs) = (passes[rank], passes[1 - rank]);
         let receives = if self.takes { theirs * u64::from(self.rdma.queue_pairs.0) } else { 0 };
         pump.finish(own, receives)?;
         let place = format!("that {} received", self.inbound.port.name);
         let miscount = pair::count_mismatch(receives * self.size, pump.received_bytes, &place);
         self.bytes_moved = (own + theirs) * iteration_bytes;
-        context.gather(())?;
+        context.barrier()?;
         Ok(self.inbound.check()?.or(miscount))
     }
 

@@ -38,7 +38,7 @@ impl Inbound {
 }
 
 /// One rank's side. Its buffers hold a message for each queue pair.
-pub struct End {
+pub struct RdmaEnd {
     /// First, so that the queues stop before the buffers go.
     pub pump: Pump,
     /// The pattern of this rank's number.
@@ -49,7 +49,7 @@ pub struct End {
     pub takes: bool,
 }
 
-impl End {
+impl RdmaEnd {
     /// Also gives what the two ends chose.
     pub fn connect(context: &mut Context, rdma: &Rdma, port: Arc<Port>) -> Result<(Self, Params)> {
         let (rank, size, pairs) = (context.task.rank, rdma.size.bytes()?, rdma.queue_pairs.0);
@@ -84,7 +84,7 @@ impl End {
         let mut link = RdmaConnection::new(&port, shape)?;
 
         context.team.enter(Phase::Connect);
-        let ends = context.gather((link.address(), spans, gpu_direct.map(str::to_owned)))?;
+        let ends = context.share_in_pair((link.address(), spans, gpu_direct.map(str::to_owned)))?;
         let (peer, [their_source, their_destination], _) = &ends[1 - rank];
         let traffic_class = rdma.traffic_class.map_or(0, |class| class.0 as u8);
         let mtu =
@@ -103,13 +103,13 @@ impl End {
         let asks = work(0).request.is_some();
         let pump = Pump::new(link, (0..pairs).map(work).collect(), size, rdma.depth.0, receives)?;
         // No request may leave before the peer can take it.
-        context.gather(())?;
+        context.barrier()?;
 
         let mut details = Params::default();
         details.set("devices", list(ends.iter().map(|end| end.0.port.as_str())));
         details.set("gid_index", list(ends.iter().map(|end| end.0.gid.index)));
         details.set("mtu", mtu);
-        let is_loopback = context.task.nodes[0] == context.task.nodes[1] && peer.port == port.name;
+        let is_loopback = context.task.is_on_one_node && peer.port == port.name;
         details.set("loopback", Value::Bool(is_loopback));
         if gpu_direct.is_some() {
             details.set("gpu_direct", list(ends.iter().filter_map(|end| end.2.as_deref())));

@@ -1,14 +1,14 @@
 //! Latency: one message at a time, there and back.
 
-use super::end::End;
+use super::end::RdmaEnd;
 use crate::catalog::rdma::Op;
 use crate::engine::pair::{self, TRIP_PACE};
 use crate::engine::sampler::{Load, Samples};
 use crate::engine::{Context, Result};
 use crate::model::{Mismatch, Reading};
 
-struct RoundTrips<'a> {
-    end: &'a mut End,
+struct RdmaRoundTrips<'a> {
+    end: &'a mut RdmaEnd,
     op: Op,
     rank: usize,
     /// How many have begun.
@@ -17,12 +17,12 @@ struct RoundTrips<'a> {
     last_seen: u8,
 }
 
-pub fn measure(context: &mut Context, end: &mut End, op: Op) -> Result<Reading> {
+pub fn measure(context: &mut Context, end: &mut RdmaEnd, op: Op) -> Result<Reading> {
     let rank = context.task.rank;
-    context.sample(TRIP_PACE, &mut RoundTrips { end, op, rank, trips: 0, last_seen: 0 })
+    context.sample(TRIP_PACE, &mut RdmaRoundTrips { end, op, rank, trips: 0, last_seen: 0 })
 }
 
-impl RoundTrips<'_> {
+impl RdmaRoundTrips<'_> {
     /// The rank that times the trips, and the share of a trip that is the latency. A read is a
     /// round trip by itself, and perftest gives the whole of it.
     fn timing(&self) -> (usize, f64) {
@@ -45,7 +45,7 @@ impl RoundTrips<'_> {
     /// it back, so that after an odd trip the whole pattern is there to check.
     #[inline]
     fn send(&mut self) -> Result<()> {
-        let End { source, pump, .. } = &mut *self.end;
+        let RdmaEnd { source, pump, .. } = &mut *self.end;
         let message = source.as_mut().ok_or("nothing to send")?.pages.as_bytes_mut();
         if let (Op::Write, 2.., Some(last)) = (self.op, self.trips, message.last_mut()) {
             *last = !*last;
@@ -55,7 +55,7 @@ impl RoundTrips<'_> {
 
     #[inline]
     fn await_message(&mut self) -> Result<()> {
-        let End { inbound, pump, .. } = &mut *self.end;
+        let RdmaEnd { inbound, pump, .. } = &mut *self.end;
         if self.op == Op::Send {
             return pump.run(0, |pump| pump.received >= self.trips);
         }
@@ -66,7 +66,7 @@ impl RoundTrips<'_> {
     }
 }
 
-impl Load for RoundTrips<'_> {
+impl Load for RdmaRoundTrips<'_> {
     fn batch(&mut self, _: &mut Context, count: u64) -> Result<Vec<f64>> {
         pair::time_trips(count, self.rank == self.timing().0, || self.trip())
     }
@@ -81,7 +81,7 @@ impl Load for RoundTrips<'_> {
             self.trip()?;
         }
         self.end.pump.finish(if self.end.asks { self.trips } else { 0 }, 0)?;
-        context.gather(())?;
+        context.barrier()?;
         self.end.inbound.check()
     }
 

@@ -8,7 +8,7 @@ mod pump;
 
 use std::sync::Arc;
 
-use end::End;
+use end::RdmaEnd;
 pub(super) use pump::{Pump, Work};
 
 use super::{Context, Result};
@@ -30,7 +30,7 @@ pub(super) fn measure(context: &mut Context) -> Result<Reading> {
     let rdma = Rdma::read(&context.task.params)?;
     let nic = context.task.own.binding.nic.ok_or("the rank has no NIC")?;
     let port = open(context, nic, rdma.gid_index.map(|index| index.0))?;
-    let (mut end, details) = End::connect(context, &rdma, port)?;
+    let (mut end, details) = RdmaEnd::connect(context, &rdma, port)?;
     let mut reading = match rdma.measure {
         Measure::Bandwidth => bandwidth::measure(context, &mut end, &rdma)?,
         Measure::Latency => latency::measure(context, &mut end, rdma.op)?,

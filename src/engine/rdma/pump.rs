@@ -23,7 +23,7 @@ pub struct Work {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Progress {
+struct QueueProgress {
     posted: u64,
     completed: u64,
 }
@@ -31,7 +31,7 @@ struct Progress {
 pub struct Pump {
     link: RdmaConnection,
     work: Vec<Work>,
-    progress: Vec<Progress>,
+    progress: Vec<QueueProgress>,
     depth: u64,
     /// The longest message, and how many of them make one pass over a request's span.
     message: u64,
@@ -60,7 +60,7 @@ impl Pump {
         let longest = work.iter().filter_map(|work| work.request).map(|(_, span)| span.bytes).max();
         let depth = u64::from(depth);
         Ok(Self {
-            progress: vec![Progress::default(); work.len()],
+            progress: vec![QueueProgress::default(); work.len()],
             parts: longest.unwrap_or(1).div_ceil(message),
             signal_every: if message > LONG_MESSAGE { 1 } else { (depth / 2).clamp(1, 64) },
             link,

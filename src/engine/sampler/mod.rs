@@ -8,12 +8,16 @@ mod windows;
 
 use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
+
 pub use rule::Pace;
-use rule::Rule;
+use rule::StoppingRule;
 use windows::Windows;
 pub use windows::join_windows;
 
-use super::{Context, Result, stats};
+use super::context::{Context, Result};
+use super::stats;
+use crate::catalog::sampling::Sampling;
 use crate::model::{Dimension, Metric, Mismatch, Phase, Reading};
 
 const MAX_VALUES_KEPT: usize = 1_000_000;
@@ -24,7 +28,8 @@ pub trait Load {
     /// data that they meet is reported to `context` at once.
     fn batch(&mut self, context: &mut Context, count: u64) -> Result<Vec<f64>>;
 
-    /// The metrics of these samples, which are the whole job's or one window of a soak.
+    /// The metrics of these samples, which are the whole job's or one window of a soak. Only rank 0
+    /// is asked.
     fn reading(&self, samples: &Samples) -> Reading;
 
     /// Checks what the batches since the last check left. At least one has run, and all ranks
@@ -51,65 +56,141 @@ pub struct Samples {
     windows: Windows,
 }
 
+/// What rank 0 tells every rank to do next.
+#[derive(Serialize, Deserialize)]
+struct NextBatch {
+    iterations: u64,
+    is_timed: bool,
+    /// A window of a soak ends before this batch.
+    ends_window: bool,
+}
+
+/// What a rank tells rank 0 after a batch.
+#[derive(Serialize, Deserialize)]
+struct BatchResult {
+    figures: Vec<f64>,
+    /// With all that the rank did around the timed part.
+    wall_seconds: f64,
+}
+
+/// Keeps the samples and decides each batch. Only rank 0 uses its own.
+struct Sampler {
+    rule: StoppingRule,
+    pace: Pace,
+    samples: Samples,
+    is_soak: bool,
+    started: Instant,
+    last_decision: Instant,
+}
+
+impl Sampler {
+    fn new(sampling: &Sampling, pace: Pace) -> Self {
+        let is_soak = sampling.window().is_some();
+        let keep_values = is_soak || sampling.keep_samples == Some(true);
+        Self {
+            rule: StoppingRule::new(sampling.clone(), pace),
+            pace,
+            samples: Samples { keep_values, ..Samples::default() },
+            is_soak,
+            started: Instant::now(),
+            last_decision: Instant::now(),
+        }
+    }
+
+    /// `None` when sampling is over.
+    fn next_batch(&mut self) -> Option<NextBatch> {
+        self.last_decision = Instant::now();
+        let now = (self.last_decision - self.started).as_secs_f64();
+        let (iterations, is_timed) = self.rule.next(now)?;
+        if is_timed && self.is_soak {
+            self.samples.windows.begin();
+        }
+        Some(NextBatch { iterations, is_timed, ends_window: self.rule.ends_window(now) })
+    }
+
+    /// `results` has one for each rank.
+    fn add(&mut self, batch: &NextBatch, results: Vec<BatchResult>) {
+        // Ranks that wait for each other count that wait as well, but for the last one to begin.
+        let pick = if self.pace.ranks_start_together { f64::min } else { f64::max };
+        let working = results.iter().map(|own| own.wall_seconds).reduce(pick).unwrap_or(0.0);
+        self.rule.exclude(self.last_decision.elapsed().as_secs_f64() - working);
+
+        self.samples.width = results[0].figures.len();
+        let figures: Vec<f64> = results.into_iter().flat_map(|own| own.figures).collect();
+        self.rule.note(batch.iterations, self.samples.mean_time(&figures));
+        if batch.is_timed {
+            self.samples.iterations += batch.iterations;
+            if self.is_soak {
+                self.samples.windows.add(&figures);
+            } else {
+                self.samples.batches.push(figures);
+            }
+        }
+    }
+}
+
 impl Context<'_> {
     /// Runs batches until the rule is met, and checks the data at the end and after each window
-    /// of a soak, which wrong data ends. Every rank calls this, and rank 0 decides each step, or
-    /// the ranks would deadlock.
+    /// of a soak, which wrong data ends. Every rank calls this. Rank 0 decides each step, and only
+    /// its reading has figures.
     pub(super) fn sample(&mut self, pace: Pace, load: &mut impl Load) -> Result<Reading> {
-        let mut rule = Rule::new(self.sampling.clone(), pace);
-        let is_soak = self.sampling.window().is_some();
-        let keep_values = is_soak || self.sampling.keep_samples == Some(true);
-        let mut samples = Samples { keep_values, ..Samples::default() };
-        let started = Instant::now();
+        let mut sampler = Sampler::new(&self.sampling, pace);
+        let mut is_measuring = false;
         self.team.enter(Phase::Warmup);
-        loop {
-            let now = started.elapsed().as_secs_f64();
-            let next = if self.task.rank == 0 { rule.next(now) } else { None };
-            let decision = next.map(|(count, timed)| (count, timed, rule.ends_window(now)));
-            let Some((count, timed, ends_window)) = self.gather(decision)?[0] else { break };
-            if ends_window {
-                samples.batches.extend(samples.windows.close());
-                self.check(load)?;
-                if self.task.rank == 0 {
-                    self.team.window_ended(load.reading(&samples.last_window()));
-                }
-                if self.gather(self.mismatch.is_some())?.contains(&true) {
-                    return Ok(load.reading(&samples));
+        let mut next = self.broadcast(|| sampler.next_batch())?;
+        while let Some(batch) = next {
+            if batch.ends_window {
+                self.end_window(&mut sampler.samples, load)?;
+                if self.on_any_rank(self.mismatch.is_some())? {
+                    return Ok(self.reading(load, &sampler.samples));
                 }
                 load.spoil()?;
                 // No rank writes to one that is still spoiling its buffers.
-                self.gather(())?;
+                self.barrier()?;
             }
-            if timed && samples.iterations == 0 {
+            if batch.is_timed && !is_measuring {
+                is_measuring = true;
                 self.team.enter(Phase::Measure);
-                if is_soak {
-                    samples.windows.begin();
-                }
             }
-            let own = self.batch(load, count)?;
-            samples.width = own.len();
-            let figures = self.gather(own)?.concat();
-            rule.note(count, samples.mean_time(&figures));
-            if timed {
-                samples.iterations += count;
-                if is_soak { samples.windows.add(&figures) } else { samples.batches.push(figures) }
-            }
+            let result = self.batch(load, batch.iterations)?;
+            next = self.gather_and_broadcast(result, |results| {
+                sampler.add(&batch, results);
+                sampler.next_batch()
+            })?;
         }
-        samples.batches.extend(samples.windows.close());
+        let Sampler { mut samples, rule, .. } = sampler;
+        samples.close_window();
         samples.unsettled = rule.is_unsettled();
         self.team.enter(Phase::Verify);
         self.check(load)?;
-        Ok(load.reading(&samples))
+        Ok(self.reading(load, &samples))
     }
 
-    fn batch(&mut self, load: &mut impl Load, count: u64) -> Result<Vec<f64>> {
-        let figures = load.batch(self, count)?;
-        match figures[0] {
-            seconds if seconds > 0.0 && seconds.is_finite() => Ok(figures),
-            seconds => {
-                Err(format!("the clock gave {seconds} s for an iteration; raise `size`").into())
-            }
+    fn end_window(&mut self, samples: &mut Samples, load: &mut impl Load) -> Result<()> {
+        samples.close_window();
+        self.check(load)?;
+        if self.task.rank == 0 {
+            self.team.window_ended(load.reading(&samples.last_window()));
         }
+        Ok(())
+    }
+
+    fn reading(&self, load: &impl Load, samples: &Samples) -> Reading {
+        match self.task.rank {
+            0 => load.reading(samples),
+            // Any wrong data that it found has been reported.
+            _ => Reading { verified: true, ..Reading::default() },
+        }
+    }
+
+    fn batch(&mut self, load: &mut impl Load, count: u64) -> Result<BatchResult> {
+        let began = Instant::now();
+        let figures = load.batch(self, count)?;
+        let seconds = figures[0];
+        if seconds <= 0.0 || !seconds.is_finite() {
+            return Err(format!("the clock gave {seconds} s for an iteration; raise `size`").into());
+        }
+        Ok(BatchResult { figures, wall_seconds: began.elapsed().as_secs_f64() })
     }
 
     fn check(&mut self, load: &mut impl Load) -> Result<()> {
@@ -120,6 +201,11 @@ impl Context<'_> {
 }
 
 impl Samples {
+    /// Makes the open window of a soak a sample, if there is one.
+    fn close_window(&mut self) {
+        self.batches.extend(self.windows.close());
+    }
+
     /// The window of a soak that closed last, by itself.
     fn last_window(&self) -> Self {
         let batches = Vec::from_iter(self.batches.last().cloned());

@@ -13,6 +13,8 @@ const MIN_SAMPLES_FOR_PRECISION: usize = 6;
 const MIN_SAMPLES_FOR_BUDGET: usize = 3;
 /// Long runs lengthen their batches to stay near this many samples.
 const SAMPLES_OF_A_LONG_RUN: f64 = 10_000.0;
+/// No more time in exchanges than this is left out of a job's budget, so that it meets its timeout.
+const MAX_EXCLUDED_SECONDS: f64 = 20.0;
 
 /// How an engine's iterations may be batched.
 #[derive(Clone, Copy)]
@@ -26,6 +28,8 @@ pub struct Pace {
     pub precision: f64,
     pub budget_seconds: f64,
     pub budget_batches: usize,
+    /// Each batch begins with a barrier of the engine's own.
+    pub ranks_start_together: bool,
 }
 
 impl Pace {
@@ -37,6 +41,7 @@ impl Pace {
             precision: 0.005,
             budget_seconds: 0.3,
             budget_batches: usize::MAX,
+            ranks_start_together: false,
         }
     }
 }
@@ -49,7 +54,7 @@ enum Stage {
 }
 
 /// Decides each batch from the ones before. It reads no clock, so it is tested without one.
-pub struct Rule {
+pub struct StoppingRule {
     sampling: Sampling,
     pace: Pace,
     stage: Stage,
@@ -57,14 +62,16 @@ pub struct Rule {
     began: f64,
     iterations: u64,
     batches: usize,
+    /// The iterations of one batch.
     batch: u64,
+    excluded_seconds: f64,
     /// When the last window of a soak ended.
     window_ended: f64,
     /// Seconds an iteration in each timed batch, sorted. Kept only while precision decides.
     sorted: Vec<f64>,
 }
 
-impl Rule {
+impl StoppingRule {
     pub fn new(sampling: Sampling, mut pace: Pace) -> Self {
         if sampling.keep_samples == Some(true) {
             pace.most_in_batch = 1;
@@ -81,6 +88,7 @@ impl Rule {
             iterations: 0,
             batches: 0,
             batch: 1,
+            excluded_seconds: 0.0,
             window_ended: 0.0,
             sorted: Vec::new(),
         }
@@ -171,6 +179,21 @@ impl Rule {
         }
     }
 
+    /// Leaves time that the ranks spent in an exchange out of the budget. A time that the plan
+    /// gives, such as `duration`, still passes by the clock.
+    pub fn exclude(&mut self, seconds: f64) {
+        let has_budget = match self.stage {
+            Stage::Warmup => self.sampling.warmup.is_none(),
+            Stage::Omit => false,
+            Stage::Timed => self.is_adaptive(),
+        };
+        if has_budget {
+            let seconds = seconds.min(MAX_EXCLUDED_SECONDS - self.excluded_seconds).max(0.0);
+            self.excluded_seconds += seconds;
+            self.began += seconds;
+        }
+    }
+
     /// Notes a batch of `count` iterations that took `seconds` each.
     pub fn note(&mut self, count: u64, seconds: f64) {
         self.iterations += count;
@@ -198,7 +221,10 @@ mod tests {
     use proptest::prelude::*;
 
     /// Drives the rule with iterations that take `time(batch number)`. Gives each batch and the rule.
-    fn drive(settings: &[&str], time: impl Fn(usize) -> f64) -> (Vec<(u64, bool)>, Rule, f64) {
+    fn drive(
+        settings: &[&str],
+        time: impl Fn(usize) -> f64,
+    ) -> (Vec<(u64, bool)>, StoppingRule, f64) {
         drive_at(Pace::batches_up_to(u64::MAX), settings, time)
     }
 
@@ -206,8 +232,8 @@ mod tests {
         pace: Pace,
         settings: &[&str],
         time: impl Fn(usize) -> f64,
-    ) -> (Vec<(u64, bool)>, Rule, f64) {
-        let mut rule = Rule::new(Sampling::read(&params(&ENGINE, settings)).unwrap(), pace);
+    ) -> (Vec<(u64, bool)>, StoppingRule, f64) {
+        let mut rule = StoppingRule::new(Sampling::read(&params(&ENGINE, settings)).unwrap(), pace);
         let (mut now, mut batches) = (0.0, Vec::new());
         while let Some((count, timed)) = rule.next(now) {
             now += count as f64 * time(batches.len());
@@ -241,6 +267,27 @@ mod tests {
     }
 
     #[test]
+    fn slow_exchanges_take_no_samples_from_a_budget_and_add_nothing_to_a_duration() {
+        // Gives the timed batches and the seconds, where each batch is followed by an exchange.
+        let with_exchanges = |setting: &str, exchange: f64| {
+            let sampling = Sampling::read(&params(&ENGINE, &[setting])).unwrap();
+            let mut rule = StoppingRule::new(sampling, Pace::batches_up_to(1));
+            let (mut now, mut timed) = (0.0, 0);
+            while let Some((_, is_timed)) = rule.next(now) {
+                let seconds = f64::from(1 + timed % 7) / 1024.0;
+                now += seconds + exchange;
+                rule.exclude(exchange);
+                rule.note(1, seconds);
+                timed += u32::from(is_timed);
+            }
+            (timed, now)
+        };
+        assert_eq!(with_exchanges("budget=200ms", 0.125).0, with_exchanges("budget=200ms", 0.0).0);
+        assert!(with_exchanges("budget=200ms", 1.0).1 < MAX_EXCLUDED_SECONDS + 5.0);
+        assert!(with_exchanges("duration=10s", 0.125).1 < 12.0);
+    }
+
+    #[test]
     fn a_slow_first_iteration_is_no_warm_up_by_itself() {
         let (batches, ..) = drive(&[], |n| if n == 0 { 1.0 } else { 1e-4 });
         assert_eq!(batches[..3], [(1, false), (1, false), (20, true)]);
@@ -257,7 +304,7 @@ mod tests {
         let windows = |settings: &[&str]| {
             let sampling = Sampling::read(&params(&ENGINE, settings)).unwrap();
             let (mut rule, mut now, mut ends) =
-                (Rule::new(sampling, Pace::batches_up_to(64)), 0.0, 0);
+                (StoppingRule::new(sampling, Pace::batches_up_to(64)), 0.0, 0);
             while let Some((count, _)) = rule.next(now) {
                 ends += u32::from(rule.ends_window(now));
                 now += count as f64 / 64.0;

@@ -24,26 +24,26 @@ const MAX_UNKNOWN: usize = 256;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct End {
+pub struct TcpEnd {
     pub address: IpAddr,
     pub interface: String,
 }
 
-fn own_ends(node: &Node) -> impl Iterator<Item = End> {
+fn own_ends(node: &Node) -> impl Iterator<Item = TcpEnd> {
     node.interfaces.iter().flat_map(|interface| {
         let end =
-            |own: &InterfaceAddress| End { address: own.ip, interface: interface.name.clone() };
+            |own: &InterfaceAddress| TcpEnd { address: own.ip, interface: interface.name.clone() };
         interface.addresses.iter().map(end)
     })
 }
 
 /// Both ranks' ends on the interface `name`.
-fn on_interface(context: &mut Context, name: &str) -> Result<Vec<End>> {
-    let own: Vec<End> = own_ends(context.node).filter(|end| end.interface == name).collect();
-    let both = context.gather(own)?;
-    let of_family = |is_ipv4: bool| -> Option<Vec<End>> {
+fn on_interface(context: &mut Context, name: &str) -> Result<Vec<TcpEnd>> {
+    let own: Vec<TcpEnd> = own_ends(context.node).filter(|end| end.interface == name).collect();
+    let both = context.share_in_pair(own)?;
+    let of_family = |is_ipv4: bool| -> Option<Vec<TcpEnd>> {
         let first =
-            |ends: &Vec<End>| ends.iter().find(|end| end.address.is_ipv4() == is_ipv4).cloned();
+            |ends: &Vec<TcpEnd>| ends.iter().find(|end| end.address.is_ipv4() == is_ipv4).cloned();
         both.iter().map(first).collect()
     };
     (of_family(true).or_else(|| of_family(false)))
@@ -51,18 +51,19 @@ fn on_interface(context: &mut Context, name: &str) -> Result<Vec<End>> {
 }
 
 /// Both ranks' ends at the addresses that their nodes reached the coordinator from.
-fn by_default(context: &mut Context) -> Result<Vec<End>> {
-    let is_loopback = context.task.nodes[0] == context.task.nodes[1];
+fn by_default(context: &mut Context) -> Result<Vec<TcpEnd>> {
+    let is_loopback = context.task.is_on_one_node;
     let known = context.node.address.filter(|_| !is_loopback).map(|address| address.to_canonical());
     let known = known.unwrap_or(Ipv4Addr::LOCALHOST.into());
-    let peer = context.gather(known)?[1 - context.task.rank];
+    let peer = context.share_in_pair(known)?[1 - context.task.rank];
     // The coordinator's own node reached it by loopback, so it asks its routes. This sends nothing.
     let address = match known.is_loopback() && !peer.is_loopback() {
         true => source_toward(peer).map_err(|error| format!("no route to {peer}: {error}"))?,
         false => known,
     };
     let found = own_ends(context.node).find(|end| end.address == address);
-    context.gather(found.unwrap_or(End { address, interface: "unknown".into() }))
+    let own = found.unwrap_or(TcpEnd { address, interface: "unknown".into() });
+    Ok(context.share_in_pair(own)?.into())
 }
 
 fn source_toward(peer: IpAddr) -> io::Result<IpAddr> {
@@ -73,7 +74,7 @@ fn source_toward(peer: IpAddr) -> io::Result<IpAddr> {
 
 /// A socket at `end`. Hosts with several NICs in one subnet would route it through any of them,
 /// unless it `keeps` to its own.
-fn socket_at(end: &End, keeps: bool) -> io::Result<OwnedFd> {
+fn socket_at(end: &TcpEnd, keeps: bool) -> io::Result<OwnedFd> {
     let family = if end.address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let socket = rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
     if keeps {
@@ -90,7 +91,7 @@ fn socket_at(end: &End, keeps: bool) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
-fn listen(end: &End, keeps: bool) -> io::Result<(TcpListener, SocketAddr, Token)> {
+fn listen(end: &TcpEnd, keeps: bool) -> io::Result<(TcpListener, SocketAddr, Token)> {
     let (socket, mut token) = (socket_at(end, keeps)?, Token::default());
     rustix::net::listen(&socket, 1024)?;
     rustix::rand::getrandom(&mut token, rustix::rand::GetRandomFlags::empty())?;
@@ -100,7 +101,7 @@ fn listen(end: &End, keeps: bool) -> io::Result<(TcpListener, SocketAddr, Token)
 }
 
 fn call(
-    from: &End,
+    from: &TcpEnd,
     keeps: bool,
     to: SocketAddr,
     token: Token,
@@ -158,7 +159,7 @@ pub fn connect(
     context: &mut Context,
     interface: Option<&str>,
     count: usize,
-) -> Result<(Vec<TcpStream>, Vec<End>)> {
+) -> Result<(Vec<TcpStream>, Vec<TcpEnd>)> {
     context.team.enter(Phase::Connect);
     let ends = match interface {
         Some(name) => on_interface(context, name)?,
@@ -169,16 +170,16 @@ pub fn connect(
     let streams = if context.task.rank == 1 {
         let (listener, address, token) = listen(&ends[1], keeps)
             .map_err(|error| format!("cannot listen on {}: {error}", ends[1].address))?;
-        context.gather(Some((address, token)))?;
+        context.share_in_pair(Some((address, token)))?;
         accept(&listener, token, count)
             .map_err(|error| format!("no connection came to {address}: {error}"))?
     } else {
-        let offer: Option<(SocketAddr, Token)> = context.gather(None)?[1];
+        let offer: Option<(SocketAddr, Token)> = context.share_in_pair(None)?[1];
         let (to, token) = offer.ok_or("the other rank does not listen")?;
         let calls =
             (0..=u8::MAX).take(count).map(|number| call(&ends[0], keeps, to, token, number));
         calls.collect::<io::Result<_>>().map_err(|error| {
-            let (End { address, interface }, theirs) = (&ends[0], &ends[1].interface);
+            let (TcpEnd { address, interface }, theirs) = (&ends[0], &ends[1].interface);
             format!("cannot connect to {to} ({theirs}) from {address} ({interface}): {error}")
         })?
     };
@@ -195,7 +196,7 @@ mod tests {
 
     #[test]
     fn only_callers_with_the_token_are_taken() {
-        let end = End { address: Ipv4Addr::LOCALHOST.into(), interface: "lo".into() };
+        let end = TcpEnd { address: Ipv4Addr::LOCALHOST.into(), interface: "lo".into() };
         let (listener, address, token) = listen(&end, false).unwrap();
         let _silent = TcpStream::connect(address).unwrap();
         drop(TcpStream::connect(address).unwrap());

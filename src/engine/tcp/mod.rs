@@ -59,13 +59,13 @@ fn hang_up(sockets: &[TcpStream]) {
 }
 
 /// Streams that flow without a pause, while their own threads check what arrives.
-struct Streams<'a> {
+struct TcpStreams<'a> {
     traffic: &'a Traffic,
     iteration_bytes: u64,
     both_ways: bool,
 }
 
-impl Load for Streams<'_> {
+impl Load for TcpStreams<'_> {
     fn batch(&mut self, context: &mut Context, count: u64) -> Result<Vec<f64>> {
         let figures = self.traffic.flow.batch(count, self.iteration_bytes);
         context.report_wrong(self.traffic.wrong.get().cloned());
@@ -87,7 +87,7 @@ fn stream(
     let iteration_bytes = tcp.size.bytes()? * streams as u64;
     let receivers = messages.iter().filter(|message| !message.is_sent).count();
     let traffic = &Traffic::new(Flow::new(receivers));
-    let mut load = Streams { traffic, iteration_bytes, both_ways: tcp.bidirectional };
+    let mut load = TcpStreams { traffic, iteration_bytes, both_ways: tcp.bidirectional };
     let start = &Barrier::new(sockets.len() + 1);
     let (reading, counts) = std::thread::scope(|scope| {
         let mut threads = Vec::new();
@@ -106,12 +106,12 @@ fn stream(
             }));
         }
         // No stream sends before every thread of both ranks is there to take part.
-        let is_ready = context.gather(());
+        let is_ready = context.barrier();
         start.wait();
-        let reading = is_ready.and_then(|_| {
+        let reading = is_ready.and_then(|()| {
             let reading = context.sample(FLOW_PACE, &mut load)?;
             traffic.timing_is_over.store(true, Ordering::Relaxed);
-            context.gather(()).map(|_| reading)
+            context.barrier().map(|()| reading)
         });
         traffic.flow.stop();
         if reading.is_err() {
@@ -127,7 +127,7 @@ fn stream(
     let mut reading = reading?;
     traffic.flow.health()?;
 
-    let counts = context.gather(counts.ok_or("a thread panicked")?)?;
+    let counts = context.share_in_pair(counts.ok_or("a thread panicked")?)?;
     let (own, theirs) = (&counts[context.task.rank], &counts[1 - context.task.rank]);
     for Message { number, .. } in messages.iter().filter(|message| !message.is_sent) {
         let place = format!("received on TCP stream {number}");
@@ -138,13 +138,13 @@ fn stream(
 }
 
 /// Round trips, in which the first of `messages` goes out and the second comes back.
-struct RoundTrips<'a> {
+struct TcpRoundTrips<'a> {
     socket: &'a TcpStream,
     messages: &'a mut [Message],
     is_timer: bool,
 }
 
-impl Load for RoundTrips<'_> {
+impl Load for TcpRoundTrips<'_> {
     fn batch(&mut self, _: &mut Context, count: u64) -> Result<Vec<f64>> {
         let mut socket = self.socket;
         pair::time_trips(count, self.is_timer, || {
@@ -173,5 +173,5 @@ fn ping_pong(
 ) -> Result<Reading> {
     socket.set_nodelay(true).map_err(|error| broken(socket, error))?;
     let is_timer = context.task.rank == 0;
-    context.sample(TRIP_PACE, &mut RoundTrips { socket, messages, is_timer })
+    context.sample(TRIP_PACE, &mut TcpRoundTrips { socket, messages, is_timer })
 }

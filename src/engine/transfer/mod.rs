@@ -35,7 +35,7 @@ pub(super) fn measure(context: &mut Context) -> Result<Reading> {
     } else {
         lanes.most_in_batch()
     };
-    let most = context.gather(most)?.into_iter().fold(most, u64::min);
+    let most = context.gather_and_broadcast(most, |all| all.into_iter().fold(most, u64::min))?;
     let adds_rates = lanes.adds_rates(most);
     let pace = Pace {
         fewest_in_batch: if adds_rates { MIN_ITERATIONS_TO_ADD_RATES } else { 1 },

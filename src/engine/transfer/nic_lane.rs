@@ -86,12 +86,10 @@ pub fn connect(context: &mut Context, payloads: &mut [Payload]) -> Result<Connec
         let reach = (end.link.address(), end.registration.span, end.port.longest_message());
         ((end.number, end.is_source), reach)
     };
-    let offers = context.gather(ends.iter().map(offer).collect::<Vec<_>>())?;
-    let offers: BTreeMap<_, _> = offers.into_iter().flatten().collect();
+    let peers = context.gather_and_scatter(ends.iter().map(offer).collect(), other_ends)?;
     let mut all = Connections::default();
-    for mut end in ends {
-        let (peer, remote, longest) =
-            offers.get(&(end.number, !end.is_source)).ok_or("a transfer has only one end")?;
+    for (mut end, peer) in ends.into_iter().zip(peers) {
+        let (peer, remote, longest) = peer.as_ref().ok_or("a transfer has only one end")?;
         end.link.connect(peer, PathOptions::default())?;
         let local = end.registration.span;
         all.registrations.push(end.registration);
@@ -112,8 +110,18 @@ pub fn connect(context: &mut Context, payloads: &mut [Payload]) -> Result<Connec
         all.pumps.insert(end.number, Mutex::new(pump));
     }
     // No request may leave before the peer can take it.
-    context.gather(())?;
+    context.barrier()?;
     Ok(all)
+}
+
+/// For each rank's ends, what the other end of the same transfer offers. An end is known by the
+/// number of its transfer, and by whether it is the source.
+fn other_ends<T>(ranks: Vec<Vec<((usize, bool), T)>>) -> Vec<Vec<Option<T>>> {
+    let keys: Vec<Vec<_>> =
+        ranks.iter().map(|ends| ends.iter().map(|(key, _)| *key).collect()).collect();
+    let mut offers: BTreeMap<_, _> = ranks.into_iter().flatten().collect();
+    let mut other = |(number, is_source): (usize, bool)| offers.remove(&(number, !is_source));
+    keys.into_iter().map(|ends| ends.into_iter().map(&mut other).collect()).collect()
 }
 
 /// As in TransferBench, an iteration ends before the next begins.

@@ -1,4 +1,4 @@
-//! What launchers put in a process's environment, and what of the caller's must travel.
+//! What launchers put in a process's environment, and which of the user's variables reach every rank.
 
 use std::process::Command;
 
@@ -11,9 +11,9 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok()
 }
 
-/// The caller's settings that every rank gets, on whatever node.
-pub fn travelling() -> Env {
-    let travels = |name: &str| {
+/// The user's variables that every rank gets, on whatever node.
+pub fn for_all_ranks() -> Env {
+    let is_passed = |name: &str| {
         let prefixes = ["NCCL_", "UCX_", "UCC_", "FI_", "SHARP_", "CUDA_", "BENCHPLAN_"];
         // Which GPUs are visible is each node's own affair, or its scheduler's.
         !["CUDA_VISIBLE_DEVICES", SECRET_VARIABLE].contains(&name)
@@ -23,7 +23,7 @@ pub fn travelling() -> Env {
     let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
         Some((name.into_string().ok()?, value.into_string().ok()?))
     };
-    std::env::vars_os().filter_map(text).filter(|(name, _)| travels(name)).collect()
+    std::env::vars_os().filter_map(text).filter(|(name, _)| is_passed(name)).collect()
 }
 
 /// Keeps `command` from taking itself for a rank of the launcher that started this process, or
@@ -98,7 +98,7 @@ pub fn own_name() -> String {
 
 /// This process's place among those that a launcher started together.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Launched {
+pub struct LaunchedRank {
     pub rank: u32,
     pub size: u32,
     pub by_srun: bool,
@@ -106,7 +106,7 @@ pub struct Launched {
     pub job: String,
 }
 
-impl Launched {
+impl LaunchedRank {
     pub fn detect() -> Option<Self> {
         Self::read(variable, std::fs::File::open("/dev/tty").is_ok())
     }
@@ -140,7 +140,7 @@ mod tests {
                 .split(' ')
                 .find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
         };
-        Launched::read(get, pairs.ends_with(" tty"))
+        LaunchedRank::read(get, pairs.ends_with(" tty"))
             .map(|launched| (launched.rank, launched.size, launched.by_srun))
     }
 

@@ -1,21 +1,28 @@
-//! mpirun, srun and ssh: the words of their commands, and the hosts and variables that go with them.
+//! mpirun, srun and ssh: their commands, and the hosts and variables that go with them.
+//!
+//! Linux takes no argument over 128 KiB, so a list with an entry for each rank goes in a file.
 
 pub mod environment;
 pub mod hostfile;
+
+use std::io::{self, Write};
+use std::process::Command;
+
+use tempfile::NamedTempFile;
 
 use crate::model::hostlist;
 
 /// A program that starts processes on other machines.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Launcher {
-    pub kind: Kind,
+    pub kind: LauncherKind,
     pub program: String,
     /// The user's own, which follow benchplan's.
     pub arguments: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum LauncherKind {
     OpenMpi,
     /// The mpirun of MPICH, MVAPICH and Intel MPI.
     Hydra,
@@ -23,18 +30,47 @@ pub enum Kind {
     Ssh,
 }
 
-/// Copies of a command on one host. The shares of one launch have the same count.
-pub struct Share {
+/// Copies of a command on one host. Within one launch, every host has the same count.
+pub struct HostCommand {
     pub host: String,
     pub count: usize,
     pub command: Vec<String>,
 }
 
-fn words<const N: usize>(words: [&str; N]) -> Vec<String> {
-    words.map(String::from).into()
+/// A command that is no rank of any launcher, with the file that it needs while it runs.
+pub struct LaunchCommand {
+    pub command: Command,
+    pub host_file: Option<NamedTempFile>,
 }
 
-impl Kind {
+/// What makes Open MPI go on when a process dies. Each version ignores the others' names.
+const OPEN_MPI_GOES_ON: [(&str, &str); 4] = [
+    ("OMPI_MCA_orte_enable_recovery", "1"),
+    ("OMPI_MCA_orte_abort_on_non_zero_status", "0"),
+    ("PRTE_MCA_state_base_recoverable", "1"),
+    ("PRTE_MCA_state_base_error_non_zero_exit", "0"),
+];
+
+impl LaunchCommand {
+    pub fn new(program: &str) -> Self {
+        let mut command = Command::new(program);
+        environment::leave_launcher(&mut command);
+        Self { command, host_file: None }
+    }
+
+    /// Writes a file with one host a line, and gives its path.
+    fn write_hosts<'a>(&mut self, hosts: impl Iterator<Item = &'a str>) -> io::Result<String> {
+        let text: String = hosts.flat_map(|host| [host, "\n"]).collect();
+        let written = NamedTempFile::with_prefix("benchplan-hosts-")
+            .and_then(|mut file| file.write_all(text.as_bytes()).map(|()| file));
+        let file = written.map_err(|error| {
+            io::Error::other(format!("cannot write the launcher's list of hosts: {error}"))
+        })?;
+        Ok(self.host_file.insert(file).path().to_string_lossy().into_owned())
+    }
+}
+
+impl LauncherKind {
     /// Which mpirun printed `version`.
     pub fn of_mpirun(version: &str) -> Option<Self> {
         let has = |marks: &[&str]| marks.iter().any(|mark| version.contains(mark));
@@ -47,125 +83,105 @@ impl Kind {
 }
 
 impl Launcher {
-    /// Starts one unbound agent on each host, and goes on when one of them dies. `passed` names
-    /// the variables that must reach them. ssh takes one host.
-    pub fn agents(&self, shares: &[Share], passed: &[String]) -> Vec<String> {
-        let own = match self.kind {
-            // What makes Open MPI go on differs between its versions: see `settings`.
-            Kind::OpenMpi => Vec::new(),
-            Kind::Hydra => words(["-disable-auto-cleanup"]),
-            Kind::Slurm => {
-                let hosts: Vec<String> = shares.iter().map(|share| share.host.clone()).collect();
-                let mut own = words([
-                    "--ntasks-per-node=1",
-                    "--mpi=none",
-                    "--no-kill",
-                    "--kill-on-bad-exit=0",
-                    "--wait=0",
-                ]);
-                own.push(format!("--nodes={}", hosts.len()));
-                own.push(format!("--nodelist={}", hostlist::compress(&hosts)));
-                own
-            }
-            Kind::Ssh => words(["-T", "-o", "BatchMode=yes"]),
-        };
-        self.command(own, shares, passed)
+    /// For ssh: runs `remote` on one host.
+    pub fn ssh(&self, host: &str, remote: &[String]) -> Command {
+        let mut command = LaunchCommand::new(&self.program).command;
+        // A path or an argument holds no NUL, which is all that cannot be quoted.
+        let quoted = shlex::try_join(remote.iter().map(String::as_str)).unwrap_or_default();
+        command.args(["-T", "-o", "BatchMode=yes"]).args(&self.arguments);
+        command.arg(host).arg(format!("exec {quoted}"));
+        command
     }
 
-    /// Variables for the launcher of the agents. Each version of Open MPI ignores the others' names.
-    pub fn settings(&self) -> &'static [(&'static str, &'static str)] {
+    /// For mpirun and srun: starts one unbound agent on each host, and goes on when one of them
+    /// dies. `variables` names those that must reach the agents.
+    pub fn agents(&self, hosts: &[HostCommand], variables: &[String]) -> io::Result<LaunchCommand> {
+        let mut launch = LaunchCommand::new(&self.program);
+        let command = &mut launch.command;
         match self.kind {
-            Kind::OpenMpi => &[
-                ("OMPI_MCA_orte_enable_recovery", "1"),
-                ("OMPI_MCA_orte_abort_on_non_zero_status", "0"),
-                ("PRTE_MCA_state_base_recoverable", "1"),
-                ("PRTE_MCA_state_base_error_non_zero_exit", "0"),
-            ],
-            _ => &[],
-        }
+            LauncherKind::OpenMpi => command.envs(OPEN_MPI_GOES_ON),
+            LauncherKind::Hydra => command.arg("-disable-auto-cleanup"),
+            LauncherKind::Slurm => {
+                let names: Vec<String> = hosts.iter().map(|own| own.host.clone()).collect();
+                command
+                    .args(["--ntasks-per-node=1", "--mpi=none"])
+                    .args(["--no-kill", "--kill-on-bad-exit=0", "--wait=0"])
+                    .arg(format!("--nodes={}", names.len()))
+                    .arg(format!("--nodelist={}", hostlist::compress(&names)))
+            }
+            LauncherKind::Ssh => command,
+        };
+        self.add_processes(launch, hosts, variables)
     }
 
-    /// Starts the ranks of one MPI job, numbered in the order of `shares`. `interface` is how
-    /// srun talks to them: pmix or pmi2.
+    /// For mpirun and srun: starts the ranks of one MPI job, numbered in the order of `hosts`.
+    /// `interface` is how srun talks to them: pmix or pmi2.
     pub fn ranks(
         &self,
-        shares: &[Share],
-        passed: &[String],
+        hosts: &[HostCommand],
+        variables: &[String],
         interface: Option<&str>,
-    ) -> Vec<String> {
-        let mut own = Vec::new();
-        if self.kind == Kind::Slurm {
-            let each = shares.iter().flat_map(|share| vec![share.host.as_str(); share.count]);
+    ) -> io::Result<LaunchCommand> {
+        let mut launch = LaunchCommand::new(&self.program);
+        if self.kind == LauncherKind::Slurm {
+            let of_each_rank =
+                hosts.iter().flat_map(|own| std::iter::repeat_n(&*own.host, own.count));
+            // srun takes a node list with a `/` in it for a file's name.
+            let node_list = format!("--nodelist={}", launch.write_hosts(of_each_rank)?);
             // From 23.11, Slurm refuses --nodes beside this distribution.
-            own = words(["--distribution=arbitrary", "--kill-on-bad-exit=1"]);
-            own.push(format!("--nodelist={}", each.collect::<Vec<_>>().join(",")));
-            own.extend(interface.map(|interface| format!("--mpi={interface}")));
+            launch.command.args(["--distribution=arbitrary", "--kill-on-bad-exit=1", &node_list]);
+            launch.command.args(interface.map(|interface| format!("--mpi={interface}")));
         }
-        self.command(own, shares, passed)
+        self.add_processes(launch, hosts, variables)
     }
 
-    fn command(&self, own: Vec<String>, shares: &[Share], passed: &[String]) -> Vec<String> {
-        let mut all = vec![self.program.clone()];
-        all.extend(own);
+    /// Adds the flags that agents and ranks have in common, the user's own, and what to run where.
+    fn add_processes(
+        &self,
+        mut launch: LaunchCommand,
+        hosts: &[HostCommand],
+        variables: &[String],
+    ) -> io::Result<LaunchCommand> {
         match self.kind {
-            Kind::OpenMpi => {
-                all.extend(
-                    rustix::process::geteuid().is_root().then(|| "--allow-run-as-root".into()),
-                );
-                all.extend(words(["--oversubscribe", "--bind-to", "none"]));
+            LauncherKind::OpenMpi => {
+                let is_root = rustix::process::geteuid().is_root();
+                launch.command.args(is_root.then_some("--allow-run-as-root"));
+                launch.command.args(["--oversubscribe", "--bind-to", "none"]).args(&self.arguments);
+                add_contexts(&mut launch.command, hosts, |command, own| {
+                    command.arg("-host").arg(format!("{}:{}", own.host, own.count));
+                    command.args(variables.iter().flat_map(|name| ["-x", name]));
+                });
             }
-            Kind::Hydra => {
-                let hosts: Vec<&str> = shares.iter().map(|share| share.host.as_str()).collect();
-                all.extend(words([
-                    "-bind-to",
-                    "none",
-                    "-hosts",
-                    &hosts.join(","),
-                    "-ppn",
-                    &shares[0].count.to_string(),
-                ]));
+            LauncherKind::Hydra => {
+                let file = launch.write_hosts(hosts.iter().map(|own| &*own.host))?;
+                let on_each_host = hosts[0].count.to_string();
+                launch.command.args(["-bind-to", "none", "-f", &file, "-ppn", &on_each_host]);
+                add_contexts(launch.command.args(&self.arguments), hosts, |_, _| {});
             }
-            Kind::Slurm => {
-                all.extend(words([
-                    "--overlap",
-                    "--whole",
-                    "--cpu-bind=none",
-                    "--export=ALL",
-                    "--job-name=benchplan",
-                ]));
-                all.push(format!(
-                    "--ntasks={}",
-                    shares.iter().map(|share| share.count).sum::<usize>()
-                ));
+            LauncherKind::Slurm => {
+                let tasks: usize = hosts.iter().map(|own| own.count).sum();
+                (launch.command)
+                    .args(["--overlap", "--whole", "--cpu-bind=none", "--export=ALL"])
+                    .args(["--job-name=benchplan", &format!("--ntasks={tasks}")])
+                    .args(&self.arguments)
+                    .args(&hosts[0].command);
             }
-            Kind::Ssh => {}
+            LauncherKind::Ssh => return Err(io::Error::other("ssh starts one host at a time")),
         }
-        all.extend(self.arguments.clone());
-        // One context for each host, because only that fixes which rank mpirun puts where.
-        let context = |share: &Share| {
-            let Share { host, count, command } = share;
-            let mut context = words(["-np", &count.to_string()]);
-            if self.kind == Kind::OpenMpi {
-                context.extend(words(["-host", &format!("{host}:{count}")]));
-                context.extend(passed.iter().flat_map(|name| words(["-x", name])));
-            }
-            [context, command.clone()].concat()
-        };
-        match self.kind {
-            Kind::OpenMpi | Kind::Hydra => {
-                all.extend(shares.iter().map(context).collect::<Vec<_>>().join(&":".to_owned()))
-            }
-            Kind::Slurm => all.extend(shares[0].command.clone()),
-            Kind::Ssh => {
-                // A path or an argument holds no NUL, which is all that cannot be quoted.
-                let quoted = shlex::try_join(shares[0].command.iter().map(String::as_str));
-                all.extend([
-                    shares[0].host.clone(),
-                    format!("exec {}", quoted.unwrap_or_default()),
-                ]);
-            }
-        }
-        all
+        Ok(launch)
+    }
+}
+
+/// Adds one of mpirun's contexts for each host, because only that fixes which rank it puts where.
+fn add_contexts(
+    command: &mut Command,
+    hosts: &[HostCommand],
+    add_flags: impl Fn(&mut Command, &HostCommand),
+) {
+    for (position, own) in hosts.iter().enumerate() {
+        command.args((position > 0).then_some(":")).args(["-np", &own.count.to_string()]);
+        add_flags(command, own);
+        command.args(&own.command);
     }
 }
 
@@ -173,33 +189,57 @@ impl Launcher {
 mod tests {
     use super::*;
 
-    fn shares(count: usize) -> Vec<Share> {
-        let share =
-            |host: &str| Share { host: host.into(), count, command: words(["/a b/bp", host]) };
-        vec![share("n2"), share("n1")]
+    fn on_host(host: &str, count: usize) -> HostCommand {
+        HostCommand { host: host.into(), count, command: vec!["/a b/bp".into(), host.into()] }
     }
 
-    fn launcher(kind: Kind) -> Launcher {
-        Launcher { kind, program: "go".into(), arguments: words(["--mine"]) }
+    fn launcher(kind: LauncherKind) -> Launcher {
+        Launcher { kind, program: "go".into(), arguments: vec!["--mine".into()] }
+    }
+
+    fn arguments(command: &Command) -> Vec<&str> {
+        command.get_args().map(|word| word.to_str().unwrap()).collect()
+    }
+
+    /// The arguments for two ranks on each of two hosts, with a file's contents in place of its path.
+    fn line(kind: LauncherKind) -> String {
+        let hosts = [on_host("n2", 2), on_host("n1", 2)];
+        let launch = launcher(kind).ranks(&hosts, &["X".into()], Some("pmix")).unwrap();
+        let line = arguments(&launch.command).join(" ");
+        launch.host_file.map_or(line.clone(), |file| {
+            let contents = std::fs::read_to_string(file.path()).unwrap();
+            line.replace(file.path().to_str().unwrap(), &contents.replace('\n', ";"))
+        })
     }
 
     #[test]
     fn each_launcher_keeps_the_hosts_in_order_and_the_users_arguments() {
-        let line = |kind| launcher(kind).ranks(&shares(2), &words(["X"]), Some("pmix")).join(" ");
-        assert!(line(Kind::OpenMpi).ends_with(
+        assert!(line(LauncherKind::OpenMpi).ends_with(
             "--mine -np 2 -host n2:2 -x X /a b/bp n2 : -np 2 -host n1:2 -x X /a b/bp n1"
         ));
         assert!(
-            line(Kind::Hydra)
-                .ends_with("-hosts n2,n1 -ppn 2 --mine -np 2 /a b/bp n2 : -np 2 /a b/bp n1")
+            line(LauncherKind::Hydra)
+                .ends_with("-f n2;n1; -ppn 2 --mine -np 2 /a b/bp n2 : -np 2 /a b/bp n1")
         );
-        assert!(line(Kind::Slurm).contains("--nodelist=n2,n2,n1,n1 --mpi=pmix"));
-        assert!(!line(Kind::Slurm).contains("--nodes"));
+        assert!(line(LauncherKind::Slurm).contains("--nodelist=n2;n2;n1;n1; --mpi=pmix"));
+        assert!(!line(LauncherKind::Slurm).contains("--nodes"));
+    }
+
+    #[test]
+    fn no_argument_grows_with_the_ranks() {
+        let host = |at: usize| on_host(&format!("gpu-node-{at:04}.cluster.example"), 8);
+        let hosts: Vec<HostCommand> = (0..1024).map(host).collect();
+        for kind in [LauncherKind::OpenMpi, LauncherKind::Hydra, LauncherKind::Slurm] {
+            let launcher = Launcher { program: "true".into(), ..launcher(kind) };
+            let mut launch = launcher.ranks(&hosts, &["X".into()], None).unwrap();
+            assert!(arguments(&launch.command).iter().all(|word| word.len() < 200), "{kind:?}");
+            assert!(launch.command.status().unwrap().success());
+        }
     }
 
     #[test]
     fn ssh_gets_its_command_quoted() {
-        let all = launcher(Kind::Ssh).agents(&shares(1)[..1], &[]);
-        assert_eq!(all[all.len() - 3..], ["--mine", "n2", "exec '/a b/bp' n2"]);
+        let ssh = launcher(LauncherKind::Ssh).ssh("n2", &on_host("n2", 1).command);
+        assert!(arguments(&ssh).ends_with(&["--mine", "n2", "exec '/a b/bp' n2"]));
     }
 }

@@ -14,11 +14,11 @@ use nvml_wrapper::sys_exports::field_id as field;
 use nvml_wrapper::{Device, Nvml};
 
 use super::processes::Workers;
-use super::watch::{Pace, Sample, Shared, Watch};
+use super::watch::{DeviceSample, SamplePace, SharedWatch, Watch};
 use crate::hardware::sys::nvml::{open, sum_over_links};
 use crate::model::{Counters, Gauges, Gpu, Node, PcieLink, Slowdown, counter};
 
-const PACE: Pace = Pace { period: Duration::from_millis(100), rest: 10 };
+const PACE: SamplePace = SamplePace { period: Duration::from_millis(100), rest: 10 };
 const EVENT_WAIT: Duration = Duration::from_secs(1);
 /// Longer than a change of clocks, during which NVML may report a hardware slowdown.
 const CLOCK_CHANGE: Duration = Duration::from_millis(20);
@@ -65,7 +65,7 @@ pub fn examine_gpus(node: &mut Node) -> Result<(), String> {
     let nvml = open().map_err(|error| error.to_string())?;
     for (index, (gpu, health)) in (0..).zip(node.gpus.iter().zip(&mut node.health.gpus)) {
         let Ok(device) = nvml.device_by_uuid(gpu.uuid.as_str()) else { continue };
-        let Sample { gauges, counters, .. } =
+        let DeviceSample { gauges, counters, .. } =
             sample(&device, index, links(gpu), &Workers::default());
         (health.gauges, health.counters) = (Some(gauges), counters);
         health.power_limit = device.enforced_power_limit().ok().map(|milliwatts| milliwatts / 1000);
@@ -93,7 +93,7 @@ pub fn watch(node: &Node, workers: Arc<Workers>) -> Watch {
                 sample.is_partial |= listeners[index as usize].is_none();
                 sample
             }
-            _ => Sample::default(),
+            _ => DeviceSample::default(),
         })
     })
 }
@@ -104,7 +104,7 @@ fn listen_for_xids(
     nvml: &'static Nvml,
     device: &Device<'static>,
     at: usize,
-    shared: Arc<Shared>,
+    shared: Arc<SharedWatch>,
 ) -> Option<()> {
     let events = nvml.create_event_set().ok()?;
     let events = device.register_events(EventTypes::CRITICAL_XID_ERROR, events).ok()?;
@@ -141,7 +141,7 @@ fn throttle_reasons(device: &Device) -> ThrottleReasons {
     reasons
 }
 
-fn sample(device: &Device, index: u32, links: u32, workers: &Workers) -> Sample {
+fn sample(device: &Device, index: u32, links: u32, workers: &Workers) -> DeviceSample {
     let reasons = throttle_reasons(device);
     let holding = SLOWDOWNS.iter().filter(|(bits, _)| reasons.intersects(*bits));
     let processes = || {
@@ -164,7 +164,7 @@ fn sample(device: &Device, index: u32, links: u32, workers: &Workers) -> Sample 
     }
     let counters = counters(device, links);
     let is_partial = links > 0 && !counters.contains_key(counter::NVLINK_RECOVERIES);
-    Sample { gauges, counters, is_partial }
+    DeviceSample { gauges, counters, is_partial }
 }
 
 fn counters(device: &Device, links: u32) -> Counters {

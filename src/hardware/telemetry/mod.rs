@@ -37,10 +37,9 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// The process `pid` begins to run `rank`.
-    pub fn begin(&mut self, pid: u32, rank: &Rank, node: &Node) {
-        // Only the nccl engine gives a rank this setting of its own.
-        if rank.env.contains_key("NCCL_DEBUG") {
+    /// The process `pid` begins to run `rank`. With `uses_nccl`, it keeps its communicator between jobs.
+    pub fn begin(&mut self, pid: u32, rank: &Rank, node: &Node, uses_nccl: bool) {
+        if uses_nccl {
             self.transports.entry(pid).or_default();
         }
         if node.health.telemetry != Some(true) {
@@ -88,22 +87,21 @@ mod tests {
     #[test]
     fn a_warm_communicator_keeps_its_transport_and_a_command_does_not() {
         let (mut monitor, node) = (Monitor::default(), Node::default());
-        let nccl = Rank { env: [("NCCL_DEBUG".into(), "INFO".into())].into(), ..Rank::default() };
-        let mut job = |pid: u32, rank: &Rank, log: &str| {
-            monitor.begin(pid, rank, &node);
+        let mut job = |pid: u32, uses_nccl: bool, log: &str| {
+            monitor.begin(pid, &Rank::default(), &node, uses_nccl);
             monitor.end(pid, log, &[1, 2]).lines
         };
-        assert_eq!(job(1, &nccl, SOCKET), [SOCKET]);
-        assert_eq!(job(1, &nccl, ""), [SOCKET]);
-        assert_eq!(job(1, &nccl, "a:1:1 [0] NCCL INFO Using network IB"), ["Using network IB"]);
-        assert_eq!(job(2, &Rank::default(), SOCKET), [SOCKET]);
-        assert!(job(2, &Rank::default(), "").is_empty());
+        assert_eq!(job(1, true, SOCKET), [SOCKET]);
+        assert_eq!(job(1, true, ""), [SOCKET]);
+        assert_eq!(job(1, true, "a:1:1 [0] NCCL INFO Using network IB"), ["Using network IB"]);
+        assert_eq!(job(2, false, SOCKET), [SOCKET]);
+        assert!(job(2, false, "").is_empty());
     }
 
     #[test]
     fn a_quiet_job_on_the_host_has_nothing_to_say() {
         let mut monitor = Monitor::default();
-        monitor.begin(1, &Rank::default(), &Node::default());
+        monitor.begin(1, &Rank::default(), &Node::default(), false);
         assert_eq!(monitor.end(1, "speed: 3\n", &[1]), Observed::default());
     }
 }

@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::watch::{Pace, Sample, Watch};
+use super::watch::{DeviceSample, SamplePace, Watch};
 use crate::model::{Counters, Nic, Node, counter};
 
 /// Each read asks the card's firmware, so ports are read seldom.
-const PACE: Pace = Pace { period: Duration::from_millis(500), rest: 50 };
+const PACE: SamplePace = SamplePace { period: Duration::from_millis(500), rest: 50 };
 
 /// Those that the port has, in the sysfs under `root`.
 pub fn port_counters(root: &Path, nic: &Nic) -> Counters {
@@ -22,9 +22,9 @@ pub fn port_counters(root: &Path, nic: &Nic) -> Counters {
 
 pub fn watch(node: &Node) -> Watch {
     let nics = node.nics.clone();
-    let read = move |index: u32| Sample {
+    let read = move |index: u32| DeviceSample {
         counters: port_counters(Path::new("/"), &nics[index as usize]),
-        ..Sample::default()
+        ..DeviceSample::default()
     };
     Watch::start(node.health.nic_counters.iter().cloned(), PACE, |_| Some(read))
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard};
 
 #[derive(Clone, Default)]
-struct Worker {
+struct GpuUser {
     /// Every GPU that it has been given. A warm worker keeps its contexts.
     gpus: BTreeSet<u32>,
     is_working: bool,
@@ -15,7 +15,7 @@ struct Worker {
 
 /// The agent's workers that have had a GPU, by process id.
 #[derive(Default)]
-pub struct Workers(Mutex<BTreeMap<u32, Worker>>);
+pub struct Workers(Mutex<BTreeMap<u32, GpuUser>>);
 
 /// A worker with the processes that it has started.
 struct Family {
@@ -25,7 +25,7 @@ struct Family {
 }
 
 impl Workers {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<u32, Worker>> {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<u32, GpuUser>> {
         self.0.lock().expect("nothing that holds the workers' lock panics")
     }
 
@@ -80,7 +80,7 @@ fn parents() -> BTreeMap<u32, u32> {
     std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(with_parent).collect()
 }
 
-fn family(pid: u32, worker: &Worker, parents: &BTreeMap<u32, u32>) -> Family {
+fn family(pid: u32, worker: &GpuUser, parents: &BTreeMap<u32, u32>) -> Family {
     let descends = |process: &u32| {
         let line = std::iter::successors(Some(*process), |child| parents.get(child).copied());
         line.take(parents.len()).any(|ancestor| ancestor == pid)

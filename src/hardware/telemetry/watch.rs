@@ -19,14 +19,14 @@ const MAX_XIDS: usize = 16;
 
 /// How often devices are sampled.
 #[derive(Clone, Copy)]
-pub struct Pace {
+pub struct SamplePace {
     pub period: Duration,
     /// After a slow sweep, the thread rests this many times as long as the sweep took.
     pub rest: u32,
 }
 
 #[derive(Default)]
-pub struct Sample {
+pub struct DeviceSample {
     pub gauges: Gauges,
     /// Empty if they could not be read.
     pub counters: Counters,
@@ -35,7 +35,7 @@ pub struct Sample {
 }
 
 #[derive(Default)]
-struct Device {
+struct DeviceState {
     /// The counters as last read, and what they have risen by since a job was last told.
     counters: Counters,
     risen: Counters,
@@ -45,17 +45,17 @@ struct Device {
     gauges: Gauges,
 }
 
-struct Window {
+struct RankWindow {
     opened: Instant,
     devices: Vec<(u32, Gauges)>,
     timelines: BTreeMap<u32, Timeline>,
 }
 
 #[derive(Default)]
-struct State {
-    devices: Vec<Device>,
+struct WatchState {
+    devices: Vec<DeviceState>,
     /// By the worker's process id.
-    windows: BTreeMap<u32, Window>,
+    windows: BTreeMap<u32, RankWindow>,
     /// Devices in use since the last sweep. Jobs far shorter than the period still get samples.
     due: BTreeSet<u32>,
     is_urgent: bool,
@@ -65,27 +65,28 @@ struct State {
 }
 
 #[derive(Default)]
-pub struct Shared {
-    state: Mutex<State>,
+pub struct SharedWatch {
+    state: Mutex<WatchState>,
     changed: Condvar,
 }
 
 pub struct Watch {
-    shared: Arc<Shared>,
-    pace: Pace,
+    shared: Arc<SharedWatch>,
+    pace: SamplePace,
 }
 
 impl Watch {
     /// `counters` are each device's at the start. `connect` runs on the thread, and gives the way
     /// to sample a device.
-    pub fn start<Read: FnMut(u32) -> Sample>(
+    pub fn start<Read: FnMut(u32) -> DeviceSample>(
         counters: impl Iterator<Item = Counters>,
-        pace: Pace,
-        connect: impl FnOnce(&Arc<Shared>) -> Option<Read> + Send + 'static,
+        pace: SamplePace,
+        connect: impl FnOnce(&Arc<SharedWatch>) -> Option<Read> + Send + 'static,
     ) -> Self {
-        let devices = counters.map(|counters| Device { counters, ..Device::default() }).collect();
-        let state = State { devices, busy: Some(Instant::now()), ..State::default() };
-        let shared = Arc::new(Shared { state: Mutex::new(state), changed: Condvar::new() });
+        let devices =
+            counters.map(|counters| DeviceState { counters, ..DeviceState::default() }).collect();
+        let state = WatchState { devices, busy: Some(Instant::now()), ..WatchState::default() };
+        let shared = Arc::new(SharedWatch { state: Mutex::new(state), changed: Condvar::new() });
         let theirs = shared.clone();
         let spawned = std::thread::Builder::new().name("telemetry".into()).spawn(move || {
             if let Some(read) = connect(&theirs) {
@@ -113,7 +114,7 @@ impl Watch {
         let devices: Vec<_> = devices.iter().filter_map(error).collect();
         let was_idle = state.due.is_empty();
         state.due.extend(devices.iter().map(|(index, _)| *index));
-        let window = Window { opened: Instant::now(), devices, timelines: BTreeMap::new() };
+        let window = RankWindow { opened: Instant::now(), devices, timelines: BTreeMap::new() };
         state.windows.insert(pid, window);
         if was_idle {
             self.shared.changed.notify_all();
@@ -124,12 +125,12 @@ impl Watch {
     pub fn close(&self, pid: u32) -> Vec<Watched> {
         let mut state = self.await_closing_sample(pid);
         let Some(mut window) = state.windows.remove(&pid) else { return Vec::new() };
-        let is_deaf = state.is_deaf();
+        let is_unresponsive = state.is_unresponsive();
         let summary = |(index, gauges): (u32, Gauges)| {
             let device = &mut state.devices[index as usize];
             let watched = Watched {
                 index,
-                unread: is_deaf || !matches!(device.sampled, Some((_, true))),
+                unread: is_unresponsive || !matches!(device.sampled, Some((_, true))),
                 new_errors: std::mem::take(&mut device.risen),
                 xids: std::mem::take(&mut device.xids),
                 timeline: window.timelines.remove(&index).map_or(Vec::new(), Timeline::finish),
@@ -141,10 +142,10 @@ impl Watch {
     }
 
     /// What a closing sample misses goes to the device's next job.
-    fn await_closing_sample(&self, pid: u32) -> MutexGuard<'_, State> {
+    fn await_closing_sample(&self, pid: u32) -> MutexGuard<'_, WatchState> {
         let mut state = self.shared.lock();
         let Some(window) = state.windows.get(&pid) else { return state };
-        let oldest = |state: &State| {
+        let oldest = |state: &WatchState| {
             let devices = state.windows[&pid].devices.iter();
             let times = devices.map(|(index, _)| state.devices[*index as usize].sampled);
             times.min().flatten().map(|(at, _)| at)
@@ -154,8 +155,8 @@ impl Watch {
             Some(_) => (window.opened.elapsed() / WAIT_DIVISOR).min(MAX_WAIT),
         };
         let now = Instant::now();
-        let is_waiting = |state: &mut State| {
-            !state.is_deaf() && oldest(state).is_none_or(|at| at + timeout < now)
+        let is_waiting = |state: &mut WatchState| {
+            !state.is_unresponsive() && oldest(state).is_none_or(|at| at + timeout < now)
         };
         if timeout < MIN_WAIT || !is_waiting(&mut state) {
             return state;
@@ -175,8 +176,8 @@ impl Drop for Watch {
 
 const POISONED: &str = "nothing that holds the telemetry's lock panics";
 
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
+impl SharedWatch {
+    fn lock(&self) -> MutexGuard<'_, WatchState> {
         self.state.lock().expect(POISONED)
     }
 
@@ -190,7 +191,7 @@ impl Shared {
     }
 
     pub fn note_xid(&self, device: usize, xid: u64) {
-        if let Some(Device { xids, .. }) = self.lock().devices.get_mut(device)
+        if let Some(DeviceState { xids, .. }) = self.lock().devices.get_mut(device)
             && !xids.contains(&xid)
             && xids.len() < MAX_XIDS
         {
@@ -198,7 +199,7 @@ impl Shared {
         }
     }
 
-    fn sample_until_over(&self, pace: Pace, mut read: impl FnMut(u32) -> Sample) {
+    fn sample_until_over(&self, pace: SamplePace, mut read: impl FnMut(u32) -> DeviceSample) {
         let mut rest = Duration::ZERO;
         while let Some(due) = self.await_sweep(rest) {
             let began = Instant::now();
@@ -215,9 +216,9 @@ impl Shared {
     fn await_sweep(&self, rest: Duration) -> Option<BTreeSet<u32>> {
         let mut state = self.lock();
         state.busy = None;
-        let may_rest = |state: &mut State| !state.is_urgent && !state.is_over;
+        let may_rest = |state: &mut WatchState| !state.is_urgent && !state.is_over;
         let state = self.changed.wait_timeout_while(state, rest, may_rest).expect(POISONED).0;
-        let is_idle = |state: &mut State| state.due.is_empty() && !state.is_over;
+        let is_idle = |state: &mut WatchState| state.due.is_empty() && !state.is_over;
         let mut state = self.changed.wait_while(state, is_idle).expect(POISONED);
         let in_use = state.windows.values().flat_map(|window| &window.devices);
         let in_use = in_use.map(|(index, _)| *index).collect();
@@ -226,12 +227,12 @@ impl Shared {
     }
 }
 
-impl State {
-    fn is_deaf(&self) -> bool {
+impl WatchState {
+    fn is_unresponsive(&self) -> bool {
         self.is_over || self.busy.is_some_and(|since| since.elapsed() > STUCK)
     }
 
-    fn take(&mut self, index: u32, at: Instant, sample: Sample) {
+    fn take(&mut self, index: u32, at: Instant, sample: DeviceSample) {
         for window in self.windows.values_mut() {
             for (_, gauges) in window.devices.iter_mut().filter(|(own, _)| *own == index) {
                 gauges.add(&sample.gauges);
@@ -265,7 +266,7 @@ mod tests {
 
     use super::*;
 
-    const EAGER: Pace = Pace { period: Duration::ZERO, rest: 0 };
+    const EAGER: SamplePace = SamplePace { period: Duration::ZERO, rest: 0 };
 
     fn errors(count: u64) -> Counters {
         [("errors".into(), count)].into()
@@ -274,8 +275,10 @@ mod tests {
     #[test]
     fn each_rise_is_told_once_even_if_it_came_between_jobs_or_after_a_reset() {
         let (feed, fed) = mpsc::sync_channel(0);
-        let read =
-            move |_| Sample { counters: errors(fed.recv().unwrap_or(0)), ..Sample::default() };
+        let read = move |_| DeviceSample {
+            counters: errors(fed.recv().unwrap_or(0)),
+            ..DeviceSample::default()
+        };
         let watch = Watch::start([errors(10)].into_iter(), EAGER, |_| Some(read));
         let job = |count: u64| {
             watch.open(1, &[0]);
@@ -288,7 +291,7 @@ mod tests {
 
     #[test]
     fn a_driver_that_never_answers_holds_up_no_job_and_is_told_of() {
-        let (_keep, never) = mpsc::channel::<Sample>();
+        let (_keep, never) = mpsc::channel::<DeviceSample>();
         let watch = Watch::start([errors(0)].into_iter(), EAGER, |_| {
             Some(move |_| never.recv().unwrap_or_default())
         });

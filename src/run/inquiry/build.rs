@@ -37,7 +37,8 @@ pub fn job(record: &RunRecord, request: &FollowUpRequest, scored: &ScoredJob) ->
             return None;
         }
         // New partners may be unable to reach each other, which must not cost minutes.
-        job.timeout = Seconds(job.timeout.0.min(MAX_JOB_DURATION + 10.0 * seconds));
+        let enough = MAX_JOB_DURATION + 10.0 * seconds + source.seconds_for_many_ranks();
+        job.timeout = Seconds(job.timeout.0.min(enough));
     }
 
     let hardware = Hardware::of(&record.inventory, &record.plan);

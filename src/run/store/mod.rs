@@ -1,67 +1,38 @@
 //! The run folder: `run.json`, `results.jsonl`, `junit.xml` and `logs/`.
 
 mod figures;
+mod files;
+mod logs;
 mod read;
 
 use std::borrow::Cow;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, BufWriter, Write};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+pub use files::{HTML, JUNIT, replace};
+use files::{RECORD, RESULTS, at, file_name};
+use logs::LogFiles;
 pub use read::{read, read_record, run_folder, runs_under, visit, visit_figures};
 
 use crate::model::{Measurement, Run, RunRecord, secrets};
 
-const RECORD: &str = "run.json";
-const RESULTS: &str = "results.jsonl";
-pub const JUNIT: &str = "junit.xml";
-pub const HTML: &str = "report.html";
-
-/// Names the path in an error.
-fn at<T>(path: &Path, result: io::Result<T>) -> io::Result<T> {
-    result.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
-}
-
 fn taken(why: &str) -> io::Error {
     io::Error::new(io::ErrorKind::AlreadyExists, why)
-}
-
-/// Replaces `path` in one step, so that a reader, or a kill, finds the old file or the new one whole.
-pub fn replace(
-    path: &Path,
-    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> io::Result<()> {
-    let attempt = || {
-        let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        if fs::metadata(&target).is_ok_and(|found| !found.is_file()) {
-            return Err(io::Error::other("it is not a regular file"));
-        }
-        let folder = target.parent().unwrap_or(Path::new("/"));
-        fs::create_dir_all(folder)?;
-        let mut file = BufWriter::new(
-            tempfile::Builder::new()
-                .permissions(fs::Permissions::from_mode(0o666))
-                .tempfile_in(folder)?,
-        );
-        write(&mut file)?;
-        let file = file.into_inner()?;
-        file.as_file().sync_data()?;
-        Ok(file.persist(&target).map(drop)?)
-    };
-    at(path, attempt())
 }
 
 /// A folder that one run is writing.
 pub struct Folder {
     pub path: PathBuf,
     results: File,
+    pub logs: LogFiles,
 }
 
 impl Folder {
     /// Takes the folder's lock, which ends with this process however that ends.
     fn claim(path: &Path) -> io::Result<Self> {
-        at(path, fs::create_dir_all(path.join("logs")))?;
+        let logs = LogFiles::new(path)?;
         let results = at(
             path,
             File::options().read(true).append(true).create(true).open(path.join(RESULTS)),
@@ -71,7 +42,7 @@ impl Folder {
                 at(path, Err(taken("another run is writing this folder")))
             }
             // Some cluster file systems have no locks.
-            _ => Ok(Self { path: path.into(), results }),
+            _ => Ok(Self { path: path.into(), results, logs }),
         }
     }
 
@@ -173,29 +144,4 @@ impl Folder {
     pub fn sync(&self) -> io::Result<()> {
         at(&self.path.join(RESULTS), self.results.sync_data())
     }
-
-    /// Stores what a rank of job `number` printed, and gives its path within the folder.
-    pub fn write_log(
-        &self,
-        number: usize,
-        measurement: &Measurement,
-        rank: usize,
-        text: &str,
-    ) -> io::Result<String> {
-        let name = format!(
-            "logs/{number}-{}.attempt{}.rank{rank}.log",
-            file_name(&measurement.job),
-            measurement.attempt
-        );
-        let text = secrets::redact(text);
-        at(&self.path.join(&name), fs::write(self.path.join(&name), text.as_bytes())).map(|()| name)
-    }
-}
-
-/// As much of `text` as is safe in a file's name anywhere.
-fn file_name(text: &str) -> String {
-    text.chars()
-        .take(100)
-        .map(|c| if c.is_ascii_alphanumeric() || "-.".contains(c) { c } else { '_' })
-        .collect()
 }

@@ -11,24 +11,24 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::figures::parse_figures;
-use super::{JUNIT, RECORD, RESULTS, at};
+use super::files::{HTML, JUNIT, RECORD, RESULTS, at};
 use crate::model::{Attempts, Check, FORMAT_VERSION, Measurement, Run, RunRecord, hostlist};
 
 /// Where one attempt is in `results.jsonl`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Line {
+pub struct ResultLine {
     pub number: usize,
     pub offset: u64,
     pub length: usize,
 }
 
 #[derive(Default)]
-struct Index {
+struct ResultIndex {
     /// The lines that count, each after its job's position. They are sorted by job, and then as
     /// they were written.
-    lines: Vec<(usize, Line)>,
+    lines: Vec<(usize, ResultLine)>,
     /// The lines that name no job of the run, each with what is wrong with it.
-    strays: Vec<(Line, String)>,
+    strays: Vec<(ResultLine, String)>,
 }
 
 /// The folder of the run that `path` names, by itself or by one of its own files. `None` for any
@@ -37,7 +37,7 @@ pub fn run_folder(path: &Path) -> Option<&Path> {
     if path.is_dir() || !path.exists() && path != Path::new("-") {
         return Some(path);
     }
-    let is_own = [RECORD, RESULTS, JUNIT, "report.html"].iter().any(|name| path.ends_with(name));
+    let is_own = [RECORD, RESULTS, JUNIT, HTML].iter().any(|name| path.ends_with(name));
     path.parent().filter(|folder| is_own && folder.join(RESULTS).exists())
 }
 
@@ -69,7 +69,7 @@ fn folder_of(path: &Path) -> &Path {
     run_folder(path).unwrap_or(path)
 }
 
-fn damaged(line: &Line, why: impl std::fmt::Display) -> String {
+fn damaged(line: &ResultLine, why: impl std::fmt::Display) -> String {
     format!("line {} of {RESULTS} is damaged: {why}", line.number)
 }
 
@@ -128,7 +128,7 @@ fn visit_with<T>(
 ) -> io::Result<T> {
     let (mut record, path) = (read_record(path)?, folder_of(path).join(RESULTS));
     let file = at(&path, File::open(&path))?;
-    let Index { lines, strays } = index(&file, &path, &mut record)?;
+    let ResultIndex { lines, strays } = index(&file, &path, &mut record)?;
     if let Some((line, why)) = strays.first() {
         let others = match strays.len() - 1 {
             0 => String::new(),
@@ -138,7 +138,7 @@ fn visit_with<T>(
     }
 
     let set_aside = record.attempts_set_aside();
-    let read = |(earlier, (_, line)): (u32, &(usize, Line))| {
+    let read = |(earlier, (_, line)): (u32, &(usize, ResultLine))| {
         let mut text = vec![0; line.length];
         let parsed = file.read_exact_at(&mut text, line.offset).and_then(|()| parse(&text));
         let mut attempt: Measurement = parsed.unwrap_or_else(|why| Measurement {
@@ -162,18 +162,18 @@ fn visit_with<T>(
 }
 
 /// The lines of the run in `folder` that name none of its jobs.
-pub fn stray_lines(folder: &Path) -> io::Result<Vec<Line>> {
+pub fn stray_lines(folder: &Path) -> io::Result<Vec<ResultLine>> {
     let (mut record, path) = (read_record(folder)?, folder.join(RESULTS));
     let found = index(&at(&path, File::open(&path))?, &path, &mut record)?;
     Ok(found.strays.into_iter().map(|(line, _)| line).collect())
 }
 
-fn index(file: &File, path: &Path, record: &mut RunRecord) -> io::Result<Index> {
+fn index(file: &File, path: &Path, record: &mut RunRecord) -> io::Result<ResultIndex> {
     let mut set_aside = record.attempts_set_aside();
     let positions: HashMap<&str, usize> =
         record.plan.jobs.iter().enumerate().map(|(at, job)| (&*job.id, at)).collect();
     let mut results = BufReader::with_capacity(1 << 16, file);
-    let (mut found, mut text, mut offset) = (Index::default(), Vec::new(), 0);
+    let (mut found, mut text, mut offset) = (ResultIndex::default(), Vec::new(), 0);
     for number in 1.. {
         offset += text.len() as u64;
         text.clear();
@@ -186,7 +186,7 @@ fn index(file: &File, path: &Path, record: &mut RunRecord) -> io::Result<Index> 
             record.plan.notes.push(format!("line {number} of {RESULTS} is cut short"));
             break;
         }
-        let line = Line { number, offset, length: text.len() };
+        let line = ResultLine { number, offset, length: text.len() };
         match job_of(&text) {
             Ok(id) => match (set_aside.get_mut(&*id), positions.get(&*id)) {
                 (Some(left @ 1..), _) => *left -= 1,

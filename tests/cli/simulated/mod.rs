@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::support::*;
 
 /// A site whose commands run on `nodes`, each a machine with any faults: `hgx-h200+pcie-x8`.
-fn simulated(nodes: &str) -> Site {
+pub fn simulated(nodes: &str) -> Site {
     let mut site = Site::with_gpus().env("SIMULATOR_CACHE", env!("CARGO_TARGET_TMPDIR"));
     let simulate = project("tests/fakes/node/simulate").display().to_string();
     site.under = format!("{} {nodes} --", shlex::try_quote(&simulate).unwrap());

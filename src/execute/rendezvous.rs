@@ -7,18 +7,18 @@ use std::path::PathBuf;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-use super::listener::Invitation;
-use crate::execute::launch::environment::Launched;
+use super::launch::environment::LaunchedRank;
+use super::listener::JoinDetails;
 
 /// In the working directory, which the nodes must share.
-fn path(launched: &Launched) -> PathBuf {
+fn path(launched: &LaunchedRank) -> PathBuf {
     let words: Vec<_> = std::env::args_os().skip(1).collect();
     let key = Sha256::digest(format!("{} {} {words:?}", launched.job, launched.size));
     format!(".benchplan-meeting-{}", hex::encode(&key[..8])).into()
 }
 
 /// Writes the file, which only this user can read. Dropping it removes it.
-pub fn post(launched: &Launched, invitation: &Invitation) -> io::Result<NamedTempFile> {
+pub fn write(launched: &LaunchedRank, details: &JoinDetails) -> io::Result<NamedTempFile> {
     let path = path(launched);
     let attempt = || {
         // Hydra gives a launch no name, so only the lock tells a live file from a dead run's.
@@ -28,7 +28,7 @@ pub fn post(launched: &Launched, invitation: &Invitation) -> io::Result<NamedTem
             return Err(io::Error::other("the same command is starting in this folder already"));
         }
         let mut file = NamedTempFile::new_in(".")?;
-        serde_json::to_writer(&mut file, invitation)?;
+        serde_json::to_writer(&mut file, details)?;
         file.as_file().sync_data()?;
         // Some cluster file systems have no locks.
         let _ = file.as_file().try_lock();
@@ -40,7 +40,7 @@ pub fn post(launched: &Launched, invitation: &Invitation) -> io::Result<NamedTem
     attempt().map_err(|error: io::Error| advice(&path, error))
 }
 
-pub fn read(launched: &Launched) -> io::Result<Invitation> {
+pub fn read(launched: &LaunchedRank) -> io::Result<JoinDetails> {
     let path = path(launched);
     std::fs::read(&path)
         .and_then(|text| Ok(serde_json::from_slice(&text)?))

@@ -1,0 +1,329 @@
+//! The thread that carries messages between the agents and the coordinator's state machine, and
+//! notices which agents are gone. It neither stores nor judges, so no rank waits for a disk.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::mpsc::{Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use tracing::debug;
+
+use super::agent::PROBE_TIMEOUT;
+use super::cluster::{Cluster, Start};
+use super::connect_agents::{ConnectedAgents, reachable_addresses};
+use super::coordinator::{Attempt, Coordinator};
+use super::handshake::random_text;
+use super::launch::environment;
+use super::link::{AgentLink, Received};
+use super::logging;
+use super::observer::Observer;
+use super::protocol::{AgentSettings, AttemptOptions, FromAgent, ToAgent};
+use super::subprocess::Subprocess;
+use crate::hardware::sys::process;
+use crate::model::{EngineError, Inventory, Job, Mismatch, Node, Seconds};
+
+/// How often deadlines and signals are looked at.
+pub const TICK: Duration = Duration::from_millis(50);
+/// Longer than an agent waits for its workers to end.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a launcher gets to end by itself after its agents have.
+const LAUNCHER_EXIT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// What the router acts on. All but the first come from the session.
+pub enum RouterInput {
+    Received(u32, Received),
+    /// The job comes after its number.
+    Start(usize, Box<Job>, AttemptOptions),
+    Abandon(usize, EngineError),
+    RetireWorkers,
+    Interrupt,
+    Close,
+}
+
+/// What the router tells the session.
+pub enum RouterEvent {
+    /// One for each `Start`.
+    Finished(Box<Attempt>),
+    WrongData(usize, Mismatch),
+    NodeLost(u32),
+    Notice(String),
+}
+
+struct RemoteAgent {
+    host: String,
+    link: Option<AgentLink>,
+    /// What happened to it, once it is gone.
+    lost: Option<String>,
+    /// What it reported, until the inventory takes it.
+    node: Option<Node>,
+    machine: Option<String>,
+}
+
+/// Dropping it ends every agent, worker and launcher.
+pub struct Router {
+    agents: Vec<RemoteAgent>,
+    launchers: Vec<Subprocess>,
+    coordinator: Coordinator,
+    inbox: Receiver<RouterInput>,
+    events: Sender<RouterEvent>,
+    node_timeout: Duration,
+    began: Instant,
+    deadlines_checked: Instant,
+    /// Since when this process has run without being suspended.
+    awake_since: Instant,
+    is_closed: bool,
+}
+
+impl Router {
+    /// Asks each agent for its inventory. `inputs` is the two ends of one channel.
+    pub fn new(
+        cluster: &Cluster,
+        connected: ConnectedAgents,
+        inputs: (Sender<RouterInput>, Receiver<RouterInput>),
+        events: Sender<RouterEvent>,
+    ) -> io::Result<Self> {
+        let (ConnectedAgents { nodes, launchers }, (deliver, inbox)) = (connected, inputs);
+        let mut router = Self {
+            agents: Vec::new(),
+            launchers,
+            coordinator: Coordinator::new(nodes.iter().map(|node| node.host.clone()).collect()),
+            inbox,
+            events,
+            node_timeout: cluster.node_timeout(),
+            began: Instant::now(),
+            deadlines_checked: Instant::now(),
+            awake_since: Instant::now(),
+            is_closed: false,
+        };
+        let (addresses, run, env) =
+            (reachable_addresses(&nodes)?, random_text()?, environment::for_all_ranks());
+        let folder = std::env::current_dir().ok().and_then(|path| Some(path.to_str()?.to_owned()));
+        for ((index, node), address) in (0..).zip(nodes).zip(addresses) {
+            let host = node.host;
+            let stream = match node.stream {
+                Ok(stream) => stream,
+                Err(why) => {
+                    router.agents.push(RemoteAgent::new(host, None));
+                    router.lose(index, why);
+                    continue;
+                }
+            };
+            let deliver = deliver.clone();
+            let link = AgentLink::new(stream, move |received| {
+                // This fails only once the run is over.
+                let _ = deliver.send(RouterInput::Received(index, received));
+            })?;
+            link.send(ToAgent::Probe(AgentSettings {
+                run: run.clone(),
+                name: host.clone(),
+                address,
+                env: env.clone(),
+                folder: folder.clone(),
+                is_launched: matches!(cluster.start, Start::Launch { .. }),
+                // A local agent sees its input end with this process, and must outlast Ctrl-Z.
+                timeout: (!node.is_local).then_some(router.node_timeout),
+                log_filter: logging::filter().map(String::from),
+            }));
+            router.agents.push(RemoteAgent::new(host, Some(link)));
+        }
+        Ok(router)
+    }
+
+    /// Waits for what each agent finds on its node. A node without an agent has a `fault`.
+    pub fn take_inventory(&mut self, observer: &dyn Observer) -> io::Result<Inventory> {
+        let timeout = PROBE_TIMEOUT + EXIT_TIMEOUT;
+        for index in 0..self.agents.len() {
+            while self.agents[index].node.is_none() && self.agents[index].lost.is_none() {
+                if observer.is_interrupted() {
+                    return Err(io::ErrorKind::Interrupted.into());
+                } else if self.began.elapsed() > timeout {
+                    let timeout = Seconds(timeout.as_secs_f64());
+                    self.lose(index as u32, format!("listed no devices within {timeout}"));
+                }
+                self.step();
+            }
+        }
+
+        let (mut nodes, mut first_on_machine) = (Vec::new(), HashMap::new());
+        for (index, agent) in (0..).zip(&mut self.agents) {
+            let machine = agent.machine.take();
+            let first = machine.map(|machine| *first_on_machine.entry(machine).or_insert(index));
+            let node = agent.node.take().unwrap_or_else(|| Node {
+                host: agent.host.clone(),
+                fault: agent.lost.as_ref().map(|how| format!("the agent on {} {how}", agent.host)),
+                ..Node::default()
+            });
+            nodes.push(Node { alias_of: first.filter(|first| *first != index), ..node });
+        }
+        let faults: Vec<&str> = nodes.iter().filter_map(|node| node.fault.as_deref()).collect();
+        if faults.len() == nodes.len() {
+            let first_few = faults[..faults.len().min(3)].join("\n");
+            return Err(io::Error::other(format!("no node answered: {first_few}")));
+        }
+        faults.iter().for_each(|fault| observer.notice(fault));
+        Ok(Inventory { nodes })
+    }
+
+    /// Routes messages until the session closes.
+    pub fn run(mut self) {
+        while !self.is_closed {
+            self.step();
+        }
+    }
+
+    /// Takes one input if any comes within a tick, and sends all that follows from it.
+    fn step(&mut self) {
+        if let Ok(input) = self.inbox.recv_timeout(TICK) {
+            self.handle(input);
+        }
+        if self.deadlines_checked.elapsed() >= TICK {
+            self.check_deadlines();
+        }
+        for (node, message) in self.coordinator.to_agents.drain(..) {
+            if let Some(link) = &self.agents[node as usize].link {
+                link.send(message);
+            }
+        }
+        for (job, mismatch) in std::mem::take(&mut self.coordinator.wrong_data) {
+            self.report(RouterEvent::WrongData(job, mismatch));
+        }
+        for attempt in std::mem::take(&mut self.coordinator.finished) {
+            self.report(RouterEvent::Finished(Box::new(attempt)));
+        }
+    }
+
+    fn report(&self, event: RouterEvent) {
+        // The session keeps its end until this thread has ended.
+        let _ = self.events.send(event);
+    }
+
+    fn handle(&mut self, input: RouterInput) {
+        let now = self.began.elapsed();
+        match input {
+            RouterInput::Received(node, _) if self.agents[node as usize].lost.is_some() => {}
+            RouterInput::Received(node, Ok(Some(message))) => {
+                self.handle_message(node, message, now)
+            }
+            RouterInput::Received(node, Ok(None)) => self.lose(node, "hung up".into()),
+            RouterInput::Received(node, Err(error)) => {
+                self.lose(node, format!("was cut off ({error})"))
+            }
+            RouterInput::Start(number, job, options) => {
+                self.coordinator.start(number, &job, options, now)
+            }
+            RouterInput::Abandon(job, why) => self.coordinator.abandon(job, why, now),
+            RouterInput::RetireWorkers => {
+                let links = self.agents.iter().flat_map(|agent| &agent.link);
+                links.for_each(|link| link.send(ToAgent::Retire));
+            }
+            RouterInput::Interrupt => self.coordinator.interrupt(now),
+            RouterInput::Close => self.is_closed = true,
+        }
+    }
+
+    fn handle_message(&mut self, node: u32, message: FromAgent, now: Duration) {
+        let agent = &mut self.agents[node as usize];
+        match message {
+            FromAgent::Heartbeat => {}
+            FromAgent::Log(line) => logging::print_forwarded(&agent.host, &line),
+            FromAgent::Machine(machine) => agent.machine = Some(machine),
+            FromAgent::Inventory(found) => {
+                let (gpus, nics) = (found.gpus.len(), found.nics.len());
+                debug!(host = agent.host, gpus, nics, "the agent is ready");
+                agent.node = Some(*found);
+            }
+            FromAgent::Held { rank, pid } => {
+                let text = format!(
+                    "rank {rank} is held on {} as process {pid}; attach a debugger, or let it go with `kill -CONT {pid}`",
+                    agent.host
+                );
+                self.report(RouterEvent::Notice(text));
+            }
+            FromAgent::Progress { attempt, event } => {
+                self.coordinator.progress(node, attempt, event)
+            }
+            FromAgent::Ended(id, ending, output) => {
+                self.coordinator.ended(id, ending, Some(*output), now)
+            }
+        }
+    }
+
+    fn check_deadlines(&mut self) {
+        // While this process was suspended, it could hear no agent.
+        if self.deadlines_checked.elapsed() > self.node_timeout / 2 {
+            self.awake_since = Instant::now();
+        }
+        self.deadlines_checked = Instant::now();
+        if self.awake_since.elapsed() > self.node_timeout {
+            for node in 0..self.agents.len() {
+                if self.agents[node].is_silent_for(self.node_timeout) {
+                    let timeout = Seconds(self.node_timeout.as_secs_f64());
+                    self.lose(node as u32, format!("was silent for {timeout}"));
+                }
+            }
+        }
+        self.coordinator.check_deadlines(self.began.elapsed());
+    }
+
+    fn lose(&mut self, node: u32, mut how: String) {
+        let agent = &mut self.agents[node as usize];
+        let is_silent = agent.is_silent_for(self.node_timeout);
+        if let Some(link) = &mut agent.link {
+            if let Some(subprocess) = link.subprocess() {
+                // One that hung up is about to end, and one that fell silent is not.
+                let timeout = Duration::from_millis(if is_silent { 0 } else { 250 });
+                process::wait_until(timeout, || subprocess.has_ended());
+                how += &format!("; {}", subprocess.describe());
+            }
+            link.abort();
+        }
+        debug!(host = agent.host, "the agent {how}");
+        self.coordinator.lose(node, &how, self.began.elapsed());
+        agent.lost = Some(how);
+        self.report(RouterEvent::NodeLost(node));
+    }
+
+    /// Waits until every agent has hung up, which each does once its workers have ended.
+    fn await_hang_ups(&mut self) {
+        let deadline = Instant::now() + EXIT_TIMEOUT;
+        let mut left = self.agents.iter().filter(|agent| agent.lost.is_none()).count();
+        while left > 0
+            && let Ok(input) =
+                self.inbox.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+        {
+            let RouterInput::Received(node, received) = input else { continue };
+            let agent = &self.agents[node as usize];
+            match received {
+                Ok(Some(FromAgent::Log(line))) => logging::print_forwarded(&agent.host, &line),
+                Ok(None) | Err(_) if agent.lost.is_none() => left -= 1,
+                _ => {}
+            }
+        }
+    }
+}
+
+impl RemoteAgent {
+    fn new(host: String, link: Option<AgentLink>) -> Self {
+        Self { host, link, lost: None, node: None, machine: None }
+    }
+
+    fn is_silent_for(&self, timeout: Duration) -> bool {
+        self.lost.is_none() && self.link.as_ref().is_some_and(|link| link.silence() > timeout)
+    }
+}
+
+impl Drop for Router {
+    fn drop(&mut self) {
+        debug!("closing the connections to all agents");
+        self.agents.iter_mut().flat_map(|agent| &mut agent.link).for_each(AgentLink::close);
+        self.await_hang_ups();
+        // A launcher that has lost a node may wait for it for ever.
+        let links = self.agents.iter_mut().flat_map(|agent| &mut agent.link);
+        let mut children: Vec<&mut Subprocess> =
+            links.filter_map(AgentLink::subprocess).chain(&mut self.launchers).collect();
+        process::wait_until(LAUNCHER_EXIT_TIMEOUT, || {
+            children.iter_mut().all(|child| child.has_ended())
+        });
+        children.into_iter().for_each(Subprocess::stop);
+    }
+}

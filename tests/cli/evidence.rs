@@ -170,8 +170,17 @@ fn interrupt_soak(site: &Site) {
            duration: 2s, soak_window: 50ms, metrics: { bandwidth: { pattern: '(\d+)', unit: GB/s } },
            command: [sh, -c, 'echo >>runs; test $(wc -l <runs) = 3 && touch stuck && sleep 100; sleep 0.06; cat speed'] } }]",
     );
-    let mut run = site.spawn("run plan.yaml --out out --no-experiments");
-    eventually("two windows have ended", || site.path("stuck").exists());
+    let start = || site.spawn("run plan.yaml --out out --no-experiments");
+    let mut run = start();
+    eventually("two windows have ended", || {
+        // On a loaded machine, two runs of the program can take the whole duration.
+        if run.try_wait().unwrap().is_some() {
+            std::fs::remove_dir_all(site.path("out")).unwrap();
+            site.write("runs", "");
+            run = start();
+        }
+        site.path("stuck").exists()
+    });
     signal(run.id(), Signal::INT);
     assert_eq!(run.wait().unwrap().code(), Some(130));
 }

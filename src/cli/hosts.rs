@@ -100,7 +100,7 @@ impl HostArgs {
     }
 
     /// Whether neither flags, a launcher nor an allocation choose the nodes.
-    pub fn says_nothing(&self) -> bool {
+    pub fn chooses_no_nodes(&self) -> bool {
         self.words().is_empty() && self.launched().is_none() && environment::allocation().is_none()
     }
 
@@ -111,13 +111,13 @@ impl HostArgs {
     /// In every process that a launcher started but the first, this serves as an agent and then
     /// ends the process, so that there is one run and one report.
     pub fn cluster(&self) -> Result<Cluster, Failure> {
-        let usual = Cluster::default();
+        let default = Cluster::default();
         let mut cluster = Cluster {
             listen: self.listen,
             timeout: self.node_timeout,
             agent_path: self.agent_path.clone(),
-            mpirun: self.mpirun.clone().unwrap_or(usual.mpirun.clone()),
-            ..usual
+            mpirun: self.mpirun.clone().unwrap_or(default.mpirun.clone()),
+            ..default
         };
         cluster.start = self.start(&cluster.mpirun).map_err(Failure::invalid)?;
         match &cluster.start {
@@ -130,62 +130,31 @@ impl HostArgs {
     }
 
     fn start(&self, mpirun: &str) -> Result<Start, String> {
-        let allocation = environment::allocation();
-        let name = match (self.launcher, self.launched()) {
-            (None, Some(launched)) if !self.names_hosts() => return Ok(Start::Lead(launched)),
-            (Some(LauncherName::Local), _) => LauncherName::Local,
-            (_, Some(launched)) => {
-                return Err(format!(
-                    "a launcher has started {} copies of benchplan, which choose the nodes; drop --hosts and --launcher, or start one copy",
-                    launched.size
-                ));
+        if let Some(launched) = self.launched()
+            && self.launcher != Some(LauncherName::Local)
+        {
+            if self.launcher.is_none() && !self.names_hosts() {
+                return Ok(Start::Lead(launched));
             }
-            (Some(name), None) => name,
-            _ if self.joiners.is_some() => LauncherName::Socket,
-            // A batch script on the only node needs no srun, which its container may lack.
-            _ if !self.names_hosts() && allocation == Some(environment::own_name()) => {
-                LauncherName::Local
-            }
-            // The one task of `srun -n1 benchplan` means its own node.
-            _ if allocation.is_some()
-                && (self.names_hosts() || LaunchedRank::detect().is_none()) =>
-            {
-                LauncherName::Slurm
-            }
-            _ if self.names_hosts() => LauncherName::Ssh,
-            _ => LauncherName::Local,
-        };
-        // An empty one is likely a shell variable that was meant to hold hosts.
-        if self.hosts.iter().any(|list| hostlist::items(list).next().is_none()) {
-            return Err("--hosts: the list is empty".into());
+            return Err(format!(
+                "a launcher has started {} copies of benchplan, which choose the nodes; drop --hosts and --launcher, or start one copy",
+                launched.size
+            ));
         }
-        let mut hosts =
-            hostlist::expand(&self.hosts.join(",")).map_err(|why| format!("--hosts: {why}"))?;
-        if let Some(path) = &self.hostfile {
-            let source = Origin::Disk(path.clone()).read()?;
-            hosts = hostlist::distinct(
-                [hosts, hostfile::parse(&source.origin.name(), &source.text)?].concat(),
-            );
-        }
-        if let Some(list) = allocation.filter(|_| !self.names_hosts()) {
-            if self.launcher != Some(LauncherName::Local) && environment::is_heterogeneous() {
-                return Err("this Slurm job is heterogeneous, and SLURM_JOB_NODELIST has only its first component; name the nodes with --hosts".into());
-            }
-            hosts = hostlist::expand(&list).map_err(|why| format!("SLURM_JOB_NODELIST: {why}"))?;
-        }
-        let arguments = self.launcher_arg.clone();
-        let launcher = match name {
+        let (hosts, arguments) = (self.host_list()?, self.launcher_arg.clone());
+        let launcher = match self.launcher.unwrap_or_else(|| self.default_launcher()) {
             LauncherName::Local if self.names_hosts() => {
                 return Err("--launcher local takes no hosts".into());
             }
             LauncherName::Local => return Ok(Start::Local),
-            LauncherName::Socket if self.joiners.is_some() || !hosts.is_empty() => {
-                let others = self.joiners.map_or(0, usize::from);
-                let hosts = if others > 0 { Vec::new() } else { hosts };
-                return Ok(Start::Await { hosts, others });
-            }
             LauncherName::Socket => {
-                return Err("say who will join, with --hosts or --joiners".into());
+                return match self.joiners {
+                    Some(others) => Ok(Start::Await { hosts: Vec::new(), others: others.into() }),
+                    None if hosts.is_empty() => {
+                        Err("say who will join, with --hosts or --joiners".into())
+                    }
+                    None => Ok(Start::Await { hosts, others: 0 }),
+                };
             }
             _ if hosts.is_empty() => return Err("name the nodes with --hosts or --hostfile".into()),
             LauncherName::Mpi => execute::mpirun(mpirun, arguments)?,
@@ -197,6 +166,41 @@ impl HostArgs {
             }
         };
         Ok(Start::Launch { launcher, hosts })
+    }
+
+    fn default_launcher(&self) -> LauncherName {
+        match environment::allocation() {
+            _ if self.joiners.is_some() => LauncherName::Socket,
+            None if self.names_hosts() => LauncherName::Ssh,
+            None => LauncherName::Local,
+            Some(_) if self.names_hosts() => LauncherName::Slurm,
+            // A batch script on the only node needs no srun, which its container may lack.
+            Some(nodes) if nodes == environment::own_name() => LauncherName::Local,
+            // The one task of `srun -n1 benchplan` means its own node.
+            Some(_) if LaunchedRank::detect().is_some() => LauncherName::Local,
+            Some(_) => LauncherName::Slurm,
+        }
+    }
+
+    /// The hosts that the flags name, or else those of the Slurm allocation.
+    fn host_list(&self) -> Result<Vec<String>, String> {
+        if let Some(list) = environment::allocation().filter(|_| !self.names_hosts()) {
+            if self.launcher != Some(LauncherName::Local) && environment::is_heterogeneous() {
+                return Err("this Slurm job is heterogeneous, and SLURM_JOB_NODELIST has only its first component; name the nodes with --hosts".into());
+            }
+            return hostlist::expand(&list).map_err(|why| format!("SLURM_JOB_NODELIST: {why}"));
+        }
+        // An empty one is likely a shell variable that was meant to hold hosts.
+        if self.hosts.iter().any(|list| hostlist::items(list).next().is_none()) {
+            return Err("--hosts: the list is empty".into());
+        }
+        let mut hosts =
+            hostlist::expand(&self.hosts.join(",")).map_err(|why| format!("--hosts: {why}"))?;
+        if let Some(path) = &self.hostfile {
+            let source = Origin::Disk(path.clone()).read()?;
+            hosts.extend(hostfile::parse(&source.origin.name(), &source.text)?);
+        }
+        Ok(hostlist::distinct(hosts))
     }
 
     /// These flags again, for the command that reruns a job.

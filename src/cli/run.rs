@@ -70,8 +70,8 @@ pub fn main(Args { mut plan, resume, failed, mut run }: Args) -> Result<u8, Fail
     run.void_junit()?;
     if let Some(folder) = resume.as_ref().filter(|_| plan.plan.is_none()) {
         let record = store::read_record(folder).map_err(Failure::invalid)?;
-        let began_as = match Cli::try_parse_from(record.command_with(record.selection.clone())) {
-            Ok(Cli { command: Command::Run(began_as), .. }) => began_as,
+        let original = match Cli::try_parse_from(record.command_with(record.selection.clone())) {
+            Ok(Cli { command: Command::Run(original), .. }) => original,
             _ => {
                 return Err(Failure::invalid(format!(
                     "{} is not of `benchplan run`; name its plan",
@@ -84,14 +84,14 @@ pub fn main(Args { mut plan, resume, failed, mut run }: Args) -> Result<u8, Fail
                 "with --resume, give the plan with all its flags, or neither",
             ));
         }
-        if began_as.plan.set.iter().any(|set| set.contains(secrets::HIDDEN)) {
+        if original.plan.set.iter().any(|set| set.contains(secrets::HIDDEN)) {
             return Err(Failure::invalid(
                 "a `--set` of this run held a secret, which was not stored; give the plan with all its flags",
             ));
         }
-        plan = began_as.plan;
-        if run.hosts.says_nothing() {
-            run.hosts = began_as.run.hosts.with_timeout_of(&run.hosts);
+        plan = original.plan;
+        if run.hosts.chooses_no_nodes() {
+            run.hosts = original.run.hosts.with_timeout_of(&run.hosts);
         }
     }
     let hosts = run.hosts.words();
@@ -128,11 +128,11 @@ pub fn bench(BenchArgs { flags, common, mut words }: BenchArgs) -> Result<u8, Fa
 fn execute(
     request: impl FnOnce() -> Result<Request, Problems>,
     args: RunArgs,
-    usually: Keep,
+    default_keep: Keep,
 ) -> Result<u8, Failure> {
     let options = Options {
         cluster: args.hosts.cluster()?,
-        keep: args.out.map_or(usually, Keep::In),
+        keep: args.out.map_or(default_keep, Keep::In),
         junit: args.junit,
         fail_fast: args.fail_fast,
         repeat: args.repeat,

@@ -72,7 +72,7 @@ fn add_where_ranks_ran(context: &mut Context, details: &mut Params) -> Result<()
     Ok(())
 }
 
-/// Binds the calling thread to its binding. A GPU's rank does not measure its own host memory, so it
+/// Binds the calling thread to the rank's CPUs and memory. A GPU's rank does not measure its own host memory, so it
 /// goes on where that cannot be bound.
 fn bind_rank(node: &Node, binding: &Binding) -> Result<()> {
     bind(node, &binding.cpus, binding.numa).or_else(|error| {

@@ -23,20 +23,20 @@ const FIGURES: usize = 3;
 
 /// The bytes that have arrived, and when the last of them did.
 #[derive(Clone, Copy)]
-struct Mark {
+struct ByteCount {
     bytes: u64,
     at: Instant,
 }
 
 /// On a cache line of its own.
 #[repr(align(128))]
-struct Meter(Mutex<Mark>);
+struct Meter(Mutex<ByteCount>);
 
 /// What the threads that move data share with the one that samples.
 pub struct Flow {
     meters: Vec<Meter>,
     /// Where the next window begins.
-    last_mark: Mutex<Option<Mark>>,
+    last_mark: Mutex<Option<ByteCount>>,
     is_stopped: AtomicBool,
     failure: OnceLock<EngineError>,
 }
@@ -44,7 +44,7 @@ pub struct Flow {
 impl Flow {
     /// A rank that cannot see data arrive has no meters.
     pub fn new(meters: usize) -> Self {
-        let meter = |_| Meter(Mutex::new(Mark { bytes: 0, at: Instant::now() }));
+        let meter = |_| Meter(Mutex::new(ByteCount { bytes: 0, at: Instant::now() }));
         let meters = (0..meters).map(meter).collect();
         let flow = Self {
             meters,
@@ -63,9 +63,9 @@ impl Flow {
     }
 
     /// Notes the bytes that have arrived so far at one meter.
-    pub fn note(&self, meter: usize, bytes: u64) {
+    pub fn count_bytes(&self, meter: usize, bytes: u64) {
         *self.meters[meter].0.lock().unwrap_or_else(PoisonError::into_inner) =
-            Mark { bytes, at: Instant::now() };
+            ByteCount { bytes, at: Instant::now() };
     }
 
     pub fn stop(&self) {
@@ -77,11 +77,12 @@ impl Flow {
     }
 
     /// Keeps the first failure of any thread, which ends the sampling.
-    pub fn watch<T>(&self, result: Result<T>) -> Option<T> {
+    pub fn keep_failure<T>(&self, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.failure.get_or_init(|| error)).ok()
     }
 
-    pub fn health(&self) -> Result<()> {
+    /// Fails if a thread has.
+    pub fn check_threads(&self) -> Result<()> {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
@@ -90,24 +91,24 @@ impl Flow {
         self.mark().is_none_or(|last| last.at.elapsed() >= TIMEOUT)
     }
 
-    fn mark(&self) -> Option<Mark> {
+    fn mark(&self) -> Option<ByteCount> {
         (self.meters.iter())
             .map(|meter| *meter.0.lock().unwrap_or_else(PoisonError::into_inner))
-            .reduce(|all, one| Mark { bytes: all.bytes + one.bytes, at: all.at.max(one.at) })
+            .reduce(|all, one| ByteCount { bytes: all.bytes + one.bytes, at: all.at.max(one.at) })
     }
 
     /// Waits for one window of at least `count` iterations, and gives its figures. Windows follow
     /// each other without a gap. Each ends at an arrival, so that no message is counted in part.
     pub fn batch(&self, count: u64, iteration_bytes: u64) -> Result<Vec<f64>> {
-        self.health()?;
+        self.check_threads()?;
         let mut last_mark = self.last_mark.lock().unwrap_or_else(PoisonError::into_inner);
         let Some(from) = *last_mark else { return Ok(vec![PASSIVE, 0.0, 1.0]) };
         std::thread::sleep(WINDOW);
-        let is_far_enough = |to: &Mark| {
+        let is_far_enough = |to: &ByteCount| {
             to.bytes - from.bytes >= count.saturating_mul(iteration_bytes) && to.at > from.at
         };
         let to = loop {
-            self.health()?;
+            self.check_threads()?;
             match self.mark().filter(is_far_enough) {
                 Some(to) => break to,
                 None => std::thread::sleep(WINDOW / 10),

@@ -14,11 +14,13 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use globset::{Glob, GlobSet};
 use sha2::{Digest, Sha256};
 
 pub use bench::Flags;
 use recorder::Recorder;
 pub use rejudge::hold_to_plan;
+use rounds::Runner;
 
 use crate::evaluate;
 use crate::execute::{Cluster, Observer, Session, Start};
@@ -143,9 +145,9 @@ impl Observer for Unwatched {}
 impl Watcher for Unwatched {}
 
 /// Prints notices, for a command that has no progress to show.
-struct Noticing;
+struct NoticePrinter;
 
-impl Observer for Noticing {
+impl Observer for NoticePrinter {
     fn notice(&self, text: &str) {
         let _ = writeln!(io::stderr(), "{}", crate::report::text::printable(text));
     }
@@ -161,7 +163,7 @@ pub fn refuse(cluster: &Cluster, failure: Failure) -> Failure {
 
 /// What the machines hold.
 pub fn survey(cluster: &Cluster) -> Result<Inventory, Failure> {
-    Ok(Session::open(cluster, &Noticing)?.1)
+    Ok(Session::open(cluster, &NoticePrinter)?.1)
 }
 
 /// The plan as it would run on `inventory`.
@@ -184,10 +186,9 @@ pub fn resolve(request: Request, inventory: Inventory) -> Result<RunRecord, Fail
 pub fn dry_run(record: &RunRecord) -> DryRun<'_> {
     let planned = |job| {
         let judged = |job: &Job| {
-            job.blocked
-                .as_ref()
-                .map(|_| evaluate::judge_job(record, job, &[]))
-                .map(|judged| (judged.verdict, judged.reason))
+            job.blocked.as_ref()?;
+            let JudgedJob { verdict, reason, .. } = evaluate::judge_job(record, job, &[]);
+            Some((verdict, reason))
         };
         PlannedJob::new(
             job,
@@ -213,15 +214,9 @@ pub fn execute(
     watcher: &mut dyn Watcher,
 ) -> Result<Report, Failure> {
     // Before any node is asked, so that a second run aimed at the folder disturbs none.
-    let claimed = match &options.keep {
-        Keep::In(path) => Some(Folder::create(path).map(|folder| (folder, None))),
-        Keep::Resume { folder, .. } => Some(Folder::resume(folder)),
-        Keep::Nothing | Keep::InNewFolder => None,
-    };
-    let (mut folder, stored) =
-        claimed.transpose().map_err(|why| refuse(&options.cluster, Failure::invalid(why)))?.unzip();
+    let (mut folder, mut stored) = claim_folder(&options.keep)
+        .map_err(|why| refuse(&options.cluster, Failure::invalid(why)))?;
     let (mut session, inventory) = Session::open(&options.cluster, watcher)?;
-    let mut stored = stored.flatten();
     if let (Some(folder), Some(stored)) = (&mut folder, &mut stored) {
         wrong_data::recover(folder, stored)?;
     }
@@ -244,28 +239,29 @@ pub fn execute(
             Run { attempts: vec![Vec::new(); record.plan.jobs.len()], record }
         }
     };
-    let is_planned = |(_, at): &&(u32, usize)| run.record.plan.jobs[*at].follow_up.is_none();
-    watcher.began(
-        rounds::due(&run).iter().filter(is_planned).count(),
-        folder.as_ref().map(|folder| &*folder.path),
-    );
+    let due = rounds::due(&run).into_iter().map(|(_, number)| &run.record.plan.jobs[number]);
+    let planned = due.filter(|job| job.follow_up.is_none()).count();
+    watcher.began(planned, folder.as_ref().map(|folder| &*folder.path));
 
-    let is_bad = options.fail_fast && rounds::has_failed_already(&run.record);
-    let held =
-        globset::GlobSet::new(options.hold.iter().filter_map(|text| globset::Glob::new(text).ok()))
-            .map_err(Failure::invalid)?;
+    let has_failed = options.fail_fast && rounds::has_failed_already(&run.record);
+    let patterns = options.hold.iter().filter_map(|text| Glob::new(text).ok());
+    let held = GlobSet::new(patterns).map_err(Failure::invalid)?;
     let mut recorder = Recorder::begin(run, folder, options.junit.clone())?;
-    let ran = rounds::Runner {
-        session: &mut session,
-        recorder: &mut recorder,
-        watcher,
-        options: &options,
-        held,
-        is_bad,
-    }
-    .run();
+    let runner = Runner::new(&mut session, &mut recorder, watcher, &options);
+    let ran = Runner { held, has_failed, ..runner }.run();
     drop(session);
     ran.and_then(|()| recorder.finish()).map_err(|error| recorder.explain(error).into())
+}
+
+/// Locks the folder that `keep` names, if it names one, and reads the run that is to be resumed.
+fn claim_folder(keep: &Keep) -> io::Result<(Option<Folder>, Option<Run>)> {
+    match keep {
+        Keep::In(path) => Ok((Some(Folder::create(path)?), None)),
+        Keep::Resume { folder, .. } => {
+            Folder::resume(folder).map(|(folder, run)| (Some(folder), run))
+        }
+        Keep::Nothing | Keep::InNewFolder => Ok((None, None)),
+    }
 }
 
 /// Where a launcher or an allocation chose the nodes, a rerun must name them.

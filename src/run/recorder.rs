@@ -14,7 +14,7 @@ use crate::model::{
 use crate::report::{self, Format};
 use crate::run::store::{self, Folder};
 
-const REFRESH: Duration = Duration::from_millis(500);
+const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 /// A large report is refreshed so seldom that this takes a twentieth of the run at most.
 const REFRESH_COST_MULTIPLE: u32 = 20;
 
@@ -25,7 +25,8 @@ pub struct Recorder {
     folder: Option<Folder>,
     junit_paths: Vec<PathBuf>,
     next_refresh: Instant,
-    has_news: bool,
+    /// An attempt has been stored since the JUnit report was written.
+    report_is_stale: bool,
     /// The inventory has gained a library that a job loaded.
     record_is_stale: bool,
 }
@@ -36,14 +37,16 @@ impl Recorder {
         let junit_paths =
             folder.iter().map(|folder| folder.path.join(store::JUNIT)).chain(junit).collect();
         // A resumed run's page would show a verdict that no longer holds.
-        folder.iter().for_each(|folder| drop(std::fs::remove_file(folder.path.join(store::HTML))));
+        if let Some(folder) = &folder {
+            let _ = std::fs::remove_file(folder.path.join(store::HTML));
+        }
         let mut recorder = Self {
             set_aside: run.record.attempts_set_aside(),
             run,
             folder,
             junit_paths,
             next_refresh: Instant::now(),
-            has_news: true,
+            report_is_stale: true,
             record_is_stale: true,
         };
         recorder.refresh_if_due().map_err(|error| recorder.explain(error))?;
@@ -62,7 +65,7 @@ impl Recorder {
             .jobs
             .extend(jobs.into_iter().map(|job| Job { round: after + job.round, ..job }));
         attempts.resize(record.plan.jobs.len(), Vec::new());
-        self.folder.iter().try_for_each(|folder| folder.write_record(record))
+        self.folder.as_ref().map_or(Ok(()), |folder| folder.write_record(record))
     }
 
     /// Stores an attempt. Gives the job's verdict, or `None` if it is to be measured again.
@@ -77,8 +80,10 @@ impl Recorder {
             || record.pairing.is_none() && evaluate::wants_another_attempt(record, job, attempts);
         let last = attempts.len() - 1;
         attempts[last].again = again;
-        self.folder.iter_mut().try_for_each(|folder| folder.append(&attempts[last]))?;
-        self.has_news = true;
+        if let Some(folder) = &mut self.folder {
+            folder.append(&attempts[last])?;
+        }
+        self.report_is_stale = true;
         Ok((!again).then(|| evaluate::judge_job(record, job, attempts)))
     }
 
@@ -98,9 +103,11 @@ impl Recorder {
             error: (!has_windows).then(|| "the run was interrupted during this job".into()),
             ..self.measurement(attempt)?
         };
-        self.folder.iter_mut().try_for_each(|folder| folder.append(&measurement))?;
+        if let Some(folder) = &mut self.folder {
+            folder.append(&measurement)?;
+        }
         self.run.attempts[number].push(measurement);
-        self.has_news = true;
+        self.report_is_stale = true;
         Ok(())
     }
 
@@ -143,12 +150,13 @@ impl Recorder {
                 libraries.push(library);
             }
         }
-        let is_eventful = attempt.observed.iter().any(|observed| *observed != Observed::default());
+        let has_observations =
+            attempt.observed.iter().any(|observed| *observed != Observed::default());
         let mut measurement = Measurement {
             reading: attempt.reading,
             error: attempt.error,
             libraries,
-            observed: if is_eventful { attempt.observed } else { Vec::new() },
+            observed: if has_observations { attempt.observed } else { Vec::new() },
             ..self.next_attempt(attempt.job, attempt.took)
         };
         if let Some(folder) = &mut self.folder {
@@ -173,10 +181,10 @@ impl Recorder {
 
     pub fn refresh_if_due(&mut self) -> io::Result<()> {
         let began = Instant::now();
-        if self.has_news && began >= self.next_refresh && !self.junit_paths.is_empty() {
+        if self.report_is_stale && began >= self.next_refresh && !self.junit_paths.is_empty() {
             self.refresh()?;
             self.next_refresh =
-                Instant::now() + REFRESH.max(began.elapsed() * REFRESH_COST_MULTIPLE);
+                Instant::now() + REFRESH_INTERVAL.max(began.elapsed() * REFRESH_COST_MULTIPLE);
         }
         Ok(())
     }
@@ -193,7 +201,7 @@ impl Recorder {
         self.junit_paths.iter().try_for_each(|path| {
             store::replace(path, |out| report::write(&report, Format::Junit, out))
         })?;
-        self.has_news = false;
+        self.report_is_stale = false;
         Ok(report)
     }
 

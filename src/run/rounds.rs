@@ -17,7 +17,7 @@ pub struct Runner<'a> {
     /// The patterns of `options.hold`.
     pub held: globset::GlobSet,
     /// Something has failed or erred.
-    pub is_bad: bool,
+    pub has_failed: bool,
 }
 
 /// The jobs that lack a result, or a repeat, each after its round.
@@ -47,7 +47,14 @@ impl<'a> Runner<'a> {
         watcher: &'a mut dyn Watcher,
         options: &'a Options,
     ) -> Self {
-        Self { session, recorder, watcher, options, held: globset::GlobSet::empty(), is_bad: false }
+        Self {
+            session,
+            recorder,
+            watcher,
+            options,
+            held: globset::GlobSet::empty(),
+            has_failed: false,
+        }
     }
 
     /// Measures the jobs of these rounds once more, in workers that serve nothing afterwards.
@@ -62,7 +69,7 @@ impl<'a> Runner<'a> {
     }
 
     fn must_stop(&self) -> bool {
-        self.watcher.is_interrupted() || self.options.fail_fast && self.is_bad
+        self.watcher.is_interrupted() || self.options.fail_fast && self.has_failed
     }
 
     /// Each repeat is a pass over the whole plan, so that a job's attempts see the run's drift.
@@ -140,7 +147,7 @@ impl<'a> Runner<'a> {
                         Some(_)
                             if self.recorder.run.record.plan.jobs[number].follow_up.is_some() => {}
                         Some(judged) => {
-                            self.is_bad |= judged.verdict > Verdict::Pass;
+                            self.has_failed |= judged.verdict > Verdict::Pass;
                             self.watcher.finished(&judged);
                         }
                     }

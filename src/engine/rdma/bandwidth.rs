@@ -61,18 +61,18 @@ impl Pumping<'_, '_> {
         let (flow, size, mut noted) = (self.flow, self.size, pump.completed);
         if self.asks {
             // The pause is no part of the next window.
-            flow.note(0, noted * size);
+            flow.count_bytes(0, noted * size);
         }
         flow.restart();
         let is_done = move |pump: &Pump| {
             if pump.completed > noted {
                 noted = pump.completed;
-                flow.note(0, noted * size);
+                flow.count_bytes(0, noted * size);
             }
             flow.is_stopped()
         };
         self.running = Some(self.scope.spawn(move || {
-            flow.watch(pump.run(u64::MAX, is_done));
+            flow.keep_failure(pump.run(u64::MAX, is_done));
             pump
         }));
     }
@@ -95,7 +95,7 @@ impl Load for Pumping<'_, '_> {
         if let Some(thread) = self.running.take() {
             self.resting = thread.join().ok();
         }
-        self.flow.health()?;
+        self.flow.check_threads()?;
         let pump = self.resting.as_mut().ok_or("a thread panicked")?;
 
         // One more pass, whose last request is signalled, brings every queue pair level.

@@ -17,9 +17,9 @@ use crate::model::{InterfaceAddress, Node, Phase};
 
 type Token = [u8; 16];
 /// The token, and the connection's number.
-const GREETING: usize = size_of::<Token>() + 1;
+const GREETING_BYTES: usize = size_of::<Token>() + 1;
 /// Callers that have not yet said who they are. Past this many, the oldest is dropped.
-const MAX_UNKNOWN: usize = 256;
+const MAX_UNIDENTIFIED: usize = 256;
 /// Shorter than the listener's wait, so that the caller's error, which says more, comes first.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -73,11 +73,11 @@ fn source_toward(peer: IpAddr) -> io::Result<IpAddr> {
 }
 
 /// A socket at `end`. Hosts with several NICs in one subnet would route it through any of them,
-/// unless it `keeps` to its own.
-fn socket_at(end: &TcpEnd, keeps: bool) -> io::Result<OwnedFd> {
+/// unless it `binds_interface`.
+fn socket_at(end: &TcpEnd, binds_interface: bool) -> io::Result<OwnedFd> {
     let family = if end.address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let socket = rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-    if keeps {
+    if binds_interface {
         // eth0:1 is a second address of eth0.
         let device = end.interface.split(':').next().unwrap_or_default();
         match bind_to_interface(&socket, device) {
@@ -91,8 +91,8 @@ fn socket_at(end: &TcpEnd, keeps: bool) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
-fn listen(end: &TcpEnd, keeps: bool) -> io::Result<(TcpListener, SocketAddr, Token)> {
-    let (socket, mut token) = (socket_at(end, keeps)?, Token::default());
+fn listen(end: &TcpEnd, binds_interface: bool) -> io::Result<(TcpListener, SocketAddr, Token)> {
+    let (socket, mut token) = (socket_at(end, binds_interface)?, Token::default());
     rustix::net::listen(&socket, 1024)?;
     rustix::rand::getrandom(&mut token, rustix::rand::GetRandomFlags::empty())?;
     let listener = TcpListener::from(socket);
@@ -102,12 +102,12 @@ fn listen(end: &TcpEnd, keeps: bool) -> io::Result<(TcpListener, SocketAddr, Tok
 
 fn call(
     from: &TcpEnd,
-    keeps: bool,
+    binds_interface: bool,
     to: SocketAddr,
     token: Token,
     number: u8,
 ) -> io::Result<TcpStream> {
-    let socket = socket_at(from, keeps)?;
+    let socket = socket_at(from, binds_interface)?;
     set_socket_timeout(&socket, Timeout::Send, Some(CONNECT_TIMEOUT))?;
     rustix::net::connect(&socket, &to).map_err(|error| match error {
         rustix::io::Errno::INPROGRESS => rustix::io::Errno::TIMEDOUT,
@@ -135,11 +135,11 @@ fn accept(listener: &TcpListener, token: Token, count: usize) -> io::Result<Vec<
         let _ = poll(&mut watched, Some(&Timespec { tv_sec: 1, tv_nsec: 0 }));
         if let Ok((stream, _)) = listener.accept() {
             stream.set_nonblocking(true)?;
-            unknown.drain(..(unknown.len() + 1).saturating_sub(MAX_UNKNOWN));
+            unknown.drain(..(unknown.len() + 1).saturating_sub(MAX_UNIDENTIFIED));
             unknown.push((stream, Vec::new()));
         }
         for (stream, mut greeting) in std::mem::take(&mut unknown) {
-            let lacking = (GREETING - greeting.len()) as u64;
+            let lacking = (GREETING_BYTES - greeting.len()) as u64;
             let read = (&stream).take(lacking).read_to_end(&mut greeting);
             if read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
                 unknown.push((stream, greeting));
@@ -166,9 +166,9 @@ pub fn connect(
         None => by_default(context)?,
     };
     // Within a host, the kernel delivers without the interface.
-    let keeps = interface.is_some() && ends[0].address != ends[1].address;
+    let binds_interface = interface.is_some() && ends[0].address != ends[1].address;
     let streams = if context.task.rank == 1 {
-        let (listener, address, token) = listen(&ends[1], keeps)
+        let (listener, address, token) = listen(&ends[1], binds_interface)
             .map_err(|error| format!("cannot listen on {}: {error}", ends[1].address))?;
         context.share_in_pair(Some((address, token)))?;
         accept(&listener, token, count)
@@ -176,8 +176,9 @@ pub fn connect(
     } else {
         let offer: Option<(SocketAddr, Token)> = context.share_in_pair(None)?[1];
         let (to, token) = offer.ok_or("the other rank does not listen")?;
-        let calls =
-            (0..=u8::MAX).take(count).map(|number| call(&ends[0], keeps, to, token, number));
+        let calls = (0..=u8::MAX)
+            .take(count)
+            .map(|number| call(&ends[0], binds_interface, to, token, number));
         calls.collect::<io::Result<_>>().map_err(|error| {
             let (TcpEnd { address, interface }, theirs) = (&ends[0], &ends[1].interface);
             format!("cannot connect to {to} ({theirs}) from {address} ({interface}): {error}")

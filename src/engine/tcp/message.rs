@@ -126,7 +126,7 @@ impl Message {
             };
             let arrived = filled..filled + length;
             (received, filled) = (received + length as u64, arrived.end % size);
-            flow.note(meter, received);
+            flow.count_bytes(meter, received);
 
             let mut found = None;
             if is_untimed && filled == 0 && traffic.wrong.get().is_none() {

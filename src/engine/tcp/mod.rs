@@ -98,7 +98,7 @@ fn stream(
                     true => message.send(socket, &traffic.flow),
                     false => message.receive(socket, traffic, message.number % streams),
                 };
-                let moved = traffic.flow.watch(moved.map_err(|error| broken(socket, error)));
+                let moved = traffic.flow.keep_failure(moved.map_err(|error| broken(socket, error)));
                 if moved.is_none() {
                     hang_up(sockets);
                 }
@@ -125,7 +125,7 @@ fn stream(
         (reading, counts.into_iter().collect::<Option<Vec<u64>>>())
     });
     let mut reading = reading?;
-    traffic.flow.health()?;
+    traffic.flow.check_threads()?;
 
     let counts = context.share_in_pair(counts.ok_or("a thread panicked")?)?;
     let (own, theirs) = (&counts[context.task.rank], &counts[1 - context.task.rank]);

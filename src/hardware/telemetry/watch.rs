@@ -102,8 +102,8 @@ impl Watch {
 
     pub fn open(&self, pid: u32, devices: &[u32]) {
         let mut state = self.shared.lock();
-        // A job too short for a sample of its own still learns of error seen just before it.
-        let error = |index: &u32| {
+        // A job too short for a sample of its own still learns of a slowdown seen just before it.
+        let first_gauges = |index: &u32| {
             let device = state.devices.get(*index as usize)?;
             let Gauges { slowdowns, other_processes, .. } = match device.sampled {
                 Some((at, _)) if at.elapsed() < self.pace.period => device.gauges.clone(),
@@ -111,7 +111,7 @@ impl Watch {
             };
             Some((*index, Gauges { slowdowns, other_processes, ..Gauges::default() }))
         };
-        let devices: Vec<_> = devices.iter().filter_map(error).collect();
+        let devices: Vec<_> = devices.iter().filter_map(first_gauges).collect();
         let was_idle = state.due.is_empty();
         state.due.extend(devices.iter().map(|(index, _)| *index));
         let window = RankWindow { opened: Instant::now(), devices, timelines: BTreeMap::new() };

@@ -11,24 +11,28 @@ pub fn checks(plan: &ResolvedPlan, inventory: &Inventory) -> Vec<Check> {
         let reason = format!("expected {}, found {found}", counted(wanted as usize, "node"));
         checks.push(check("expect/nodes".into(), Some(found == wanted as usize), reason));
     }
-    for (index, node) in inventory.nodes.iter().enumerate().filter(|(_, node)| node.fault.is_none())
-    {
-        let selected = plan
-            .nics
-            .get(index)
-            .into_iter()
-            .flatten()
-            .filter_map(|nic| node.nics.get(*nic as usize));
+    checks.extend(checks_of_nodes(plan, inventory).map(|(_, check)| check));
+    checks
+}
+
+/// The checks of each node that has an agent, each with the node's index.
+pub fn checks_of_nodes(
+    plan: &ResolvedPlan,
+    inventory: &Inventory,
+) -> impl Iterator<Item = (u32, Check)> {
+    let present = (0..).zip(&inventory.nodes).filter(|(_, node)| node.fault.is_none());
+    present.flat_map(|(index, node): (u32, &Node)| {
+        let selected = plan.nics.get(index as usize).into_iter().flatten();
+        let selected = selected.filter_map(|nic| node.nics.get(*nic as usize));
         let found = gpus(plan, node)
             .into_iter()
             .chain(intact(plan, node))
             .chain(gpu_set_up(plan, node))
             .chain(nics(plan, node, selected.collect()));
-        checks.extend(
-            found.map(|(what, met, reason)| check(format!("expect/{what}@n{index}"), met, reason)),
-        );
-    }
-    checks
+        found.map(move |(what, met, reason)| {
+            (index, check(format!("expect/{what}@n{index}"), met, reason))
+        })
+    })
 }
 
 /// The key of `expect`, whether it is met (`None` if that could not be read), and the reason.

@@ -27,8 +27,8 @@ pub use limits::planned_limits;
 
 use crate::model::names::counted;
 use crate::model::{
-    Attempts, Check, Code, FORMAT_VERSION, Finding, Job, JudgedJob, Measurement, Report, Run,
-    RunRecord, Summary, Verdict,
+    Attempts, Check, Code, FORMAT_VERSION, Finding, Inventory, Job, JudgedJob, Measurement, Report,
+    ResolvedPlan, Run, RunRecord, Summary, Verdict,
 };
 use blame::Conclusions;
 use diagnose::node::{NodeChecks, name_hosts};
@@ -146,23 +146,31 @@ pub fn checks(record: &RunRecord) -> Vec<Check> {
         let reason = format!("{} never reported: {}", node.host, node.fault.as_ref()?);
         Some(Check::error(format!("node@n{at}"), reason))
     });
-    let others = [expect::checks(plan, inventory), named_findings(record), plan.checks.clone()];
+    let others =
+        [expect::checks(plan, inventory), named_findings(plan, inventory), plan.checks.clone()];
     absent.chain(others.concat()).collect()
 }
 
+/// Those of `checks` that are about the state of the nodes, each with its node if it is about one.
+pub fn hardware_checks(plan: &ResolvedPlan, inventory: &Inventory) -> Vec<(Option<u32>, Check)> {
+    let of_nodes =
+        expect::checks_of_nodes(plan, inventory).map(|(node, check)| (Some(node), check));
+    of_nodes.chain(named_findings(plan, inventory).into_iter().map(|check| (None, check))).collect()
+}
+
 /// A failure for each code that `fail_on` names and the nodes have.
-fn named_findings(record: &RunRecord) -> Vec<Check> {
-    if record.plan.fail_on.is_empty() {
+fn named_findings(plan: &ResolvedPlan, inventory: &Inventory) -> Vec<Check> {
+    if plan.fail_on.is_empty() {
         return Vec::new();
     }
-    let found = NodeChecks::of(&record.inventory, Some(&record.plan.nics)).findings();
+    let found = NodeChecks::of(inventory, Some(&plan.nics)).findings();
     let check = |code: &Code| {
         let with_it = found.iter().filter(|finding| finding.code == *code);
         let said: Vec<&str> = with_it.map(|finding| finding.message.as_str()).collect();
         let id = format!("fail_on/{}", code.name());
         (!said.is_empty()).then(|| Check { id, verdict: Verdict::Fail, reason: said.join("\n") })
     };
-    Code::ALL.iter().filter(|code| record.plan.fail_on.contains(code)).filter_map(check).collect()
+    Code::ALL.iter().filter(|code| plan.fail_on.contains(code)).filter_map(check).collect()
 }
 
 fn telemetry_note(record: &RunRecord) -> Option<String> {

@@ -30,6 +30,9 @@ pub struct RunRecord {
     /// Results that a resume replaced. Their lines stay in `results.jsonl`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub set_aside: Vec<SetAside>,
+    /// Those of `plan.checks` that a resume carried over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub carried_checks: Vec<CarriedCheck>,
     /// Set in the two runs of an `ab`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pairing: Option<Pairing>,
@@ -45,6 +48,43 @@ pub struct SetAside {
     pub reason: String,
     /// Why the job was measured again.
     pub why: String,
+}
+
+/// What a check from before a resume is about.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CarriedCheck {
+    pub id: String,
+    /// Swapping a part of this node ends it.
+    pub node: Option<u32>,
+    /// It shows that a GPU is broken, so `--failed` does not end it.
+    pub is_damage: bool,
+}
+
+impl CarriedCheck {
+    /// The id that the check `original` has after a resume.
+    pub fn id_for(original: &str) -> String {
+        format!("before-resume/{original}")
+    }
+}
+
+/// What the command line did to the plan's limits.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct LimitFlags {
+    /// The files that `--baseline` added.
+    pub baselines: Vec<String>,
+    pub no_plan_limits: bool,
+}
+
+impl LimitFlags {
+    pub fn is_empty(&self) -> bool {
+        self.baselines.is_empty() && !self.no_plan_limits
+    }
+
+    /// The note that reports show for one of `baselines`.
+    pub fn baseline_note(path: &str) -> String {
+        format!("--baseline {path}")
+    }
 }
 
 impl RunRecord {
@@ -98,6 +138,8 @@ pub struct ResolvedPlan {
     /// The nodes of each host group.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub host_groups: BTreeMap<String, Vec<u32>>,
+    #[serde(skip_serializing_if = "LimitFlags::is_empty")]
+    pub limit_flags: LimitFlags,
     /// Overrides and filters, which every report shows.
     pub notes: Vec<String>,
     /// What planning found against the run as a whole, such as a filter that matches no job.

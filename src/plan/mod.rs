@@ -45,7 +45,7 @@ pub use source::{Origin, Source, built_in_plans};
 use suite::Suite;
 
 use crate::catalog::{self, ENGINES};
-use crate::model::{Check, Inventory, Job, ResolvedPlan, names};
+use crate::model::{Check, Inventory, Job, LimitFlags, ResolvedPlan, names};
 
 /// The most jobs in a plan, counted before `exclude` and filters.
 const MAX_JOBS: usize = 1_000_000;
@@ -274,6 +274,7 @@ impl Limits {
     pub fn apply(&self, plan: &mut ResolvedPlan, inventory: &Inventory) -> Result<(), Problems> {
         if self.without_plan {
             plan.jobs.iter_mut().for_each(|job| job.limits = Default::default());
+            plan.limit_flags.no_plan_limits = true;
             plan.notes.push("--no-plan-limits: the plan's own limits were NOT applied".into());
         }
         let scope = scope_on(&Vars::default(), inventory, plan)?;
@@ -284,7 +285,8 @@ impl Limits {
                 add_limits(job, catalog::engine(&job.engine)?, [list], inventory, &scope)?;
                 is_used |= job.limits.len() > before;
             }
-            plan.notes.push(format!("--baseline {path}"));
+            plan.limit_flags.baselines.push(path.clone());
+            plan.notes.push(LimitFlags::baseline_note(path));
             if !is_used {
                 plan.checks.push(Check::error(
                     format!("--baseline {path}"),

@@ -19,9 +19,11 @@ const MAX_LISTED: usize = 8;
 const MAX_LENGTH: usize = 200;
 
 /// Fields that differ between any two runs on an untouched machine, or that restate other fields.
-const LEFT_OUT: [&str; 10] = [
+const LEFT_OUT: [&str; 12] = [
     "started",
     "set_aside",
+    "carried_checks",
+    "limit_flags",
     "pairing",
     "notes",
     "checks",

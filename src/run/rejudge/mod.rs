@@ -8,8 +8,8 @@ use serde_json::json;
 
 use crate::evaluate::judge_job;
 use crate::model::{
-    Blocked, Bound, Code, Job, JobId, Limit, LimitLevel, Measurement, ResolvedPlan, Run, RunRecord,
-    Target, Text, secrets,
+    Blocked, Bound, Code, Job, JobId, Limit, LimitFlags, LimitLevel, Measurement, ResolvedPlan,
+    Run, RunRecord, Target, Text, secrets,
 };
 use crate::plan::{Limits, Plan, Problems, Selection};
 use crate::{catalog, import};
@@ -62,7 +62,10 @@ pub fn hold_to_plan(run: Run, plan: &Plan, limits: &Limits) -> Result<Run, Probl
     };
     own.notes.insert(0, format!("{source}, judged by plan `{}`", own.name));
     let prefix = if is_imported { "" } else { "the run itself had: " };
-    own.notes.extend(theirs.notes.iter().map(|note| match note.starts_with("--baseline") {
+    let baselines = theirs.limit_flags.baselines.iter();
+    let baseline_notes: Vec<String> =
+        baselines.map(|path| LimitFlags::baseline_note(path)).collect();
+    own.notes.extend(theirs.notes.iter().map(|note| match baseline_notes.contains(note) {
         true => format!("the run itself had: {note}, which is not applied here"),
         false => format!("{prefix}{note}"),
     }));

@@ -4,6 +4,7 @@ mod figures;
 mod files;
 mod logs;
 mod read;
+mod upgrade;
 
 use std::borrow::Cow;
 use std::fs::{self, File};

@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::figures::parse_figures;
 use super::files::{HTML, JUNIT, RECORD, RESULTS, at};
+use super::upgrade;
 use crate::model::{Attempts, Check, FORMAT_VERSION, Measurement, Run, RunRecord, hostlist};
 
 /// Where one attempt is in `results.jsonl`.
@@ -99,7 +100,9 @@ pub fn read_record(path: &Path) -> io::Result<RunRecord> {
         );
         return at(&path, Err(io::Error::other(why)));
     }
-    at(&path, record)
+    let mut record = at(&path, record)?;
+    upgrade::add_missing_fields(&mut record);
+    Ok(record)
 }
 
 /// The run in the folder `path`.

@@ -39,7 +39,7 @@ pub struct AbArgs {
     /// Set an environment variable for the jobs after
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     after_env: Vec<(String, String)>,
-    /// Start no more pairs after this long. Default: 110s, or 20 times the first pair of passes if that is longer
+    /// Start no more pairs after this long. Default: 110s, or the time of 20 pairs of every job if that is longer
     #[arg(long, value_name = "TIME")]
     budget: Option<Seconds>,
     /// Measure each job at least this many times on each side, whatever the budget

@@ -7,6 +7,7 @@ mod cluster;
 mod combiner;
 mod connect_agents;
 mod coordinator;
+mod directory;
 mod file_limit;
 mod handshake;
 pub mod launch;

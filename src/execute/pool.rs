@@ -60,8 +60,7 @@ impl Worker {
         let is_relay = env.contains_key(relay::SOCKET_VARIABLE);
         let mut command = role::command(if is_relay { role::RELAY } else { role::WORKER })?;
         if let Some(directory) = directory {
-            let cannot_enter = |error| io::Error::other(format!("{directory}: {error}"));
-            command.current_dir(std::fs::canonicalize(directory).map_err(cannot_enter)?);
+            command.current_dir(super::directory::on_this_node(directory, [common_env, &env])?);
         }
         command.envs(common_env).envs(&env);
         command.stdin(OwnedFd::from(theirs)).stdout(printing.try_clone()?).stderr(printing);

@@ -174,6 +174,18 @@ fn the_sides_reach_the_nodes_over_ssh_and_through_mpirun() {
 }
 
 #[test]
+fn a_node_that_lacks_a_directory_never_runs_another_version_in_its_place() {
+    let Some(hosts) = Hosts::new(1) else { return };
+    let site = &hosts.site;
+    site.write("plan.yaml", suites(&[speed("own", "cat rate", ""), speed("any", "echo 5", "")]));
+    site.write("rate", "5");
+    site.write("local/new/rate", "5");
+    hosts.on(1, &format!("mount -t tmpfs none {}", site.path("local").display()));
+    let diff = site.run("ab plan.yaml --after local/new --hosts h1 --budget 1h --format json");
+    assert_eq!(each(&diff.json(1), "change"), ["broken", "same"]);
+}
+
+#[test]
 fn the_sides_reach_the_nodes_of_a_slurm_allocation() {
     let Some(mut slurm) = Slurm::new() else { return };
     slurm.site.under += " salloc --quiet -N2";

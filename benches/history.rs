@@ -47,11 +47,15 @@ fn gpu_tests(record: &Value) -> Result<Vec<GpuTest>, Box<dyn Error>> {
     let results = fs::read_to_string(Path::new(PATTERN).join("results.jsonl"))?;
     let jobs = record["plan"]["jobs"].as_array().ok_or("the record has no jobs")?;
     let mut tests = Vec::new();
-    for (job, line) in jobs.iter().zip(results.lines()) {
-        let (mut job, mut result) = (job.clone(), serde_json::from_str::<Value>(line)?);
+    let results: Vec<Value> =
+        results.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+    for mut job in jobs.iter().cloned() {
         let Some(test) = job["id"].as_str().and_then(|id| id.strip_suffix("@n0.gpu0")) else {
             continue;
         };
+        let last = results.iter().rfind(|result| result["job"] == job["id"]);
+        let mut result = last.ok_or("a job has no result")?.clone();
+        result["attempt"] = json!(1);
         job["id"] = json!(format!("{test}@nGAP.gpuGAP"));
         result["job"] = job["id"].clone();
         let rank = &mut job["ranks"][0];

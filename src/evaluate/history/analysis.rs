@@ -14,6 +14,7 @@ use super::output::{
 };
 use super::series::{JobSeries, SeriesTable};
 use super::trend::SeriesTrend;
+use crate::evaluate::compare::setup::name_hosts;
 use crate::evaluate::compare::stats::Critical;
 use crate::model::names::{clip, counted};
 use crate::model::stats::median;
@@ -207,6 +208,19 @@ impl HistoryAnalysis {
         let failed: Vec<_> = failed.map(|run| format!("{} in {}", run.failed, run.run)).collect();
         if !failed.is_empty() {
             notes.push(format!("jobs that failed gave no figure: {}", list(failed)));
+        }
+        let has_just_left = |series: &&JobSeries| {
+            !series.is_current && series.last().run as usize + 2 == history.runs.len()
+        };
+        let gone: Vec<&JobSeries> = self.table.series.iter().filter(has_just_left).collect();
+        if !gone.is_empty() {
+            let parts = gone.iter().flat_map(|own| &*self.table.source(own.last()).location.parts);
+            let hosts: BTreeSet<&str> = parts.map(|part| &*part.host).collect();
+            notes.push(format!(
+                "the latest run no longer has {} of the run before, on {}",
+                counted(gone.len(), "figure"),
+                name_hosts(hosts.into_iter().map(String::from).collect())
+            ));
         }
         let ignored = self.ignored.iter().map(|(suite, code)| format!("{suite} ({})", code.name()));
         if !self.ignored.is_empty() {

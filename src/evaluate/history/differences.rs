@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use rayon::prelude::*;
 
-use super::collect::SeriesPoint;
-use super::group::{ChangeGroup, ChangeMember};
+use super::group::ChangeGroup;
 use super::series::SeriesTable;
+use crate::evaluate::compare::figures::show_param;
 use crate::evaluate::compare::setup::{Fields, SetupChange, setup_changes, shorten};
-use crate::model::{Inventory, Job, RunRecord, Side};
+use crate::model::{Inventory, Job, JobId, RunRecord, Side, secrets};
 
 /// Reads the record of the run with this name. `None` if it is no longer there.
 pub type RecordReader<'a> = &'a (dyn Fn(&str) -> Option<RunRecord> + Sync);
@@ -22,10 +22,7 @@ pub fn of_groups(
 ) -> Vec<Vec<SetupChange>> {
     let mut by_runs: BTreeMap<[u32; 2], Vec<usize>> = BTreeMap::new();
     for (index, group) in groups.iter().enumerate() {
-        by_runs
-            .entry(figures_around(group.dating_member()).map(|own| own.run))
-            .or_default()
-            .push(index);
+        by_runs.entry(group.runs_around()).or_default().push(index);
     }
     let between = |(runs, indices): ([u32; 2], Vec<usize>)| {
         let records = runs.map(|run| read(&table.runs[run as usize].run));
@@ -42,10 +39,6 @@ pub fn of_groups(
     all
 }
 
-fn figures_around(member: &ChangeMember) -> [SeriesPoint; 2] {
-    [member.before(), member.after()]
-}
-
 /// A record in pieces, so that a change on one host need not compare a thousand.
 struct IndexedRecord {
     /// Without its jobs, and without all that it lists by node.
@@ -53,7 +46,7 @@ struct IndexedRecord {
     inventory: Inventory,
     /// The NICs that the plan selects on each node.
     selected_nics: Vec<Vec<u32>>,
-    jobs: HashMap<crate::model::JobId, Job>,
+    jobs: HashMap<JobId, Job>,
 }
 
 impl IndexedRecord {
@@ -89,7 +82,7 @@ fn of_group(
 ) -> Vec<SetupChange> {
     let mut hosts: BTreeSet<&str> = group.parts.iter().map(|part| &*part.host).collect();
     let mut of_jobs = BTreeSet::new();
-    for figures in group.members.iter().map(figures_around) {
+    for figures in group.members.iter().map(|member| [member.before(), member.after()]) {
         if figures.map(|figure| figure.run) != runs {
             continue;
         }
@@ -115,7 +108,12 @@ fn job_changes(before: &Job, after: &Job) -> Vec<SetupChange> {
     }
     let mut fields = Fields::default();
     for (side, job) in [(Side::Before, before), (Side::After, after)] {
-        fields.add(side, &job.params);
+        let job = secrets::redact_job(job);
+        let mut params = BTreeMap::new();
+        for (name, value) in job.params.iter() {
+            params.insert(name, show_param(&job.engine, name, value));
+        }
+        fields.add(side, &params);
         fields.add(side, &job.env);
     }
     let in_suite = |change| SetupChange { place: Some(after.suite.to_string()), ..change };

@@ -1,6 +1,6 @@
 //! Joins the changes of single series into changes of hosts: first by run, then by common part.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::collect::{FigureSource, SeriesPoint};
 use super::output::{ChangeShape, ChangeState, ChangedFigure, HistoryChange, HostPart};
@@ -225,7 +225,7 @@ impl<'a> ChangeGroup<'a> {
 
     /// The member whose runs stand for all: the first to show a step, or the one in the middle of
     /// those that drift, since the start of a drift is hard to place.
-    pub fn dating_member(&self) -> &ChangeMember<'a> {
+    fn dating_member(&self) -> &ChangeMember<'a> {
         let found = match self.members[0].change.shape {
             ChangeShape::Step => {
                 let order = |own: &&ChangeMember| (own.first().run, u32::MAX - own.before().run);
@@ -242,6 +242,16 @@ impl<'a> ChangeGroup<'a> {
         self.dating_member().first().run as usize
     }
 
+    /// The last run before the change, and the first that shows all of it.
+    pub fn runs_around(&self) -> [u32; 2] {
+        let dating = self.dating_member();
+        let after = match dating.change.shape {
+            ChangeShape::Step => dating.first().run,
+            ChangeShape::Drift => self.members.iter().map(|own| own.after().run).fold(0, u32::max),
+        };
+        [dating.before().run, after]
+    }
+
     /// All but `differences`.
     pub fn describe(&self) -> HistoryChange {
         let (typical, dating) = (typical_member(&self.members), self.dating_member());
@@ -251,7 +261,7 @@ impl<'a> ChangeGroup<'a> {
         let recovered_run = self.members.iter().filter_map(recovered).max();
 
         let mut members: Vec<&ChangeMember> = self.members.iter().collect();
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         let jobs = members.iter().map(|member| &member.source().job);
         let jobs = jobs.filter(|job| seen.insert(*job)).cloned().collect();
         members.sort_by(|a, b| b.size().total_cmp(&a.size()));
@@ -271,7 +281,7 @@ impl<'a> ChangeGroup<'a> {
             run: name(dating.first().run),
             started: runs[dating.first().run as usize].started.clone(),
             previous_run: name(dating.before().run),
-            end_run: (kind == ChangeShape::Drift).then(|| name(dating.after().run)),
+            end_run: (kind == ChangeShape::Drift).then(|| name(self.runs_around()[1])),
             recovered_run: recovered_run.filter(|_| state == ChangeState::Recovered).map(name),
             hosts,
             parts: self.parts.clone(),

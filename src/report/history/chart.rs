@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use minijinja::{Value, context};
 
-use super::wording::{date, label, location};
+use super::wording::{date, dated, label, location};
 use crate::evaluate::history::{HistoryRun, TestTrend};
 use crate::report::html::chart::{COLOURS, RIGHT};
 
@@ -44,7 +44,7 @@ pub fn lay_out(trend: &TestTrend, runs: &[HistoryRun]) -> Value {
     });
     let marks = trend.marks.iter().map(|(index, state)| {
         let ((word, colour), run) = (label(*state), &runs[*index]);
-        let title = format!("{word} at {} ({})", run.run, date(&run.started));
+        let title = format!("{word} at {}", dated(&run.run, &run.started));
         context! { x => x(*index as f64 - 0.5), colour, title }
     });
     let figure_ticks = [low, low.midpoint(high), high]

@@ -6,7 +6,7 @@ use minijinja::{Value, context};
 
 use super::chart;
 use super::wording::{self, FIGURE_HEADINGS, LATEST_HEADINGS, more};
-use crate::evaluate::history::{History, HistoryChange, TestTrend};
+use crate::evaluate::history::{ChangeState, History, HistoryChange, TestTrend};
 use crate::model::quantity::show_percent;
 use crate::report::html::page;
 
@@ -14,7 +14,7 @@ use crate::report::html::page;
 const MAX_CHANGES: usize = 100;
 const MAX_ROWS: usize = 200;
 const MAX_CHARTS: usize = 300;
-/// A change with more figures than this has them folded away.
+/// Only a loss that holds, with at most this many figures, has them unfolded.
 const MAX_OPEN_ROWS: usize = 8;
 
 pub fn write(history: &History, out: &mut dyn Write) -> io::Result<()> {
@@ -58,7 +58,7 @@ fn change_card(change: &HistoryChange) -> Value {
         what => wording::what(change),
         when => wording::when(change),
         figures => Value::from_iter(figures),
-        is_open => change.figures.len() <= MAX_OPEN_ROWS,
+        is_open => change.state == ChangeState::Holds && change.figures.len() <= MAX_OPEN_ROWS,
         more_figures => more(change.figures.len(), MAX_ROWS, "figure"),
         differences => Value::from_iter(differences),
     }

@@ -32,7 +32,13 @@ pub fn date(started: &str) -> &str {
     started.get(..10).unwrap_or(started)
 }
 
-/// "30 runs, 2026-11-01 to 2026-11-30, lately on 8 hosts".
+/// A run's name, with its date unless the name has it.
+pub fn dated(run: &str, started: &str) -> String {
+    let date = date(started);
+    if run.contains(date) { run.into() } else { format!("{run} ({date})") }
+}
+
+/// "30 runs, 2026-11-01 to 2026-11-30, now on 8 hosts".
 pub fn extent(history: &History) -> String {
     let mut pieces = vec![counted(history.runs.len(), "run")];
     if let Some((first, last)) = history.runs.first().zip(history.runs.last()) {
@@ -44,10 +50,10 @@ pub fn extent(history: &History) -> String {
     pieces.join(", ")
 }
 
-/// The most serious changes first, and of equal ones the newest.
+/// The most serious changes first, and of equal ones the largest.
 pub fn worst_first(history: &History) -> Vec<&HistoryChange> {
-    let mut changes: Vec<&HistoryChange> = history.changes.iter().rev().collect();
-    changes.sort_by_key(|change| change.state);
+    let mut changes: Vec<&HistoryChange> = history.changes.iter().collect();
+    changes.sort_by(|a, b| a.state.cmp(&b.state).then(b.shift.abs().total_cmp(&a.shift.abs())));
     changes
 }
 
@@ -114,7 +120,7 @@ pub fn what(change: &HistoryChange) -> String {
 
 /// "a step at nightly/18 (2026-11-18), after nightly/17".
 pub fn when(change: &HistoryChange) -> String {
-    let run = format!("{} ({})", change.run, date(&change.started));
+    let run = dated(&change.run, &change.started);
     let mut text = match (change.kind, &change.end_run) {
         (ChangeShape::Drift, Some(end)) => format!("a slow drift from {run} to {end}"),
         _ => format!("a step at {run}, after {}", change.previous_run),

@@ -52,8 +52,10 @@ pub fn runs_under(folders: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
         } else if seen.insert(at(&folder, folder.canonicalize())?) {
             for entry in at(&folder, fs::read_dir(&folder))? {
                 let entry = at(&folder, entry)?;
-                if !entry.file_name().as_encoded_bytes().starts_with(b".") && entry.path().is_dir()
-                {
+                let name = entry.file_name();
+                // Only root can read `lost+found`, which lies at the top of a volume.
+                let is_hidden = name.as_encoded_bytes().starts_with(b".") || name == "lost+found";
+                if !is_hidden && entry.path().is_dir() {
                     pending.push(entry.path());
                 }
             }

@@ -194,6 +194,10 @@ fn a_drained_host_takes_its_loss_with_it_but_a_failing_one_does_not() {
     let drained = history(&month(HBM, drain, factor));
     assert_eq!(changes(&drained), ["Unmeasured Step 18 node3 -10% x4"]);
     assert_eq!((drained.verdict, drained.latest.len()), (Verdict::Pass, 12));
+    assert_eq!(
+        drained.notes,
+        ["the latest run no longer has 4 figures of the run before, on node3"]
+    );
 
     let mut runs = month(HBM, |_, _| {}, factor);
     runs[29].attempts.iter_mut().for_each(|attempts| attempts[0].error = Some("lost".into()));
@@ -226,7 +230,7 @@ fn a_plan_may_grow_and_a_changed_parameter_is_named() {
     };
     let found = history(&(0..20).map(of_day).collect::<Vec<_>>());
     assert_eq!(changes(&found), ["Holds Step 10 node0.gpu0 -10% x2"]);
-    let is_size = |line: &String| line.starts_with("size: ") && line.ends_with("(hbm)");
+    let is_size = |line: &String| line == "size: 4GiB -> 8GiB (hbm)";
     assert!(differences(&found).iter().any(is_size), "{:?}", differences(&found));
     assert_eq!(count(&found, LatestState::New), 1);
 }

@@ -1,4 +1,5 @@
-//! The middle of some values. Every median in the program comes from here.
+//! The middle of some values. The samples of one attempt have their percentiles in `engine::stats`,
+//! whose 50th is this `median`.
 
 use std::cmp::Ordering;
 

@@ -6,10 +6,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::MAX_JOBS;
-use super::budget::MatrixPace;
 use super::cell::{self, Cell};
 use super::limits::LimitList;
 use super::matrix::too_many;
+use super::pace::MatrixPace;
 use super::problem::{Problem, Problems};
 use super::scope::Scope;
 use super::setting::Stop;

@@ -15,6 +15,7 @@ mod matrix;
 mod network_tests;
 mod node;
 mod notes;
+mod pace;
 mod problem;
 pub mod schedule;
 

@@ -10,12 +10,12 @@ use crate::model::{Binding, Blocked, Component, NodePart, Place};
 
 /// One end of a pair of NICs: its part of the place's name, and its binding.
 #[derive(Clone)]
-struct NicEnd {
+struct BoundNic {
     name: NodePart,
     binding: Result<Binding, Blocked>,
 }
 
-fn join(from: &NicEnd, to: &NicEnd) -> BoundPlace {
+fn join(from: &BoundNic, to: &BoundNic) -> BoundPlace {
     let bindings = gather([&from.binding, &to.binding].into_iter().cloned());
     BoundPlace { name: Place::of([from.name, to.name]), bindings }
 }
@@ -78,7 +78,8 @@ impl Hardware<'_> {
     fn nic_places(&self, pairs: &[[u32; 2]], wish: &Wish) -> Vec<BoundPlace> {
         let is_on_rails = *wish.placement() != Placement::NicPairs;
         let nodes = 0..self.inventory.nodes.len() as u32;
-        let ends: Vec<Vec<NicEnd>> = nodes.map(|node| self.ends(node, is_on_rails, wish)).collect();
+        let ends: Vec<Vec<BoundNic>> =
+            nodes.map(|node| self.ends(node, is_on_rails, wish)).collect();
         let mut places = Vec::new();
         for pair in pairs {
             if places.len() > wish.most {
@@ -114,12 +115,12 @@ impl Hardware<'_> {
     }
 
     /// A node's end on each rail, or on each of its selected NICs.
-    fn ends(&self, node: u32, is_on_rails: bool, wish: &Wish) -> Vec<NicEnd> {
+    fn ends(&self, node: u32, is_on_rails: bool, wish: &Wish) -> Vec<BoundNic> {
         let rails = self.rails(node);
         let end = |nic: u32, rail: Option<usize>| {
             let spot = Spot { node, device: Some((Device::Nic, nic)) };
             let gpu = self.gpu_on(node, rail);
-            NicEnd {
+            BoundNic {
                 name: spot.into(),
                 binding: self.binding(spot, wish).map(|own| Binding { gpu, ..own }),
             }
@@ -132,10 +133,10 @@ impl Hardware<'_> {
         }
     }
 
-    fn missing_end(&self, index: u32, rail: usize) -> NicEnd {
+    fn missing_end(&self, index: u32, rail: usize) -> BoundNic {
         let node = self.node(index);
         let lacks = || Blocked::skip(format!("{} has no NIC on rail {rail}", node.host));
-        NicEnd {
+        BoundNic {
             name: NodePart { node: index, component: Component::Rail(rail as u32) },
             binding: Err(absence(node).unwrap_or_else(lacks)),
         }

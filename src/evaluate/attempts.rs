@@ -7,14 +7,15 @@ use crate::model::{Bound, JudgedLimit, Measurement, Metric, Metrics};
 /// For each metric, the attempt in the middle, or the worse of the two there. A limit says which
 /// is worse; without one, the metric itself does.
 pub fn medians(attempts: &[Measurement], known: &[MetricInfo], limits: &[JudgedLimit]) -> Metrics {
+    let Some(first_attempt) = attempts.first() else { return Metrics::default() };
     let of_metric = |(name, first): (&String, &Metric)| {
-        let limit = limits.iter().find(|limit| *limit.metric == **name);
-        let guard = || known.iter().find(|info| *info.name == **name)?.guard;
-        let bound = limit.map(|limit| limit.bound).or_else(guard).or(Bound::guarding(first.unit));
+        let by_limit = limits.iter().find(|limit| *limit.metric == **name).map(|limit| limit.bound);
+        let by_catalog = || known.iter().find(|info| *info.name == **name)?.guard;
+        let bound = by_limit.or_else(by_catalog).or(Bound::guarding(first.unit));
         let middle = deciding_attempt(attempts, name, bound.unwrap_or(Bound::Min)).unwrap_or(first);
         (name.clone(), middle.clone())
     };
-    attempts.iter().take(1).flat_map(|first| first.reading.metrics.iter()).map(of_metric).collect()
+    first_attempt.reading.metrics.iter().map(of_metric).collect()
 }
 
 /// Where a metric is limited on both sides, each side has a median of its own. This widens the

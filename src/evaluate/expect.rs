@@ -39,35 +39,28 @@ pub fn checks_of_nodes(
 type ExpectResult = (&'static str, Option<bool>, String);
 
 pub fn check(id: String, met: Option<bool>, reason: String) -> Check {
-    Check {
-        id,
-        verdict: met.map_or(Verdict::Error, |met| if met { Verdict::Pass } else { Verdict::Fail }),
-        reason,
-    }
+    let verdict = match met {
+        Some(true) => Verdict::Pass,
+        Some(false) => Verdict::Fail,
+        None => Verdict::Error,
+    };
+    Check { id, verdict, reason }
 }
 
 fn gpus(plan: &ResolvedPlan, node: &Node) -> Vec<ExpectResult> {
-    let outcome = |what: &'static str, wanted: String, met: bool| match &node.gpu_fault {
-        Some(fault) => {
-            (what, None, format!("expected {wanted} on {}, but {}", node.host, fault.message))
+    let outcome = |key: &'static str, wanted: String, met: bool| {
+        if let Some(fault) = &node.gpu_fault {
+            return (
+                key,
+                None,
+                format!("expected {wanted} on {}, but {}", node.host, fault.message),
+            );
         }
-        None => {
-            let hint = plan
-                .alternative
-                .as_ref()
-                .filter(|_| !met)
-                .map(|name| format!("; for this machine, try `benchplan run {name}`"));
-            (
-                what,
-                Some(met),
-                format!(
-                    "expected {wanted}, and {} has {}{}",
-                    node.host,
-                    node.gpu_summary(),
-                    hint.unwrap_or_default()
-                ),
-            )
+        let mut reason = format!("expected {wanted}, and {} has {}", node.host, node.gpu_summary());
+        if !met && let Some(other_plan) = &plan.alternative {
+            reason += &format!("; for this machine, try `benchplan run {other_plan}`");
         }
+        (key, Some(met), reason)
     };
     let model = plan.expect.gpu.model.as_ref().map(|model| {
         if node.gpus.iter().any(|gpu| gpu.model.is_empty()) {
@@ -107,27 +100,27 @@ fn intact(plan: &ResolvedPlan, node: &Node) -> Option<ExpectResult> {
 /// The driver and the links. Each of these also asks for at least one GPU.
 fn gpu_set_up(plan: &ResolvedPlan, node: &Node) -> Vec<ExpectResult> {
     let (expect, host) = (&plan.expect.gpu, &node.host);
-    let each = |what: &'static str, least: u32, noun: &str, read: &dyn Fn(&Gpu) -> Option<u32>| {
+    let each = |key: &'static str, minimum: u32, noun: &str, read: &dyn Fn(&Gpu) -> Option<u32>| {
         let readings = node.gpus.iter().map(read).enumerate();
         // A GPU with too few is worse than one that cannot be read.
         let worst =
-            readings.min_by_key(|(_, count)| (count.is_none_or(|count| count >= least), *count));
+            readings.min_by_key(|(_, count)| (count.is_none_or(|count| count >= minimum), *count));
         let (met, found) = match (worst, &node.gpu_fault) {
             (_, Some(fault)) => (None, fault.message.clone()),
             (None, _) => (Some(false), format!("{host} has no GPU")),
             (Some((at, None)), _) => (None, format!("those of gpu{at} on {host} cannot be read")),
             (Some((at, Some(count))), _) => {
-                (Some(count >= least), format!("gpu{at} on {host} has {count}"))
+                (Some(count >= minimum), format!("gpu{at} on {host} has {count}"))
             }
         };
-        (what, met, format!("expected {} on each GPU, and {found}", counted(least as usize, noun)))
+        (key, met, format!("expected {} on each GPU, and {found}", counted(minimum as usize, noun)))
     };
-    let nvlinks = expect.nvlinks.map(|least| {
-        each("gpu.nvlinks", least, "active NVLink", &|gpu| Some(gpu.nvlinks.as_ref()?.up))
+    let nvlinks = expect.nvlinks.map(|minimum| {
+        each("gpu.nvlinks", minimum, "active NVLink", &|gpu| Some(gpu.nvlinks.as_ref()?.up))
     });
-    let width = expect
-        .pcie_width
-        .map(|least| each("gpu.pcie_width", least, "PCIe lane", &|gpu| lanes(node, &gpu.bus_id)));
+    let width = expect.pcie_width.map(|minimum| {
+        each("gpu.pcie_width", minimum, "PCIe lane", &|gpu| lanes(node, &gpu.bus_id))
+    });
     let driver = expect.driver.as_ref().map(|wanted| {
         let found = node.driver.as_ref().or(node.health.kernel_driver.as_ref());
         let met = found.and_then(|found| VersionRule::parse(wanted)?.holds_for(found));
@@ -145,32 +138,38 @@ fn lanes(node: &Node, bus_id: &str) -> Option<u32> {
     Some(above.map(|link| link.lanes).fold(own, u32::min))
 }
 
+/// Whether a port meets an expectation, and what it has. `None` if that cannot be read.
+type PortReader<'a> = &'a dyn Fn(&Nic) -> Option<(bool, String)>;
+
+/// Whether all `ports` meet an expectation, and what was found. A port that misses it is worse
+/// than one that cannot be read.
+fn check_ports(ports: &[&Nic], host: &str, read: PortReader) -> (Option<bool>, String) {
+    let (mut missed, mut unreadable) = (None, None);
+    for port in ports {
+        match if port.active { read(port) } else { Some((false, "down".into())) } {
+            Some((true, _)) => {}
+            Some((false, found)) => missed = Some(format!("{} on {host} is {found}", port.name)),
+            None => unreadable = Some(format!("that of {} on {host} cannot be read", port.name)),
+        }
+    }
+    match (missed, unreadable) {
+        (Some(found), _) => (Some(false), found),
+        (None, Some(found)) => (None, found),
+        (None, None) => {
+            (Some(!ports.is_empty()), format!("{host} has {}", counted(ports.len(), "such port")))
+        }
+    }
+}
+
 fn nics(plan: &ResolvedPlan, node: &Node, selected: Vec<&Nic>) -> Vec<ExpectResult> {
     let (expect, host) = (&plan.expect.nic, &node.host);
     let active: Vec<&Nic> = selected.iter().copied().filter(|nic| nic.active).collect();
     let gigabits = |rate: Rate| format!("{} Gb/s", rate.0 * 8.0 / 1e9);
     // With a count to meet, ports beyond it may be down. Without one, every port must do.
     let must_meet_it = if expect.count.is_some() { &active } else { &selected };
-    let each = |what: &'static str,
-                wanted: String,
-                read: &dyn Fn(&Nic) -> Option<(bool, String)>| {
-        let readings = must_meet_it
-            .iter()
-            .map(|nic| (nic, if nic.active { read(nic) } else { Some((false, "down".into())) }));
-        let (met, found) = match readings
-            .filter(|(_, reading)| !matches!(reading, Some((true, _))))
-            .max_by_key(|(_, reading)| reading.is_some())
-        {
-            Some((nic, Some((_, found)))) => {
-                (Some(false), format!("{} on {host} is {found}", nic.name))
-            }
-            Some((nic, None)) => (None, format!("that of {} on {host} cannot be read", nic.name)),
-            None => (
-                Some(!must_meet_it.is_empty()),
-                format!("{host} has {}", counted(must_meet_it.len(), "such port")),
-            ),
-        };
-        (what, met, format!("expected NICs of {wanted}, and {found}"))
+    let each = |key: &'static str, wanted: String, read: PortReader| {
+        let (met, found) = check_ports(must_meet_it, host, read);
+        (key, met, format!("expected NICs of {wanted}, and {found}"))
     };
     let count = expect.count.map(|count| {
         let advice = match active.len() > count as usize {
@@ -184,9 +183,9 @@ fn nics(plan: &ResolvedPlan, node: &Node, selected: Vec<&Nic>) -> Vec<ExpectResu
         );
         ("nic.count", Some(active.len() == count as usize), reason)
     });
-    let rate = expect.rate.map(|least| {
-        each("nic.rate", gigabits(least), &|nic| {
-            nic.rate.map(|rate| (rate >= least, gigabits(rate)))
+    let rate = expect.rate.map(|minimum| {
+        each("nic.rate", gigabits(minimum), &|nic| {
+            nic.rate.map(|rate| (rate >= minimum, gigabits(rate)))
         })
     });
     let layer = expect.link_layer.as_ref().map(|wanted| {
@@ -194,18 +193,16 @@ fn nics(plan: &ResolvedPlan, node: &Node, selected: Vec<&Nic>) -> Vec<ExpectResu
             nic.link_layer.clone().map(|layer| (layer == *wanted, layer))
         })
     });
-    let width = expect.pcie_width.map(|least| {
-        each("nic.pcie_width", counted(least as usize, "PCIe lane"), &|nic| {
-            lanes(node, &nic.bus_id).map(|lanes| (lanes >= least, format!("at x{lanes}")))
+    let width = expect.pcie_width.map(|minimum| {
+        each("nic.pcie_width", counted(minimum as usize, "PCIe lane"), &|nic| {
+            lanes(node, &nic.bus_id).map(|lanes| (lanes >= minimum, format!("at x{lanes}")))
         })
     });
-    let unless_unknown = |outcome: ExpectResult| match node.has_unknown_nics() {
-        true => (
-            outcome.0,
-            None,
-            format!("the logs or the saved topology do not show the NICs of {host}"),
-        ),
-        false => outcome,
+    let unless_unknown = |(key, met, reason): ExpectResult| match node.has_unknown_nics() {
+        true => {
+            (key, None, format!("the logs or the saved topology do not show the NICs of {host}"))
+        }
+        false => (key, met, reason),
     };
     [count, rate, layer, width].into_iter().flatten().map(unless_unknown).collect()
 }

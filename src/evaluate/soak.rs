@@ -27,27 +27,32 @@ pub fn add_metrics(
         soaked().filter_map(|one| Some((one, soak(record, job, one, known)?))).collect();
     let is_whole = |attempt: &Measurement| !attempt.interrupted && attempt.error.is_none();
     let whole = soaks.iter().filter(|(attempt, _)| is_whole(attempt)).map(|(_, soak)| soak);
-    // A dip in a part of a soak is a dip. Its drift and its median power are not yet known.
+    // A soak that was cut short still counts for its dip, but not for its drift or its power.
     let dips = soaks.iter().filter(|(attempt, soak)| is_whole(attempt) || soak.dip().is_some());
     for (name, share) in [
         (DIP, worst(dips.map(|(_, soak)| soak.dip()), f64::max)),
         (DRIFT, worst(whole.clone().map(Soak::drift), f64::max)),
         (POWER, worst(whole.map(Soak::power), f64::min)),
     ] {
-        let metric =
-            |share: f64| (name.to_owned(), Metric::single(100.0 * share, Dimension::Number));
-        metrics.extend(share.map(metric));
+        if let Some(share) = share {
+            metrics.insert(name.into(), Metric::single(100.0 * share, Dimension::Number));
+        }
     }
     let dip = |soak: &Soak| soak.dip().unwrap_or(0.0);
     soaks.into_iter().map(|(_, soak)| soak).max_by(|a, b| dip(a).total_cmp(&dip(b))).map(Box::new)
 }
 
-/// The share that `pick` prefers, if each is known.
+/// The worst of the attempts' shares, as `pick` chooses it. `None` if any is unknown.
 fn worst(shares: impl Iterator<Item = Option<f64>>, pick: fn(f64, f64) -> f64) -> Option<f64> {
     let shares: Vec<f64> = shares.collect::<Option<_>>()?;
-    shares.iter().all(|share| share.is_finite()).then(|| shares.into_iter().reduce(pick))?
+    if shares.iter().all(|share| share.is_finite()) {
+        shares.into_iter().reduce(pick)
+    } else {
+        None
+    }
 }
 
+/// The windows of the first metric that has a value for each, beside what the GPUs showed.
 fn soak(
     record: &RunRecord,
     job: &Job,

@@ -103,7 +103,7 @@ fn numbers(ranges: &str) -> Result<Vec<String>, String> {
     Ok(all)
 }
 
-/// A name without its last digits, and those.
+/// `gpu01` as `gpu` and `01`.
 fn split_number(host: &str) -> (&str, &str) {
     host.split_at(host.trim_end_matches(|c: char| c.is_ascii_digit()).len())
 }
@@ -124,7 +124,7 @@ pub fn compress(hosts: &[String]) -> String {
             .filter(|_| digits.len() < 10)
             .map(|number| (number, digits.len()))
     };
-    let are_kin = |a: &String, b: &String| {
+    let share_a_prefix = |a: &String, b: &String| {
         split_number(a).0 == split_number(b).0 && numbered(a).and(numbered(b)).is_some()
     };
     let follows = |a: &String, b: &String| {
@@ -135,14 +135,14 @@ pub fn compress(hosts: &[String]) -> String {
         [first, .., last] => format!("{}-{}", split_number(first).1, split_number(last).1),
         _ => split_number(&run[0]).1.to_owned(),
     };
-    let item = |kin: &[String]| match kin {
+    let item = |with_one_prefix: &[String]| match with_one_prefix {
         [only] => only.clone(),
         _ => {
-            let ranges: Vec<String> = kin.chunk_by(follows).map(range).collect();
-            format!("{}[{}]", split_number(&kin[0]).0, ranges.join(","))
+            let ranges: Vec<String> = with_one_prefix.chunk_by(follows).map(range).collect();
+            format!("{}[{}]", split_number(&with_one_prefix[0]).0, ranges.join(","))
         }
     };
-    hosts.chunk_by(are_kin).map(item).collect::<Vec<_>>().join(",")
+    hosts.chunk_by(share_a_prefix).map(item).collect::<Vec<_>>().join(",")
 }
 
 #[cfg(test)]

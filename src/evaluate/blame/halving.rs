@@ -35,12 +35,14 @@ pub fn searches(results: &RunResults) -> Vec<HalvingProgress> {
             failed.entry(&job.suite).or_default().push(at);
         }
     }
-    let shortfall = |at: &usize| match results.scored_jobs[*at] {
-        scored if scored.is_broken() => -1.0,
-        scored => scored
-            .limit_score
-            .zip(scored.score)
-            .map_or(0.0, |(limit_score, score)| limit_score - score),
+    // A job that was slow is searched before one that hung, whose halves may each cost a timeout.
+    let shortfall = |at: &usize| {
+        let scored = results.scored_jobs[*at];
+        match (scored.limit_score, scored.score) {
+            _ if scored.is_broken() => -1.0,
+            (Some(limit), Some(score)) => limit - score,
+            _ => 0.0,
+        }
     };
     let search = |jobs: Vec<usize>| {
         let root = *jobs.iter().max_by(|a, b| shortfall(a).total_cmp(&shortfall(b)))?;

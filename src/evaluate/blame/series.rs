@@ -44,6 +44,14 @@ pub struct PathProperties {
     pub rate: u64,
 }
 
+impl PathProperties {
+    /// The rail that both ends are on, if they are on one.
+    pub fn rail(self) -> Option<u32> {
+        self.rails[0].filter(|_| self.rails[0] == self.rails[1])
+    }
+}
+
+/// The pairs whose paths have the same properties.
 pub struct PathClass {
     pub path: PathProperties,
     pub typical: f64,

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::part::{FaultDirection, HardwarePart, on_path};
 use super::score::GROSS_LOSS;
-use super::series::{Pair, PairEnd, PairSeries};
+use super::series::{Pair, PairEnd, PairSeries, PathClass};
 use crate::model::stats::{highest_first, middle_item};
 
 /// The share of a part's pairs that must be slow.
@@ -72,6 +72,7 @@ fn fold_into_nodes(series: &PairSeries, suspects: &mut Vec<Suspect>) {
         middle_item(pairs.map(|pair| series.typical(pair) - pair.score), highest_first)
             .unwrap_or(f64::NAN)
     };
+    // First, the directions of one part.
     for at in (0..suspects.len()).rev() {
         let own = &suspects[at];
         let is_same = |other: &Suspect| {
@@ -85,6 +86,7 @@ fn fold_into_nodes(series: &PairSeries, suspects: &mut Vec<Suspect>) {
             }
         }
     }
+    // Then, NICs and paths into their node.
     for at in (0..suspects.len()).rev() {
         let own = &suspects[at];
         let is_whole = |whole: &Suspect| {
@@ -104,7 +106,7 @@ fn fold_into_nodes(series: &PairSeries, suspects: &mut Vec<Suspect>) {
 }
 
 /// At most `SAMPLES` of `all`, from all over it.
-fn even_sample(all: &[usize]) -> Vec<usize> {
+fn even_sample<T: Copy>(all: &[T]) -> Vec<T> {
     let count = all.len().min(SAMPLES);
     (0..count).map(|at| all[at * all.len() / count]).collect()
 }
@@ -202,6 +204,7 @@ impl SuspectSearch<'_> {
                 ranked.push((Reverse(explained), all - slow.len(), *part, *direction));
             }
         }
+        // The most slow pairs first, then the fewest healthy ones, then the smallest part.
         ranked.sort_unstable();
 
         let mut candidates = Vec::new();
@@ -266,9 +269,7 @@ impl SuspectSearch<'_> {
         if isolating_pairs.len() < 2 || healthy.is_empty() {
             return None;
         }
-        let positions: Vec<usize> = (0..isolating_pairs.len()).collect();
-        let isolating_pairs: Vec<PairSide> =
-            even_sample(&positions).iter().map(|at| isolating_pairs[*at]).collect();
+        let isolating_pairs = even_sample(&isolating_pairs);
         let spare = even_sample(healthy);
         let control = |(turn, (at, side)): (usize, &PairSide)| {
             let partners = pairs_of[&pairs[*at].ends[1 - side]].iter().copied();
@@ -286,46 +287,54 @@ impl SuspectSearch<'_> {
         })
     }
 
-    /// Finds rails that are slower than the best comparable rail. It also blames the spine if pairs
+    /// The part to blame for a whole class of pairs, and the faster class that shows it.
+    ///
+    /// A rail is blamed if it is slower than the best comparable rail. The spine is blamed if pairs
     /// across host groups miss a limit that pairs within a group meet. Without a limit, a slower
     /// spine may be how the fabric was built.
+    fn cause_of_slow_class(
+        &self,
+        class: &PathClass,
+        limit_score: Option<f64>,
+    ) -> Option<(HardwarePart, usize)> {
+        let path = class.path;
+        let meets_the_missed_limit = |other: &PathClass| {
+            limit_score.is_some_and(|limit| class.typical < limit && other.typical >= limit)
+        };
+        let of_the_same_rate = self
+            .series
+            .classes
+            .iter()
+            .enumerate()
+            .filter(|(_, other)| other.path.rate == path.rate);
+
+        let rails = of_the_same_rate.clone().filter(|(_, other)| {
+            other.path.rail().is_some() && other.path.crosses_groups == path.crosses_groups
+        });
+        if let Some(rail) = path.rail()
+            && let Some((position, best)) =
+                rails.max_by(|(_, a), (_, b)| a.typical.total_cmp(&b.typical))
+            && (class.typical < best.typical - self.series.margin || meets_the_missed_limit(best))
+        {
+            return Some((HardwarePart::Rail(rail), position));
+        }
+        let mut within_groups = of_the_same_rate
+            .filter(|(_, other)| other.path.rails == path.rails && !other.path.crosses_groups);
+        let (position, _) = within_groups.find(|(_, other)| meets_the_missed_limit(other))?;
+        Some((HardwarePart::Spine, position))
+    }
+
+    /// The rails, and the spine, whose pairs are all slow alike.
     fn slow_classes(&self) -> Vec<Suspect> {
-        let PairSeries { pairs, classes, margin, .. } = self.series;
+        let PairSeries { pairs, classes, .. } = self.series;
         let mut members = vec![Vec::new(); classes.len()];
         for (at, pair) in pairs.iter().enumerate() {
             members[pair.class].push(at);
         }
-        let typical = |class: usize| classes[class].typical;
-        let rail = |class: usize| {
-            let [a, b] = classes[class].path.rails;
-            a.filter(|_| a == b)
-        };
         let mut suspects: Vec<Suspect> = Vec::new();
-        for (class, own) in members.iter().enumerate() {
-            let path = classes[class].path;
+        for (class, own) in classes.iter().zip(&members) {
             let limit_score = own.iter().find_map(|at| pairs[*at].limit_score);
-            let meets_the_missed_limit = |other: &usize| {
-                limit_score.is_some_and(|limit_score| {
-                    typical(class) < limit_score && typical(*other) >= limit_score
-                })
-            };
-            let others = (0..classes.len()).filter(|other| classes[*other].path.rate == path.rate);
-            let is_across = |other: &usize| classes[*other].path.crosses_groups;
-            let best_rail = (others.clone())
-                .filter(|other| rail(*other).is_some() && is_across(other) == path.crosses_groups)
-                .max_by(|a, b| typical(*a).total_cmp(&typical(*b)))
-                .filter(|best| {
-                    typical(class) < typical(*best) - margin || meets_the_missed_limit(best)
-                });
-            let within = others
-                .filter(|other| classes[*other].path.rails == path.rails && !is_across(other))
-                .find(meets_the_missed_limit);
-            let (part, best) = match (rail(class).zip(best_rail), within) {
-                (Some((rail, best)), _) => (HardwarePart::Rail(rail), best),
-                (None, Some(within)) => (HardwarePart::Spine, within),
-                (None, None) => continue,
-            };
-
+            let Some((part, best)) = self.cause_of_slow_class(class, limit_score) else { continue };
             let isolating_pairs =
                 Vec::from_iter(own.iter().copied().filter(|at| !self.is_slow[*at]));
             let nodes: BTreeSet<u32> =
@@ -343,13 +352,15 @@ impl SuspectSearch<'_> {
                     isolating_pairs: even_sample(&isolating_pairs),
                     pairs: isolating_pairs,
                     controls,
-                    reference: Some(typical(best)),
+                    reference: Some(classes[best].typical),
                 }),
             }
         }
         // What crosses from a slow rail to another is slow for the same reason.
-        for (class, own) in members.iter().enumerate().filter(|(class, _)| rail(*class).is_none()) {
-            let rails = classes[class].path.rails.map(|rail| rail.map(HardwarePart::Rail));
+        for (class, own) in
+            classes.iter().zip(&members).filter(|(class, _)| class.path.rail().is_none())
+        {
+            let rails = class.path.rails.map(|rail| rail.map(HardwarePart::Rail));
             if let Some(suspect) = suspects.iter_mut().find(|own| rails.contains(&Some(own.part))) {
                 suspect.pairs.extend(own.iter().filter(|at| pairs[**at].missed_limit));
             }

@@ -145,15 +145,15 @@ pub fn ecc_errors(evidence: &Evidence) -> Option<Finding> {
 /// Names the GPU with the most severe Xid. One GPU's fault raises lesser Xids on its peers.
 pub fn xid(evidence: &Evidence) -> Option<Finding> {
     let worst = evidence.gpus().filter_map(|(_, gpu)| worst_xid(gpu)).max()?;
-    let gravest = evidence.gpus().filter(|(_, gpu)| worst_xid(gpu) == Some(worst));
-    let gravest: BTreeSet<(&str, u32)> =
-        gravest.map(|(node, gpu)| (node.host.as_str(), gpu.index)).collect();
+    let with_worst_xid = evidence.gpus().filter(|(_, gpu)| worst_xid(gpu) == Some(worst));
+    let with_worst_xid: BTreeSet<(&str, u32)> =
+        with_worst_xid.map(|(node, gpu)| (node.host.as_str(), gpu.index)).collect();
     evidence.about_a_gpu(Code::Xid, |_, gpu| {
         let names: Vec<String> = gpu.xids.iter().copied().map(xid::name).collect();
-        let others = match gravest.len() - 1 {
+        let others = match with_worst_xid.len() - 1 {
             0 => String::new(),
             more => format!(
-                "; {} raised one as grave, so the first may not be the one at fault",
+                "; {} raised an equally severe one, so the first may not be the one at fault",
                 counted(more, "other GPU")
             ),
         };

@@ -46,30 +46,40 @@ pub fn numa_remote(evidence: &Evidence) -> Option<Finding> {
     if !evidence.was_measured() || stays_on_gpus(evidence.job) {
         return None;
     }
-    evidence.ranks().filter(|(.., node)| node.numa_nodes.len() > 1).find_map(|(at, rank, node)| {
-        let (device, home) = evidence.device(at, rank, node)?;
-        // Where it really ran, if the engine read that back; else where it was put.
-        let ran_on = evidence.detail("ran_on_cpus", at).and_then(|cpus| cpus.as_str()?.parse().ok());
-        let cpus: CpuList = ran_on.unwrap_or_else(|| rank.binding.cpus.clone());
-        let held_on = evidence.detail("ran_on_numa", at).and_then(Value::as_number);
-        let memory = held_on.filter(|id| *id >= 0.0).map(|id| id as u32).or(rank.binding.numa);
+    let mut ranks = evidence.ranks().filter(|(.., node)| node.numa_nodes.len() > 1);
+    ranks.find_map(|(at, rank, node)| rank_far_from_its_device(evidence, at, rank, node))
+}
 
-        let reached = node.numa_nodes.iter().filter(|numa| !numa.cpus.within(&cpus).is_empty());
-        let (far, near): (Vec<u32>, Vec<u32>) =
-            reached.map(|numa| numa.id).partition(|id| is_far(node, home, *id));
-        let what = match (far.first(), memory.filter(|id| is_far(node, home, *id))) {
-            (Some(id), _) if near.is_empty() => format!("ran on NUMA node {id}"),
-            (_, Some(id)) => format!("had its memory on NUMA node {id}"),
-            (Some(id), None) if evidence.missed_a_limit() && memory.is_none() => {
-                format!("was not bound, and likely ran on NUMA node {id}")
-            }
-            _ => return None,
-        };
-        let fix = match node.numa(home).map(|numa| &numa.cpus).filter(|cpus| !cpus.is_empty()) {
-            Some(cpus) => format!("bind it to NUMA node {home}, CPUs {cpus}: `bind: nearest` does"),
-            None => format!("no CPU of NUMA node {home} is within reach: ask the scheduler or the container for some"),
-        };
-        let message = format!("rank {at} on {} {what}, and {device} is on NUMA node {home}", node.host);
-        Some(Finding::new(Code::NumaRemote, message, fix))
-    })
+fn rank_far_from_its_device(
+    evidence: &Evidence,
+    at: usize,
+    rank: &Rank,
+    node: &Node,
+) -> Option<Finding> {
+    let (device, home) = evidence.device(at, rank, node)?;
+    // Where it really ran, if the engine read that back; else where it was put.
+    let ran_on = evidence.detail("ran_on_cpus", at).and_then(|cpus| cpus.as_str()?.parse().ok());
+    let cpus: CpuList = ran_on.unwrap_or_else(|| rank.binding.cpus.clone());
+    let held_on = evidence.detail("ran_on_numa", at).and_then(Value::as_number);
+    let memory = held_on.filter(|id| *id >= 0.0).map(|id| id as u32).or(rank.binding.numa);
+
+    let reached = node.numa_nodes.iter().filter(|numa| !numa.cpus.within(&cpus).is_empty());
+    let (far, near): (Vec<u32>, Vec<u32>) =
+        reached.map(|numa| numa.id).partition(|id| is_far(node, home, *id));
+    let what = match (far.first(), memory.filter(|id| is_far(node, home, *id))) {
+        (Some(id), _) if near.is_empty() => format!("ran on NUMA node {id}"),
+        (_, Some(id)) => format!("had its memory on NUMA node {id}"),
+        (Some(id), None) if evidence.missed_a_limit() && memory.is_none() => {
+            format!("was not bound, and likely ran on NUMA node {id}")
+        }
+        _ => return None,
+    };
+    let fix = match node.numa(home).map(|numa| &numa.cpus).filter(|cpus| !cpus.is_empty()) {
+        Some(cpus) => format!("bind it to NUMA node {home}, CPUs {cpus}: `bind: nearest` does"),
+        None => format!(
+            "no CPU of NUMA node {home} is within reach: ask the scheduler or the container for some"
+        ),
+    };
+    let message = format!("rank {at} on {} {what}, and {device} is on NUMA node {home}", node.host);
+    Some(Finding::new(Code::NumaRemote, message, fix))
 }

@@ -21,7 +21,7 @@ pub mod transfer;
 
 use std::borrow::Cow;
 
-pub use param::{Count, Kind, Param, Share, Size, Span, Typed};
+pub use param::{Count, CountOrTime, Kind, Param, Share, Size, Typed};
 use placement::{Placing, Reach};
 use sampling::Sampling;
 pub use traits::{CollectiveLibrary, HomeDevice, PathKind, RankDevices, Traits, UnplacedJob};

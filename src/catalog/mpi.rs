@@ -53,20 +53,20 @@ const fn message_rate() -> MetricInfo {
 parameters! {
     pub struct Mpi {
         /// The test.
-        op: Op = "bandwidth",
+        op: MpiOp = "bandwidth",
         /// Bytes in one message, or in one rank's part of a collective. auto is 4MiB for a bandwidth, and 8B for the rest.
         size: Size = "auto",
         /// Messages in flight in a bandwidth test.
         window: Count<1, 4096> = "64",
         /// Where the buffers are. gpu needs a CUDA-aware MPI.
-        memory: Memory = "host",
+        memory: BufferMemory = "host",
         /// Ranks on each node. Default: 1, or 2 on a single node.
         ranks_per_node: Option<Count<1, 1024>>,
     }
 }
 
 choices! {
-    pub enum Op {
+    pub enum MpiOp {
         Bandwidth = ["bandwidth", "bw"],
         Bidirectional = ["bidirectional", "bibw"],
         MultiPair = ["multi_pair", "mbw_mr"],
@@ -84,13 +84,13 @@ choices! {
 }
 
 choices! {
-    pub enum Memory {
+    pub enum BufferMemory {
         Host = ["host"],
         Gpu = ["gpu", "cuda", "device"],
     }
 }
 
-impl Op {
+impl MpiOp {
     pub fn is_bandwidth(self) -> bool {
         matches!(self, Self::Bandwidth | Self::Bidirectional | Self::MultiPair)
     }
@@ -141,7 +141,7 @@ fn devices_of(params: &Params, rank: &Rank) -> RankDevices {
 }
 
 fn has_direction(params: &Params) -> bool {
-    matches!(params.get("op").and_then(Op::read), Some(Op::Bandwidth | Op::MultiPair))
+    matches!(params.get("op").and_then(MpiOp::read), Some(MpiOp::Bandwidth | MpiOp::MultiPair))
 }
 
 fn check(params: &mut Params, _: Reach) -> Result<(), Misfit> {
@@ -168,7 +168,7 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
                 "this op takes 2 ranks, and the place gives {count}; use node-pairs, or multi_pair"
             )));
         }
-        Op::MultiPair if !count.is_multiple_of(2) => {
+        MpiOp::MultiPair if !count.is_multiple_of(2) => {
             return Err(Blocked::error(format!(
                 "multi_pair takes an even number of ranks, not {count}"
             )));
@@ -182,11 +182,11 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
         must_fit(buffers * u64::from(each), node.free_memory, &node.host)?;
         for local in 0..each {
             let gpu = match (mpi.memory, node.gpus.len() as u32) {
-                (Memory::Host, _) => None,
-                (Memory::Gpu, 0) => {
+                (BufferMemory::Host, _) => None,
+                (BufferMemory::Gpu, 0) => {
                     return Err(too_few_gpus(node, "a GPU", site.skip_missing_libraries));
                 }
-                (Memory::Gpu, gpus) => binding.gpu.or(Some(local % gpus)),
+                (BufferMemory::Gpu, gpus) => binding.gpu.or(Some(local % gpus)),
             };
             let mut own = Binding { gpu, ..binding.clone() };
             // Next to its GPU or, between nodes, to the NICs in turn: MPI then takes the nearest.

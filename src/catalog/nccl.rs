@@ -68,7 +68,7 @@ pub static ENGINE: Engine = Engine {
 parameters! {
     pub struct Nccl {
         /// The collective.
-        op: Op = "all_reduce",
+        op: NcclOp = "all_reduce",
         /// Bytes in the larger buffer. auto is 256MiB; a share is divided among the buffers of a GPU.
         size: Size = "auto",
         /// The element type. fp8 needs NCCL 2.24.
@@ -101,7 +101,7 @@ parameters! {
 }
 
 choices! {
-    pub enum Op {
+    pub enum NcclOp {
         AllReduce = ["all_reduce"],
         AllGather = ["all_gather"],
         ReduceScatter = ["reduce_scatter"],
@@ -220,7 +220,7 @@ impl Dtype {
     }
 }
 
-impl Op {
+impl NcclOp {
     pub fn reduces(self) -> bool {
         matches!(self, Self::AllReduce | Self::ReduceScatter | Self::Reduce)
     }
@@ -258,13 +258,14 @@ impl Nccl {
     /// Why NCCL offers this combination on no hardware, if it does not.
     fn unsupported(&self) -> Option<String> {
         let Self { op, algo, proto, .. } = *self;
-        let by_send_recv = matches!(op, Op::AllToAll | Op::SendRecv | Op::Gather | Op::Scatter);
+        let by_send_recv =
+            matches!(op, NcclOp::AllToAll | NcclOp::SendRecv | NcclOp::Gather | NcclOp::Scatter);
         let has_algo = match algo {
             Algo::Auto => true,
             Algo::Ring => !by_send_recv,
-            Algo::Tree | Algo::NvlsTree => op == Op::AllReduce,
+            Algo::Tree | Algo::NvlsTree => op == NcclOp::AllReduce,
             Algo::Nvls | Algo::CollNet => {
-                matches!(op, Op::AllReduce | Op::AllGather | Op::ReduceScatter)
+                matches!(op, NcclOp::AllReduce | NcclOp::AllGather | NcclOp::ReduceScatter)
             }
         };
         let simple_only = matches!(algo, Algo::Nvls | Algo::NvlsTree | Algo::CollNet);
@@ -279,7 +280,7 @@ impl Nccl {
             && !self.switch_reduces()
         {
             Some(format!("NVLink switches do not reduce {} by {}", self.dtype, self.redop))
-        } else if self.in_place && matches!(op, Op::AllToAll | Op::SendRecv) {
+        } else if self.in_place && matches!(op, NcclOp::AllToAll | NcclOp::SendRecv) {
             Some(format!("NCCL has no in-place {op}"))
         } else {
             None
@@ -469,13 +470,13 @@ mod tests {
 
     #[test]
     fn sizes_counts_and_factors_are_those_of_nccl_tests() {
-        assert_eq!(Op::AllGather.extent(1024, Dtype::F32, 4), (64, 1024));
-        assert_eq!(Op::AllGather.extent(1024, Dtype::F32, 3), (84, 1008));
-        assert_eq!(Op::ReduceScatter.extent(64, Dtype::F16, 8), (0, 0));
-        assert_eq!(Op::AllReduce.extent(1023, Dtype::F64, 8), (127, 1016));
-        assert_eq!(Op::AllReduce.bus_factor(8), 1.75);
-        assert_eq!(Op::Scatter.bus_factor(4), 0.75);
-        assert_eq!(Op::SendRecv.bus_factor(4), 1.0);
+        assert_eq!(NcclOp::AllGather.extent(1024, Dtype::F32, 4), (64, 1024));
+        assert_eq!(NcclOp::AllGather.extent(1024, Dtype::F32, 3), (84, 1008));
+        assert_eq!(NcclOp::ReduceScatter.extent(64, Dtype::F16, 8), (0, 0));
+        assert_eq!(NcclOp::AllReduce.extent(1023, Dtype::F64, 8), (127, 1016));
+        assert_eq!(NcclOp::AllReduce.bus_factor(8), 1.75);
+        assert_eq!(NcclOp::Scatter.bus_factor(4), 0.75);
+        assert_eq!(NcclOp::SendRecv.bus_factor(4), 1.0);
     }
 
     #[test]

@@ -34,7 +34,7 @@ pub enum Kind {
     Size,
     Time,
     /// A number of iterations or a time.
-    Span,
+    CountOrTime,
     Percent,
     /// Each choice's name, then its other spellings.
     Choice(&'static [&'static [&'static str]]),
@@ -83,10 +83,12 @@ impl Kind {
                 Some(_) => Err(format!("`{text}` must be above 0% and at most 100%")),
                 None => text.parse::<Bytes>().map(|size| size.0.into()),
             },
-            Self::Span if whole().is_some() => {
+            Self::CountOrTime if whole().is_some() => {
                 Self::Count { min: 0, max: u32::MAX }.parse_text(text)
             }
-            Self::Time | Self::Span => text.parse::<Seconds>().map(|time| Value::Float(time.0)),
+            Self::Time | Self::CountOrTime => {
+                text.parse::<Seconds>().map(|time| Value::Float(time.0))
+            }
             Self::Percent => match parse_percent(text)? {
                 share if share > 0.0 && share <= 1.0 => Ok(Value::Float(share)),
                 _ => Err(format!("`{text}` must be above 0% and at most 100%")),
@@ -107,7 +109,9 @@ impl Kind {
     pub fn show(&self, value: &Value) -> String {
         match (self, value) {
             (Self::Size, Value::Int(bytes)) => Bytes(*bytes as u64).to_string(),
-            (Self::Time | Self::Span, Value::Float(seconds)) => Seconds(*seconds).to_string(),
+            (Self::Time | Self::CountOrTime, Value::Float(seconds)) => {
+                Seconds(*seconds).to_string()
+            }
             (Self::Percent, Value::Float(share)) => show_percent(*share),
             _ => value.to_string(),
         }
@@ -121,7 +125,7 @@ impl Kind {
             Self::Count { min, max } => format!("a whole number from {min} to {max}"),
             Self::Size => "a size, auto, or N% of free".into(),
             Self::Time => "a time".into(),
-            Self::Span => "a number of iterations, or a time".into(),
+            Self::CountOrTime => "a number of iterations, or a time".into(),
             Self::Percent => "a percentage".into(),
             Self::Choice(choices) => {
                 choices.iter().map(|all| all[0]).collect::<Vec<_>>().join(", ")
@@ -240,13 +244,13 @@ impl Typed for Share {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Span {
+pub enum CountOrTime {
     Iterations(u64),
     Time(Seconds),
 }
 
-impl Typed for Span {
-    const KIND: Kind = Kind::Span;
+impl Typed for CountOrTime {
+    const KIND: Kind = Kind::CountOrTime;
 
     fn read(value: &Value) -> Option<Self> {
         match value {

@@ -1,6 +1,6 @@
 //! `rdma`: writes, reads and sends between two NICs, counted as perftest counts them.
 
-use super::mpi::Memory;
+use super::mpi::BufferMemory;
 use super::placement::Reach;
 use super::traits::{NominalPath, PathKind, RankDevices, Traits, UnplacedJob};
 use super::{Count, Engine, Layout, Measure, Misfit, RankShape, Site, Size};
@@ -31,7 +31,7 @@ pub static ENGINE: Engine = Engine {
 parameters! {
     pub struct Rdma {
         /// The verb. Data goes from the first end to the second, so the second end issues a read.
-        op: Op = "write",
+        op: RdmaOp = "write",
         /// bandwidth keeps `depth` messages in flight; latency keeps one.
         measure: Measure = "bandwidth",
         /// Move data both ways at once.
@@ -43,7 +43,7 @@ parameters! {
         /// Messages in flight on each queue pair.
         depth: Count<1, 8192> = "128",
         /// Where the buffers are. gpu is the GPU nearest each NIC, by dma-buf or peer memory.
-        memory: Memory = "host",
+        memory: BufferMemory = "host",
         /// The RDMA device, like mlx5_0, where the placement names no NIC. Default: the first active one that the plan selects.
         device: Option<Text>,
         /// The device's port. Default: its first active one.
@@ -58,7 +58,7 @@ parameters! {
 }
 
 choices! {
-    pub enum Op {
+    pub enum RdmaOp {
         Write = ["write"],
         Read = ["read"],
         Send = ["send"],
@@ -79,7 +79,7 @@ fn check(params: &mut Params, _: Reach) -> Result<(), Misfit> {
         }
         Measure::Latency if rdma.bidirectional => pair::only_for_bandwidth("bidirectional"),
         Measure::Latency if rdma.queue_pairs.0 > 1 => pair::only_for_bandwidth("queue_pairs"),
-        Measure::Latency if rdma.op == Op::Write && rdma.memory == Memory::Gpu => misfit(
+        Measure::Latency if rdma.op == RdmaOp::Write && rdma.memory == BufferMemory::Gpu => misfit(
             "op",
             "the CPU cannot watch GPU memory for a write to land; for latency, use read or send",
         ),
@@ -156,7 +156,7 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
             pair::bind(&mut binding, node, node.nics[nic as usize].numa, params)?;
         }
         let mut gpus = Vec::new();
-        if rdma.memory == Memory::Gpu {
+        if rdma.memory == BufferMemory::Gpu {
             let gpu =
                 (binding.gpu.or_else(|| nearest_gpu(node, nic, &site.nics[binding.node as usize])))
                     .ok_or_else(|| too_few_gpus(node, "a GPU", site.skip_missing_libraries))?;
@@ -166,7 +166,10 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
         }
         must_fit(buffers, node.free_memory, &node.host)?;
         let mut rank = Rank { binding, gpus, ..Rank::default() };
-        if rdma.memory == Memory::Gpu && rdma.op == Op::Send && size <= MAX_IN_A_COMPLETION {
+        if rdma.memory == BufferMemory::Gpu
+            && rdma.op == RdmaOp::Send
+            && size <= MAX_IN_A_COMPLETION
+        {
             rank.env.insert("MLX5_SCATTER_TO_CQE".into(), "0".into());
         }
         ranks.push(rank);

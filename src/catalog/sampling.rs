@@ -1,6 +1,6 @@
 //! The parameters of the one sampler.
 
-use super::{Count, MetricInfo, Misfit, Share, Span, misfit};
+use super::{Count, CountOrTime, MetricInfo, Misfit, Share, misfit};
 use crate::model::{Dimension, Job, Params, Seconds, Text};
 
 /// A `duration` this long is a soak, even without `soak_window`.
@@ -45,9 +45,9 @@ parameters! {
         /// Jobs that give the same name here start at once, even on the same devices.
         together: Option<Text>,
         /// Untimed work before sampling. Default: 10ms and at least two batches; none for a command.
-        warmup: Option<Span>,
+        warmup: Option<CountOrTime>,
         /// More work after the warm-up whose samples are left out, as in iperf3.
-        omit: Option<Span>,
+        omit: Option<CountOrTime>,
         /// Stop once the median's 95% interval is within this of the median. Default: 0.5%; 2% for nccl.
         precision: Option<Share>,
         /// Stop sampling after this long, even if the interval is still wide. Default: 300ms; for nccl, 150ms or 30 batches.
@@ -93,8 +93,9 @@ impl Sampling {
 
     /// The time that these settings can ask for by themselves.
     pub fn asked_time(&self) -> Seconds {
-        let span =
-            |span: Option<Span>| if let Some(Span::Time(time)) = span { time.0 } else { 0.0 };
+        let span = |span: Option<CountOrTime>| {
+            if let Some(CountOrTime::Time(time)) = span { time.0 } else { 0.0 }
+        };
         Seconds(
             self.duration.or(self.budget).unwrap_or_default().0
                 + span(self.warmup)

@@ -45,7 +45,7 @@ pub(super) const ASSUMED_HOST_CACHE: Bytes = Bytes(256 * MIB);
 parameters! {
     pub struct Stream {
         /// The kernel.
-        op: Op = "triad",
+        op: StreamOp = "triad",
         /// The element type.
         dtype: Float = "f64",
         /// Bytes in each array. auto follows the last-level cache; a share is divided among the arrays.
@@ -66,7 +66,7 @@ parameters! {
 }
 
 choices! {
-    pub enum Op {
+    pub enum StreamOp {
         Read = ["read"],
         Write = ["write", "init"],
         Copy = ["copy"],
@@ -93,7 +93,7 @@ choices! {
     }
 }
 
-impl Op {
+impl StreamOp {
     /// Arrays read.
     pub fn inputs(self) -> u64 {
         match self {

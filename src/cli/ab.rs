@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::args::{LimitArgs, PlanArgs};
 use super::diff::JudgingArgs;
 use super::hosts::HostArgs;
 use super::progress::{Progress, say};
+use super::shared_args::{LimitArgs, PlanArgs};
 use super::{request, start_threads};
 use crate::execute::Observer;
 use crate::model::names::{clip, counted};

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Parser, Subcommand, ValueEnum};
+
+use super::shared_args::ListFormat;
 
 const AFTER_HELP: &str = "Exit status: 0 passed, 1 a limit or an expectation was missed or data was wrong, \
 2 bad usage or an invalid file, 3 something could not be measured or no job ran, 130 interrupted.";
@@ -12,25 +14,25 @@ const AFTER_HELP: &str = "Exit status: 0 passed, 1 a limit or an expectation was
 #[command(name = "benchplan", version, after_help = AFTER_HELP)]
 pub struct Cli {
     #[command(subcommand)]
-    pub command: Command,
+    pub command: CliCommand,
     /// Log launches, handshakes, workers and each job's phases on all nodes; -vv adds each exchange. Or set BENCHPLAN_LOG
     #[arg(short, long, global = true, action = clap::ArgAction::Count, help_heading = "Debugging", display_order = usize::MAX)]
     pub verbose: u8,
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum CliCommand {
     /// Expand a plan, run its jobs, judge them and report
-    Run(Box<super::run::Args>),
+    Run(Box<super::run_args::RunCommandArgs>),
     /// Show the jobs, rounds, limits and skips of a plan on this machine, without running it
-    Plan(super::plan::Args),
+    Plan(super::plan::DryRunArgs),
     /// Validate plans and baselines, touching no hardware
-    Check(super::check::Args),
+    Check(super::check::CheckArgs),
     /// Run one engine from flags, with no plan file
     #[command(subcommand)]
     Bench(super::bench::BenchArgs),
     /// Judge a stored run
-    Report(super::report::Args),
+    Report(super::report::ReportArgs),
     /// Find regressions between runs
     Diff(super::diff::DiffArgs),
     /// Run a plan on two versions by turns, until it is clear whether the second is slower
@@ -40,11 +42,11 @@ pub enum Command {
     /// Derive a baseline file from good runs, or from one run of a fleet
     Baseline(super::baseline::BaselineArgs),
     /// Turn other tools' logs into a run
-    Import(super::import::Args),
+    Import(super::import::ImportArgs),
     /// Show the CPUs, PCIe tree, GPUs and NICs of this machine, or of a saved topology
-    Topo(super::topo::Args),
+    Topo(super::topo::TopoArgs),
     /// Check what would make a run fail or crawl, or explain a failed run's log
-    Doctor(super::doctor::Args),
+    Doctor(super::doctor::DoctorArgs),
     /// Serve as a node of a run that was started with --launcher socket
     Join(super::hosts::JoinArgs),
     /// Copy a built-in plan, with the files that it uses, to edit
@@ -77,74 +79,6 @@ pub enum Command {
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
     },
-}
-
-#[derive(Args, Clone)]
-pub struct PlanArgs {
-    /// A path, or the name of a built-in plan. Default: auto
-    pub plan: Option<String>,
-    /// Replace a variable of the plan
-    #[arg(long, value_name = "NAME=VALUE")]
-    pub set: Vec<String>,
-    #[command(flatten)]
-    pub filters: FilterArgs,
-    /// Only suites with one of these tags
-    #[arg(long, value_name = "TAG")]
-    pub tag: Vec<String>,
-    #[command(flatten)]
-    pub limits: LimitArgs,
-}
-
-impl PlanArgs {
-    /// The flags that choose among the plan's jobs.
-    pub fn selection(&self) -> Vec<String> {
-        let flags =
-            [("only", &self.filters.only), ("skip", &self.filters.skip), ("tag", &self.tag)];
-        flags
-            .into_iter()
-            .flat_map(|(flag, values)| values.iter().map(move |value| format!("--{flag}={value}")))
-            .collect()
-    }
-
-    pub fn has_flags(&self) -> bool {
-        !(self.set.is_empty() && self.selection().is_empty() && self.limits.baseline.is_empty())
-            || self.limits.no_plan_limits
-    }
-}
-
-#[derive(Args, Clone)]
-pub struct FilterArgs {
-    /// Only jobs whose id or suite matches one of these
-    #[arg(long, value_name = "GLOB")]
-    pub only: Vec<String>,
-    /// Leave out jobs whose id or suite matches
-    #[arg(long, value_name = "GLOB")]
-    pub skip: Vec<String>,
-}
-
-#[derive(Args, Clone)]
-pub struct LimitArgs {
-    /// Add this file's limits to the plan's
-    #[arg(long, value_name = "FILE")]
-    pub baseline: Vec<String>,
-    /// Drop the plan's own limits. Every report says so
-    #[arg(long)]
-    pub no_plan_limits: bool,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
-pub enum PlainFormat {
-    #[default]
-    Table,
-    Json,
-}
-
-#[derive(Clone, Copy, Default, ValueEnum)]
-pub enum ListFormat {
-    #[default]
-    Table,
-    Json,
-    Markdown,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Subcommand};
 
-use super::args::FilterArgs;
-use super::run::RunArgs;
+use super::run_args::RunArgs;
+use super::shared_args::FilterArgs;
 use crate::catalog::{self, ENGINES, Engine, Kind, Param};
 use crate::run::Flags;
 

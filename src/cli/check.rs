@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::args::PlainFormat;
 use super::progress::say;
+use super::shared_args::PlainFormat;
 use super::{INVALID, PASSED, print};
 use crate::model::names::counted;
 use crate::plan::{self, Problem, Problems};
@@ -14,7 +14,7 @@ use crate::run::Failure;
 const MAX_WARNINGS_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct CheckArgs {
     /// Paths, or names of built-in plans
     #[arg(required = true, value_name = "FILE")]
     files: Vec<String>,
@@ -32,7 +32,7 @@ struct Checked {
     warnings: Vec<Problem>,
 }
 
-pub fn main(Args { files, set, format }: Args) -> Result<u8, Failure> {
+pub fn main(CheckArgs { files, set, format }: CheckArgs) -> Result<u8, Failure> {
     let check = |file: String| {
         let kind = plan::check(&file, &set);
         let warnings = if kind.is_ok() { plan::lint::warnings(&file, &set) } else { Vec::new() };

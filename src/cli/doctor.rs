@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::args::PlainFormat;
 use super::hosts::HostArgs;
+use super::shared_args::PlainFormat;
 use super::{MISSED, PASSED, UNMEASURED, print};
 use crate::evaluate::diagnose::log;
 use crate::evaluate::diagnose::node::{NodeChecks, Status, TopicLine, name_hosts};
@@ -24,7 +24,7 @@ const MAX_LISTED: usize = 2;
 #[command(
     after_help = "Exit status: 0 no finding, 1 a finding, 2 bad usage or an unreadable log, 3 a node did not answer."
 )]
-pub struct Args {
+pub struct DoctorArgs {
     /// Explain this log of nccl-tests, NCCL, MPI or perftest, in place of checking nodes. - is standard input
     #[arg(long, value_name = "FILE", conflicts_with = "HostArgs")]
     log: Option<PathBuf>,
@@ -53,7 +53,7 @@ struct Examined<'a> {
     health: &'a Health,
 }
 
-pub fn main(args: Args) -> Result<u8, Failure> {
+pub fn main(args: DoctorArgs) -> Result<u8, Failure> {
     let inventory = match args.log {
         Some(_) => Inventory::default(),
         None => run::survey(&args.hosts.cluster()?)?,

@@ -16,7 +16,7 @@ use crate::run::store::{self, Folder};
 use crate::run::{Failure, rejudge};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ImportArgs {
     /// Output of nccl-tests, rccl-tests, OSU, perftest, nvbandwidth, TransferBench, BabelStream,
     /// STREAM, gpu-benches or iperf3 --json. `-` is standard input
     #[arg(value_name = "LOG", required = true)]
@@ -120,7 +120,7 @@ fn text(path: &Path) -> io::Result<String> {
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
-pub fn main(args: Args) -> Result<u8, Failure> {
+pub fn main(args: ImportArgs) -> Result<u8, Failure> {
     let limits = Limits::open(&args.baseline, false)?;
     let mut run = args.hints.read(&args.logs)?;
     limits.apply(&mut run.record.plan, &run.record.inventory)?;

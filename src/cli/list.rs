@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::args::ListFormat;
+use super::shared_args::ListFormat;
 use crate::catalog::{self, ENGINES, Engine, Param};
 use crate::model::{Code, names};
 use crate::plan::{self, FACTS, Plan};

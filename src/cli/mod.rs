@@ -16,6 +16,8 @@ mod plan;
 mod progress;
 mod report;
 mod run;
+mod run_args;
+mod shared_args;
 mod topo;
 mod usage;
 
@@ -25,7 +27,8 @@ use std::process::ExitCode;
 
 use clap::CommandFactory;
 
-use args::{Cli, Command, LimitArgs, PlanArgs, SchemaOf};
+use args::{Cli, CliCommand, SchemaOf};
+use shared_args::{LimitArgs, PlanArgs};
 
 use progress::say;
 
@@ -56,33 +59,33 @@ pub fn main() -> ExitCode {
     ExitCode::from(status)
 }
 
-fn dispatch(command: Command) -> Result<u8, Failure> {
+fn dispatch(command: CliCommand) -> Result<u8, Failure> {
     match command {
-        Command::Run(args) => run::main(*args),
-        Command::Bench(args) => run::bench(args),
-        Command::Join(args) => hosts::join(args),
-        Command::Plan(args) => plan::main(args),
-        Command::Check(args) => check::main(args),
-        Command::Report(args) => start_threads().and_then(|()| report::main(args)),
-        Command::Diff(args) => start_threads().and_then(|()| diff::main(args)),
-        Command::Ab(args) => ab::main(*args),
-        Command::History(args) => start_threads().and_then(|()| history::main(args)),
-        Command::Baseline(args) => start_threads().and_then(|()| baseline::main(args)),
-        Command::Import(args) => import::main(args),
-        Command::Topo(args) => topo::main(args),
-        Command::Doctor(args) => doctor::main(args),
-        Command::Init { plan, out } => init(&plan, &out),
-        Command::List { what, engine, format } => {
+        CliCommand::Run(args) => run::main(*args),
+        CliCommand::Bench(args) => run::bench(args),
+        CliCommand::Join(args) => hosts::join(args),
+        CliCommand::Plan(args) => plan::main(args),
+        CliCommand::Check(args) => check::main(args),
+        CliCommand::Report(args) => start_threads().and_then(|()| report::main(args)),
+        CliCommand::Diff(args) => start_threads().and_then(|()| diff::main(args)),
+        CliCommand::Ab(args) => ab::main(*args),
+        CliCommand::History(args) => start_threads().and_then(|()| history::main(args)),
+        CliCommand::Baseline(args) => start_threads().and_then(|()| baseline::main(args)),
+        CliCommand::Import(args) => import::main(args),
+        CliCommand::Topo(args) => topo::main(args),
+        CliCommand::Doctor(args) => doctor::main(args),
+        CliCommand::Init { plan, out } => init(&plan, &out),
+        CliCommand::List { what, engine, format } => {
             let listings = list::gather(what.as_deref(), engine.as_deref())?;
             print(|out| list::write(&listings, format, out))
         }
-        Command::Schema { of } => print(|out| json(&schema(of), out)),
-        Command::Man { out } => {
+        CliCommand::Schema { of } => print(|out| json(&schema(of), out)),
+        CliCommand::Man { out } => {
             std::fs::create_dir_all(&out)?;
             clap_mangen::generate_to(Cli::command(), out)?;
             Ok(PASSED)
         }
-        Command::Completions { shell } => {
+        CliCommand::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "benchplan", &mut script);
             print(|out| out.write_all(&script))

@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
-use super::args::{PlainFormat, PlanArgs};
 use super::hosts::HostArgs;
+use super::shared_args::{PlainFormat, PlanArgs};
 use super::{PASSED, UNMEASURED, print, request};
 use crate::hardware::topology::saved;
 use crate::report;
 use crate::run::{self, Failure};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct DryRunArgs {
     #[command(flatten)]
     plan: PlanArgs,
     /// Plan for the hardware in this file, which is any that `topo --from` reads
@@ -25,7 +25,9 @@ pub struct Args {
     hosts: HostArgs,
 }
 
-pub fn main(Args { plan, topology, nodes, format, hosts }: Args) -> Result<u8, Failure> {
+pub fn main(
+    DryRunArgs { plan, topology, nodes, format, hosts }: DryRunArgs,
+) -> Result<u8, Failure> {
     let request = request(&plan)?;
     let mut inventory = super::topo::inventory(topology.as_deref(), &hosts)?;
     let assumed = match topology.is_some() || nodes.is_some() {

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::args::LimitArgs;
 use super::format::{ReportFormat, print_report};
 use super::import::HintArgs;
+use super::shared_args::LimitArgs;
 use super::{limit_words, run_command};
 use crate::evaluate;
 use crate::model::{Attempts, Report, Run, RunRecord, secrets};
@@ -13,7 +13,7 @@ use crate::run::store;
 use crate::run::{Failure, hold_to_plan, rejudge};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ReportArgs {
     /// The run's folder, or logs that `import` reads
     #[arg(value_name = "RUN", required = true)]
     paths: Vec<PathBuf>,
@@ -31,7 +31,9 @@ pub struct Args {
     hints: HintArgs,
 }
 
-pub fn main(Args { paths, plan, set, limits, format, hints }: Args) -> Result<u8, Failure> {
+pub fn main(
+    ReportArgs { paths, plan, set, limits, format, hints }: ReportArgs,
+) -> Result<u8, Failure> {
     let judge = |record: RunRecord, attempts: Attempts| {
         judge(record, attempts, plan.as_deref(), &set, &limits)
     };

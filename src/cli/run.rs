@@ -1,14 +1,12 @@
 //! `run` and `bench`: executing a plan.
 
-use std::path::PathBuf;
-
 use clap::Parser;
 
-use super::args::{Cli, Command, PlanArgs};
+use super::args::{Cli, CliCommand};
 use super::bench::BenchArgs;
-use super::format::{ReportFormat, print_report};
-use super::hosts::HostArgs;
+use super::format::print_report;
 use super::progress::{Progress, say};
+use super::run_args::{RunArgs, RunCommandArgs};
 use super::usage::void_junit;
 use super::{invocation, request, write_new};
 use crate::execute::Observer;
@@ -16,47 +14,6 @@ use crate::model::secrets;
 use crate::plan::{Limits, Problems, Selection};
 use crate::run::store;
 use crate::run::{self, Failure, Keep, Options, Request};
-
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    plan: PlanArgs,
-    /// Go on with the run in this folder, or begin it there. Without PLAN, its own plan and flags apply
-    #[arg(long, value_name = "DIR", conflicts_with = "out")]
-    resume: Option<PathBuf>,
-    /// With --resume: measure the jobs that did not pass again. Their first result stays on record
-    #[arg(long, requires = "resume")]
-    failed: bool,
-    #[command(flatten)]
-    run: RunArgs,
-}
-
-#[derive(clap::Args)]
-pub struct RunArgs {
-    /// The run's folder. Default for `run`: runs/<time>-<plan>
-    #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
-    /// Also keep the JUnit report here
-    #[arg(long, value_name = "FILE")]
-    junit: Option<PathBuf>,
-    /// Stop after the first failure or error
-    #[arg(long)]
-    fail_fast: bool,
-    /// Run the plan this many times, each in fresh workers. The median decides, and `diff` learns the noise
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
-    repeat: Option<u32>,
-    /// Do not run a failed job again with one thing changed, to find the cause
-    #[arg(long)]
-    no_experiments: bool,
-    /// Stop these jobs' workers before they start, and print their process ids for a debugger
-    #[arg(long, value_name = "GLOB", num_args = 0..=1, default_missing_value = "*")]
-    hold: Vec<String>,
-    /// How to print the result
-    #[arg(long, value_enum, default_value_t)]
-    format: ReportFormat,
-    #[command(flatten)]
-    hosts: HostArgs,
-}
 
 impl RunArgs {
     /// To be called before anything else can fail.
@@ -66,12 +23,14 @@ impl RunArgs {
     }
 }
 
-pub fn main(Args { mut plan, resume, failed, mut run }: Args) -> Result<u8, Failure> {
+pub fn main(
+    RunCommandArgs { mut plan, resume, failed, mut run }: RunCommandArgs,
+) -> Result<u8, Failure> {
     run.void_junit()?;
     if let Some(folder) = resume.as_ref().filter(|_| plan.plan.is_none()) {
         let record = store::read_record(folder).map_err(Failure::invalid)?;
         let original = match Cli::try_parse_from(record.command_with(record.selection.clone())) {
-            Ok(Cli { command: Command::Run(original), .. }) => original,
+            Ok(Cli { command: CliCommand::Run(original), .. }) => original,
             _ => {
                 return Err(Failure::invalid(format!(
                     "{} is not of `benchplan run`; name its plan",

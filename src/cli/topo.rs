@@ -11,7 +11,7 @@ use crate::report::topo;
 use crate::run::{self, Failure};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct TopoArgs {
     /// Read a saved topology: benchplan's JSON, NCCL or hwloc XML, or `nvidia-smi topo -m` text
     #[arg(long, value_name = "FILE", conflicts_with = "HostArgs")]
     from: Option<PathBuf>,
@@ -39,7 +39,7 @@ pub fn inventory(file: Option<&Path>, hosts: &HostArgs) -> Result<Inventory, Fai
     saved::read(&source.text).map_err(|why| Failure::invalid(format!("{}: {why}", path.display())))
 }
 
-pub fn main(Args { from, format, hosts }: Args) -> Result<u8, Failure> {
+pub fn main(TopoArgs { from, format, hosts }: TopoArgs) -> Result<u8, Failure> {
     let inventory = inventory(from.as_deref(), &hosts)?;
     print(|out| match format {
         TopoFormat::Tree => topo::tree(&inventory, out),

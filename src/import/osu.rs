@@ -7,26 +7,26 @@ use super::text::{self, LogLine, fixed, pattern, slug, whole};
 use super::{Hints, MAX_RANKS, ResultRow, ToolRun};
 use crate::catalog::Typed;
 use crate::catalog::command::Tool;
-use crate::catalog::mpi::Op;
+use crate::catalog::mpi::MpiOp;
 use crate::model::{Dimension, Value};
 
 pub const SIGNATURE: &str = r"^(# ?)?(OSU [A-Z].* Test|Size (Bandwidth|Latency|Avg Latency|MB/s))";
 
 /// Titles, less "OSU MPI" and "Test", of the tests that the native engine has.
-const TITLES: [(&str, Op); 13] = [
-    ("bandwidth", Op::Bandwidth),
-    ("bi_directional_bandwidth", Op::Bidirectional),
-    ("multiple_bandwidth_message_rate", Op::MultiPair),
-    ("latency", Op::Latency),
-    ("allreduce_latency", Op::AllReduce),
-    ("allgather_latency", Op::AllGather),
-    ("reduce_scatter_latency", Op::ReduceScatter),
-    ("broadcast_latency", Op::Broadcast),
-    ("reduce_latency", Op::Reduce),
-    ("all_to_all_personalized_exchange_latency", Op::AllToAll),
-    ("gather_latency", Op::Gather),
-    ("scatter_latency", Op::Scatter),
-    ("barrier_latency", Op::Barrier),
+const TITLES: [(&str, MpiOp); 13] = [
+    ("bandwidth", MpiOp::Bandwidth),
+    ("bi_directional_bandwidth", MpiOp::Bidirectional),
+    ("multiple_bandwidth_message_rate", MpiOp::MultiPair),
+    ("latency", MpiOp::Latency),
+    ("allreduce_latency", MpiOp::AllReduce),
+    ("allgather_latency", MpiOp::AllGather),
+    ("reduce_scatter_latency", MpiOp::ReduceScatter),
+    ("broadcast_latency", MpiOp::Broadcast),
+    ("reduce_latency", MpiOp::Reduce),
+    ("all_to_all_personalized_exchange_latency", MpiOp::AllToAll),
+    ("gather_latency", MpiOp::Gather),
+    ("scatter_latency", MpiOp::Scatter),
+    ("barrier_latency", MpiOp::Barrier),
 ];
 
 /// One benchmark's output.
@@ -196,9 +196,9 @@ impl OsuTable {
             self.test.add_error("a table has no row: the log is cut short, or the run died");
         }
         let flagged = hints.op.as_deref().map(|op| op.trim_start_matches("osu_"));
-        let flagged = flagged.and_then(|op| Op::KIND.parse(&op.into()).ok());
+        let flagged = flagged.and_then(|op| MpiOp::KIND.parse(&op.into()).ok());
         let name = self.test.op.as_deref().map(Value::from).or(flagged);
-        let op = name.as_ref().and_then(Op::read);
+        let op = name.as_ref().and_then(MpiOp::read);
         let (place, ranks) = self.ranks(name.as_ref().and_then(Value::as_str), op, hints);
         let hosts = self.test.hosts.len() as u64;
         if self.memory != "host" {
@@ -232,20 +232,20 @@ impl OsuTable {
     fn ranks(
         &mut self,
         name: Option<&str>,
-        op: Option<Op>,
+        op: Option<MpiOp>,
         hints: &Hints,
     ) -> (RowPlace, Option<u64>) {
         let is_one_sided =
             name.is_some_and(|name| pattern!("^(put|get|acc|fetch|compare)").is_match(name));
-        let is_one_pair =
-            is_one_sided || matches!(op, Some(Op::Bandwidth | Op::Bidirectional | Op::Latency));
+        let is_one_pair = is_one_sided
+            || matches!(op, Some(MpiOp::Bandwidth | MpiOp::Bidirectional | MpiOp::Latency));
         let listed = Some(self.ranks.len() as u64).filter(|count| *count > 0);
         let ranks = (is_one_pair.then_some(2))
             .or(self.pairs.map(|pairs| pairs * 2))
             .or(listed)
             .or(hints.ranks.map(u64::from))
             .filter(|ranks| (1..=MAX_RANKS.into()).contains(ranks));
-        let is_pairs = is_one_pair || op == Some(Op::MultiPair);
+        let is_pairs = is_one_pair || op == Some(MpiOp::MultiPair);
         if listed.is_some() {
             let mut seen = std::collections::HashSet::new();
             let names = self.ranks.values().filter(|name| seen.insert(*name));

@@ -5,7 +5,7 @@ use super::text::{self, LogLine, figure, fixed, pattern, slug, whole};
 use super::{Hints, ResultRow, ToolRun};
 use crate::catalog::Typed;
 use crate::catalog::command::Tool;
-use crate::catalog::stream::Op;
+use crate::catalog::stream::StreamOp;
 use crate::model::quantity::GIB;
 use crate::model::{Dimension, Gpu, Rate, Value};
 
@@ -43,7 +43,7 @@ fn stated<'a>(lines: &'a [LogLine], pattern: &regex::Regex) -> Option<&'a str> {
 fn kernel(line: &LogLine, place: RowPlace, name: &str, width: u64, rate: f64) -> ResultRow {
     let mut row = ResultRow::new(line.number, place);
     // A dot product only reads.
-    let native = if name == "Dot" { Ok("read".into()) } else { Op::KIND.parse(&name.into()) };
+    let native = if name == "Dot" { Ok("read".into()) } else { StreamOp::KIND.parse(&name.into()) };
     row.axis("op", native.unwrap_or_else(|_| slug(name).into()));
     row.axis("dtype", if width == 4 { "f32" } else { "f64" });
     row.rate("bandwidth", rate);

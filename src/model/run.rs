@@ -162,6 +162,8 @@ pub struct Run {
     pub attempts: Vec<Vec<Measurement>>,
 }
 
+pub type JobWithAttempts = (Job, Vec<Measurement>);
+
 /// Gives the attempts of the job at a position in the record.
 pub type Attempts<'a> = &'a (dyn Fn(usize) -> Vec<Measurement> + Sync);
 

@@ -10,7 +10,7 @@ use process::Ended;
 use super::sampler::{Load, Pace, Samples};
 use super::{Context, Result, stats};
 use crate::catalog::command::{Command, Pattern, Pick, Probe, WALL_TIME};
-use crate::catalog::{Count, Span};
+use crate::catalog::{Count, CountOrTime};
 use crate::model::{Bound, Dimension, EngineError, Env, Metric, Mismatch, Reading, Text, names};
 
 /// The range of a metric that a rank did not print. Widening by it changes nothing.
@@ -20,7 +20,7 @@ pub(super) fn measure(context: &mut Context) -> Result<Reading> {
     let command = Command::read(&context.task.params)?;
     // A program may have effects, so it runs once unless the plan asks for more.
     let sampling = &mut context.sampling;
-    sampling.warmup.get_or_insert(Span::Iterations(0));
+    sampling.warmup.get_or_insert(CountOrTime::Iterations(0));
     if sampling.duration.is_none() && sampling.precision.is_none() && sampling.budget.is_none() {
         sampling.iterations.get_or_insert(Count(1));
     }

@@ -1,13 +1,13 @@
 //! What each rank sends, and what it must then hold.
 
-use crate::catalog::mpi::Op;
+use crate::catalog::mpi::MpiOp;
 use crate::hardware::sys::mpi::share;
 use crate::model::Mismatch;
 
 /// One rank's view of one job.
 #[derive(Clone, Copy)]
 pub struct Data {
-    pub op: Op,
+    pub op: MpiOp,
     pub size: usize,
     pub rank: usize,
     pub ranks: usize,
@@ -58,19 +58,21 @@ impl Data {
                 .collect()
         };
         match op {
-            Op::Bandwidth | Op::MultiPair if self.is_sender() => Vec::new(),
-            Op::Reduce | Op::Gather if rank != 0 => Vec::new(),
-            Op::Broadcast if rank == 0 => Vec::new(),
-            Op::Barrier => Vec::new(),
-            Op::Bandwidth | Op::MultiPair | Op::Bidirectional | Op::Latency => {
+            MpiOp::Bandwidth | MpiOp::MultiPair if self.is_sender() => Vec::new(),
+            MpiOp::Reduce | MpiOp::Gather if rank != 0 => Vec::new(),
+            MpiOp::Broadcast if rank == 0 => Vec::new(),
+            MpiOp::Barrier => Vec::new(),
+            MpiOp::Bandwidth | MpiOp::MultiPair | MpiOp::Bidirectional | MpiOp::Latency => {
                 part(self.peer(), 0).collect()
             }
-            Op::AllReduce | Op::Reduce => sums(0..size / 4),
-            Op::ReduceScatter => sums(share(size / 4, rank, ranks)),
-            Op::Broadcast => part(0, 0).collect(),
-            Op::Scatter => part(0, rank).collect(),
-            Op::AllGather | Op::Gather => (0..ranks).flat_map(|source| part(source, 0)).collect(),
-            Op::AllToAll => (0..ranks).flat_map(|source| part(source, rank)).collect(),
+            MpiOp::AllReduce | MpiOp::Reduce => sums(0..size / 4),
+            MpiOp::ReduceScatter => sums(share(size / 4, rank, ranks)),
+            MpiOp::Broadcast => part(0, 0).collect(),
+            MpiOp::Scatter => part(0, rank).collect(),
+            MpiOp::AllGather | MpiOp::Gather => {
+                (0..ranks).flat_map(|source| part(source, 0)).collect()
+            }
+            MpiOp::AllToAll => (0..ranks).flat_map(|source| part(source, rank)).collect(),
         }
     }
 
@@ -79,8 +81,10 @@ impl Data {
         let first = wrong.next()?;
         let source = match self.op {
             op if op.reduces() => "all ranks".into(),
-            Op::Broadcast | Op::Scatter => "rank 0".into(),
-            Op::AllGather | Op::Gather | Op::AllToAll => format!("rank {}", first / self.size),
+            MpiOp::Broadcast | MpiOp::Scatter => "rank 0".into(),
+            MpiOp::AllGather | MpiOp::Gather | MpiOp::AllToAll => {
+                format!("rank {}", first / self.size)
+            }
             _ => format!("rank {}", self.peer()),
         };
         Some(Mismatch {

@@ -10,7 +10,7 @@ use data::Data;
 
 use super::sampler::{Load, Pace, Samples};
 use super::{Context, Result};
-use crate::catalog::mpi::{Memory, Mpi, Op};
+use crate::catalog::mpi::{BufferMemory, Mpi, MpiOp};
 use crate::hardware::sys::mpi::{self, CommWorld, MpiBuffer, MpiCollective, MpiError};
 use crate::hardware::sys::numa;
 use crate::model::{Dimension, EngineError, EngineErrorKind, Metric, Mismatch, Phase, Reading};
@@ -34,7 +34,7 @@ fn run(context: &mut Context) -> Result<Reading> {
     let library = mpi::library();
     context.team.loaded(&library);
     // UCX looks for a GPU context when MPI starts.
-    let device = task.own.binding.gpu.filter(|_| settings.memory == Memory::Gpu);
+    let device = task.own.binding.gpu.filter(|_| settings.memory == BufferMemory::Gpu);
     let device = device.map(|index| context.device(index)).transpose()?;
     if let Some(device) = &device {
         device.make_current()?;
@@ -154,14 +154,14 @@ impl MpiLoad {
         let Self { world, data, window, from, into, token, .. } = self;
         let (size, peer) = (data.size, data.peer());
         match (data.op, data.is_sender()) {
-            (Op::Barrier, _) => world.barrier(),
-            (Op::Latency, true) => {
+            (MpiOp::Barrier, _) => world.barrier(),
+            (MpiOp::Latency, true) => {
                 world.send(from, size, peer).and_then(|()| world.receive(into, size, peer))
             }
-            (Op::Latency, false) => {
+            (MpiOp::Latency, false) => {
                 world.receive(into, size, peer).and_then(|()| world.send(from, size, peer))
             }
-            (Op::Bidirectional, _) => world.stream(Some(from), Some(into), size, peer, *window),
+            (MpiOp::Bidirectional, _) => world.stream(Some(from), Some(into), size, peer, *window),
             (_, true) => world
                 .stream(Some(from), None, size, peer, *window)
                 .and_then(|()| world.receive(token, 1, peer)),
@@ -176,12 +176,12 @@ impl MpiLoad {
         let senders =
             |batch: &[f64]| samples.times(batch).take(ranks / 2).sum::<f64>() / (ranks / 2) as f64;
         match op {
-            Op::Latency => {
+            MpiOp::Latency => {
                 vec![("latency", samples.metric(Dimension::Time, |batch| senders(batch) / 2.0))]
             }
             _ if op.is_bandwidth() => {
                 let messages =
-                    (self.window * if op == Op::Bidirectional { 2 } else { ranks / 2 }) as f64;
+                    (self.window * if op == MpiOp::Bidirectional { 2 } else { ranks / 2 }) as f64;
                 let rate =
                     Metric { unit: Dimension::Number, ..samples.rate_over(messages, senders) };
                 vec![
@@ -198,17 +198,21 @@ impl MpiLoad {
     }
 }
 
-fn collective(op: Op) -> Option<MpiCollective> {
+fn collective(op: MpiOp) -> Option<MpiCollective> {
     Some(match op {
-        Op::AllReduce => MpiCollective::AllReduce,
-        Op::AllGather => MpiCollective::AllGather,
-        Op::ReduceScatter => MpiCollective::ReduceScatter,
-        Op::Broadcast => MpiCollective::Broadcast,
-        Op::Reduce => MpiCollective::Reduce,
-        Op::AllToAll => MpiCollective::AllToAll,
-        Op::Gather => MpiCollective::Gather,
-        Op::Scatter => MpiCollective::Scatter,
-        Op::Bandwidth | Op::Bidirectional | Op::MultiPair | Op::Latency | Op::Barrier => {
+        MpiOp::AllReduce => MpiCollective::AllReduce,
+        MpiOp::AllGather => MpiCollective::AllGather,
+        MpiOp::ReduceScatter => MpiCollective::ReduceScatter,
+        MpiOp::Broadcast => MpiCollective::Broadcast,
+        MpiOp::Reduce => MpiCollective::Reduce,
+        MpiOp::AllToAll => MpiCollective::AllToAll,
+        MpiOp::Gather => MpiCollective::Gather,
+        MpiOp::Scatter => MpiCollective::Scatter,
+        MpiOp::Bandwidth
+        | MpiOp::Bidirectional
+        | MpiOp::MultiPair
+        | MpiOp::Latency
+        | MpiOp::Barrier => {
             return None;
         }
     })

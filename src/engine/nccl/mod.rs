@@ -11,7 +11,7 @@ use connect::GroupMember;
 use super::sampler::{Load, Pace, Samples};
 use super::{Context, Result, mismatch, must_fit};
 use crate::catalog::Verify;
-use crate::catalog::nccl::{Algo, Dtype, LIBRARY_VARIABLE, Nccl as Settings, Op, Redop};
+use crate::catalog::nccl::{Algo, Dtype, LIBRARY_VARIABLE, Nccl as Settings, NcclOp, Redop};
 use crate::hardware::sys::cuda::check::Checker;
 use crate::hardware::sys::cuda::collective::{ElementFormat, Operands};
 use crate::hardware::sys::cuda::{CudaBuffer, CudaDevice, Graph, Region};
@@ -285,7 +285,7 @@ impl<'a> CollectiveBuffers<'a> {
         // Large messages pipeline, and where data flows one way a sender runs ahead into NCCL's
         // buffers: only several in a row take the time that each takes in a long series. Fewer do
         // where each takes so long that starting a batch is no part of it.
-        let one_way = self.settings.op.has_root() || self.settings.op == Op::SendRecv;
+        let one_way = self.settings.op.has_root() || self.settings.op == NcclOp::SendRecv;
         let in_a_row = if one_way || self.bytes < WINDOW { IN_A_ROW } else { 8 };
         Pace {
             fewest_in_batch: (self.bytes * in_a_row / (4 * MIB)).clamp(1, in_a_row),
@@ -352,17 +352,17 @@ impl<'a> CollectiveBuffers<'a> {
     }
 }
 
-fn collective(op: Op) -> Collective {
+fn collective(op: NcclOp) -> Collective {
     match op {
-        Op::AllReduce => Collective::AllReduce,
-        Op::AllGather => Collective::AllGather,
-        Op::ReduceScatter => Collective::ReduceScatter,
-        Op::Broadcast => Collective::Broadcast,
-        Op::Reduce => Collective::Reduce,
-        Op::AllToAll => Collective::AllToAll,
-        Op::SendRecv => Collective::SendRecv,
-        Op::Gather => Collective::Gather,
-        Op::Scatter => Collective::Scatter,
+        NcclOp::AllReduce => Collective::AllReduce,
+        NcclOp::AllGather => Collective::AllGather,
+        NcclOp::ReduceScatter => Collective::ReduceScatter,
+        NcclOp::Broadcast => Collective::Broadcast,
+        NcclOp::Reduce => Collective::Reduce,
+        NcclOp::AllToAll => Collective::AllToAll,
+        NcclOp::SendRecv => Collective::SendRecv,
+        NcclOp::Gather => Collective::Gather,
+        NcclOp::Scatter => Collective::Scatter,
     }
 }
 

@@ -4,7 +4,7 @@ use std::thread::{Scope, ScopedJoinHandle};
 
 use super::end::{Inbound, RdmaEnd};
 use super::pump::Pump;
-use crate::catalog::rdma::{Op, Rdma};
+use crate::catalog::rdma::{Rdma, RdmaOp};
 use crate::engine::pair::{self, FLOW_PACE, Flow};
 use crate::engine::sampler::{Load, Samples};
 use crate::engine::{Context, Result};
@@ -85,7 +85,7 @@ impl Load for Pumping<'_, '_> {
     }
 
     fn reading(&self, samples: &Samples) -> Reading {
-        let forward = usize::from(self.rdma.op == Op::Read);
+        let forward = usize::from(self.rdma.op == RdmaOp::Read);
         pair::bandwidth(samples, self.iteration_bytes(), forward, self.rdma.bidirectional)
     }
 

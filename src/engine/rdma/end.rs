@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::buffer::Buffer;
 use super::pump::{Pump, Work};
 use crate::catalog::Measure;
-use crate::catalog::rdma::{Op, Rdma};
+use crate::catalog::rdma::{Rdma, RdmaOp};
 use crate::engine::{Context, Result, list, mismatch};
 use crate::hardware::sys::verbs::{
     PathOptions, Port, QueueSizes, RdmaConnection, RegisteredRange, Verb, WriteOrdering,
@@ -59,7 +59,7 @@ impl RdmaEnd {
                 format!("a message of {} is at most {longest}; lower `size`", port.name).into()
             );
         }
-        let answers = rdma.measure == Measure::Latency && rdma.op != Op::Read;
+        let answers = rdma.measure == Measure::Latency && rdma.op != RdmaOp::Read;
         let both_ways = rdma.bidirectional || answers;
         // Only a write that is watched for needs its last byte to land last.
         let ordering = if answers { WriteOrdering::Strict } else { WriteOrdering::Relaxed };
@@ -72,7 +72,7 @@ impl RdmaEnd {
         let gpu_direct = source.iter().chain(&destination).find_map(|buffer| buffer.gpu_direct);
 
         let spans = [&source, &destination].map(|buffer| buffer.as_ref().map(Buffer::span));
-        let landing = spans[1].filter(|_| rdma.op == Op::Send);
+        let landing = spans[1].filter(|_| rdma.op == RdmaOp::Send);
         let receives = (2 * rdma.depth.0).max(USUAL_RECEIVES).min(port.deepest_queue());
         let inlines = answers && size <= MAX_INLINE && gpu_direct.is_none();
         let shape = QueueSizes {
@@ -94,9 +94,9 @@ impl RdmaEnd {
                 span.map(|span| span.part(u64::from(at) * size, size))
             };
             let request = match rdma.op {
-                Op::Write => slot(*their_destination).map(Verb::Write).zip(slot(spans[0])),
-                Op::Read => slot(*their_source).map(Verb::Read).zip(slot(spans[1])),
-                Op::Send => Some(Verb::Send).zip(slot(spans[0])),
+                RdmaOp::Write => slot(*their_destination).map(Verb::Write).zip(slot(spans[0])),
+                RdmaOp::Read => slot(*their_source).map(Verb::Read).zip(slot(spans[1])),
+                RdmaOp::Send => Some(Verb::Send).zip(slot(spans[0])),
             };
             Work { request, landing: slot(landing) }
         };

@@ -1,7 +1,7 @@
 //! Latency: one message at a time, there and back.
 
 use super::end::RdmaEnd;
-use crate::catalog::rdma::Op;
+use crate::catalog::rdma::RdmaOp;
 use crate::engine::pair::{self, TRIP_PACE};
 use crate::engine::sampler::{Load, Samples};
 use crate::engine::{Context, Result};
@@ -9,7 +9,7 @@ use crate::model::{Mismatch, Reading};
 
 struct RdmaRoundTrips<'a> {
     end: &'a mut RdmaEnd,
-    op: Op,
+    op: RdmaOp,
     rank: usize,
     /// How many have begun.
     trips: u64,
@@ -17,7 +17,7 @@ struct RdmaRoundTrips<'a> {
     last_seen: u8,
 }
 
-pub fn measure(context: &mut Context, end: &mut RdmaEnd, op: Op) -> Result<Reading> {
+pub fn measure(context: &mut Context, end: &mut RdmaEnd, op: RdmaOp) -> Result<Reading> {
     let rank = context.task.rank;
     context.sample(TRIP_PACE, &mut RdmaRoundTrips { end, op, rank, trips: 0, last_seen: 0 })
 }
@@ -26,7 +26,7 @@ impl RdmaRoundTrips<'_> {
     /// The rank that times the trips, and the share of a trip that is the latency. A read is a
     /// round trip by itself, and perftest gives the whole of it.
     fn timing(&self) -> (usize, f64) {
-        if self.op == Op::Read { (1, 1.0) } else { (0, 0.5) }
+        if self.op == RdmaOp::Read { (1, 1.0) } else { (0, 0.5) }
     }
 
     /// This rank's part of the next round trip.
@@ -34,8 +34,8 @@ impl RdmaRoundTrips<'_> {
     fn trip(&mut self) -> Result<()> {
         self.trips += 1;
         match (self.op, self.rank) {
-            (Op::Read, 0) => Ok(()),
-            (Op::Read, _) => self.end.pump.finish(self.trips, 0),
+            (RdmaOp::Read, 0) => Ok(()),
+            (RdmaOp::Read, _) => self.end.pump.finish(self.trips, 0),
             (_, 0) => self.send().and_then(|()| self.await_message()),
             (_, _) => self.await_message().and_then(|()| self.send()),
         }
@@ -47,7 +47,7 @@ impl RdmaRoundTrips<'_> {
     fn send(&mut self) -> Result<()> {
         let RdmaEnd { source, pump, .. } = &mut *self.end;
         let message = source.as_mut().ok_or("nothing to send")?.pages.as_bytes_mut();
-        if let (Op::Write, 2.., Some(last)) = (self.op, self.trips, message.last_mut()) {
+        if let (RdmaOp::Write, 2.., Some(last)) = (self.op, self.trips, message.last_mut()) {
             *last = !*last;
         }
         pump.post_one(pump.inlines().then_some(message))
@@ -56,7 +56,7 @@ impl RdmaRoundTrips<'_> {
     #[inline]
     fn await_message(&mut self) -> Result<()> {
         let RdmaEnd { inbound, pump, .. } = &mut *self.end;
-        if self.op == Op::Send {
+        if self.op == RdmaOp::Send {
             return pump.run(0, |pump| pump.received >= self.trips);
         }
         let pages = &inbound.buffer.as_ref().ok_or("nowhere to receive")?.pages;
@@ -87,6 +87,6 @@ impl Load for RdmaRoundTrips<'_> {
 
     /// A change of the last byte would read as the next write.
     fn spoil(&mut self) -> Result<()> {
-        self.end.inbound.spoil(usize::from(self.op == Op::Write))
+        self.end.inbound.spoil(usize::from(self.op == RdmaOp::Write))
     }
 }

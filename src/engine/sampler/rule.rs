@@ -1,6 +1,6 @@
 //! Which batch comes next, and when a window of a soak ends.
 
-use crate::catalog::Span;
+use crate::catalog::CountOrTime;
 use crate::catalog::sampling::Sampling;
 use crate::engine::stats;
 
@@ -135,14 +135,14 @@ impl StoppingRule {
             Stage::Omit => Some(s.omit?),
             Stage::Timed => s
                 .iterations
-                .map(|count| Span::Iterations(count.0.into()))
-                .or(s.duration.map(Span::Time)),
+                .map(|count| CountOrTime::Iterations(count.0.into()))
+                .or(s.duration.map(CountOrTime::Time)),
         };
         let goes_on = match (span, self.stage) {
-            (Some(Span::Iterations(count)), _) => {
+            (Some(CountOrTime::Iterations(count)), _) => {
                 return Some(count - self.iterations).filter(|left| *left > 0);
             }
-            (Some(Span::Time(time)), stage) => {
+            (Some(CountOrTime::Time(time)), stage) => {
                 elapsed < time.0 || (stage == Stage::Timed && self.batches == 0)
             }
             (None, Stage::Timed) => {

@@ -1,7 +1,7 @@
 //! STREAM on a GPU's memory.
 
 use super::{SEEDS, array_bytes, result_of};
-use crate::catalog::stream::{Op, Stream};
+use crate::catalog::stream::{Stream, StreamOp};
 use crate::engine::sampler::{Load, Pace, Samples};
 use crate::engine::{Context, Result, mismatch, must_fit, sum_mismatch};
 use crate::hardware::sys::cuda::check::{Checker, Gate};
@@ -14,15 +14,20 @@ use crate::model::{Mismatch, Params, Reading, Value};
 const MAX_LAUNCHES: u64 = 256;
 
 /// The block size that measured fastest on Hopper.
-fn default_block_size(op: Op) -> u32 {
+fn default_block_size(op: StreamOp) -> u32 {
     match op {
-        Op::Copy | Op::Scale | Op::Add | Op::Triad | Op::Stencil3 | Op::Stencil5 => 128,
-        Op::Read | Op::Write => 256,
+        StreamOp::Copy
+        | StreamOp::Scale
+        | StreamOp::Add
+        | StreamOp::Triad
+        | StreamOp::Stencil3
+        | StreamOp::Stencil5 => 128,
+        StreamOp::Read | StreamOp::Write => 256,
     }
 }
 
 struct GpuArrays {
-    op: Op,
+    op: StreamOp,
     width: u64,
     bytes: u64,
     inputs: Vec<CudaBuffer>,
@@ -50,7 +55,7 @@ impl GpuArrays {
     fn kernel(&self, threads: u32) -> Result<StreamKernel<'_>> {
         let (device, out) = (self.checker.stream.device(), self.out.region());
         Ok(match self.op {
-            Op::Read => StreamKernel::reading(
+            StreamOp::Read => StreamKernel::reading(
                 device,
                 self.inputs[0].region().part(HALO, self.bytes),
                 out,
@@ -142,7 +147,7 @@ fn flush_kernel<'a>(stream: &CudaStream, buffer: &'a CudaBuffer) -> Result<Strea
     let all = buffer.region();
     stream.poison(all)?;
     let (array, sum) = (all.part(0, all.bytes() - 4), all.part(all.bytes() - 4, 4));
-    Ok(StreamKernel::reading(stream.device(), array, sum, default_block_size(Op::Read))?)
+    Ok(StreamKernel::reading(stream.device(), array, sum, default_block_size(StreamOp::Read))?)
 }
 
 pub(super) fn measure(context: &mut Context, settings: &Stream, index: u32) -> Result<Reading> {

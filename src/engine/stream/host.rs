@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use super::{SEEDS, array_bytes, result_of};
-use crate::catalog::stream::{Op, Stores, Stream};
+use crate::catalog::stream::{Stores, Stream, StreamOp};
 use crate::engine::pinned_threads::{self, Barrier};
 use crate::engine::sampler::{Load, Pace, Samples};
 use crate::engine::{Context, Result, mismatch, must_fit_host, sum_mismatch};
@@ -21,7 +21,7 @@ const STAGGER_LINES: usize = 21;
 
 /// `N` elements make a cache line, and each input has a halo of one line on each side.
 struct HostArrays<T, const N: usize> {
-    op: Op,
+    op: StreamOp,
     count: usize,
     inputs: Vec<Pages>,
     /// Empty for `read`.
@@ -41,7 +41,7 @@ struct ThreadRun {
 }
 
 impl<T: FloatElement, const N: usize> HostArrays<T, N> {
-    fn new(op: Op, count: usize, cpus: Vec<u32>, vectors: Vectors) -> Result<Self> {
+    fn new(op: StreamOp, count: usize, cpus: Vec<u32>, vectors: Vectors) -> Result<Self> {
         let filled = |elements: usize, stagger: usize, recipe: Recipe| -> Result<Pages> {
             let pages = Pages::new(elements * size_of::<T>(), stagger);
             let mut pages =
@@ -122,13 +122,13 @@ impl<T: FloatElement, const N: usize> HostArrays<T, N> {
 
     fn check(&self) -> Result<Option<Mismatch>> {
         let (array, place) = match self.op {
-            Op::Read => (
+            StreamOp::Read => (
                 &self.inputs[0].elements::<T>()[N..][..self.count],
                 "the array read from host memory".into(),
             ),
             op => (self.out.elements::<T>(), format!("the output of {op} in host memory")),
         };
-        let expected = if self.op == Op::Write {
+        let expected = if self.op == StreamOp::Write {
             Recipe::constant(WRITTEN)
         } else {
             result_of(self.op, N as u32)
@@ -138,8 +138,8 @@ impl<T: FloatElement, const N: usize> HostArrays<T, N> {
             pattern::check(&array[range.clone()], range.start as u64, &expected)
         })?;
         let checked = parts.into_iter().fold(ArrayCheck::default(), ArrayCheck::then);
-        let by_sum =
-            sum_mismatch(checked.word_sum, self.word_sum, &place).filter(|_| self.op == Op::Read);
+        let by_sum = sum_mismatch(checked.word_sum, self.word_sum, &place)
+            .filter(|_| self.op == StreamOp::Read);
         Ok(checked.wrong.map(|wrong| mismatch(wrong, place)).or(by_sum))
     }
 }
@@ -198,22 +198,23 @@ impl<T: FloatElement> LineWriter<'_, T> {
 
 /// One pass of one thread. Gives the sum of the words that `read` read.
 fn iterate<'a, T: FloatElement, const N: usize>(
-    op: Op,
+    op: StreamOp,
     out: LineWriter<T>,
     input: impl Fn(usize, isize) -> &'a [T],
 ) -> u32 {
     let [three, half, quarter, eighth] = [3.0, 0.5, 0.25, 0.125].map(T::from);
     match op {
-        Op::Read => return black_box(word_sum(out.vectors, black_box(input(0, 0)))),
-        Op::Write => out.map::<N, 0>([], |[]| WRITTEN.into()),
-        Op::Copy => out.map::<N, 1>([input(0, 0)], |[x]| x),
-        Op::Scale => out.map::<N, 1>([input(0, 0)], move |[x]| three * x),
-        Op::Add => out.map::<N, 2>([input(0, 0), input(1, 0)], |[x, y]| x + y),
-        Op::Triad => out.map::<N, 2>([input(0, 0), input(1, 0)], move |[x, y]| x + three * y),
-        Op::Stencil3 => out.map::<N, 3>([-1, 0, 1].map(|at| input(0, at)), move |[a, b, c]| {
-            quarter * (a + c) + half * b
-        }),
-        Op::Stencil5 => out
+        StreamOp::Read => return black_box(word_sum(out.vectors, black_box(input(0, 0)))),
+        StreamOp::Write => out.map::<N, 0>([], |[]| WRITTEN.into()),
+        StreamOp::Copy => out.map::<N, 1>([input(0, 0)], |[x]| x),
+        StreamOp::Scale => out.map::<N, 1>([input(0, 0)], move |[x]| three * x),
+        StreamOp::Add => out.map::<N, 2>([input(0, 0), input(1, 0)], |[x, y]| x + y),
+        StreamOp::Triad => out.map::<N, 2>([input(0, 0), input(1, 0)], move |[x, y]| x + three * y),
+        StreamOp::Stencil3 => out
+            .map::<N, 3>([-1, 0, 1].map(|at| input(0, at)), move |[a, b, c]| {
+                quarter * (a + c) + half * b
+            }),
+        StreamOp::Stencil5 => out
             .map::<N, 5>([-2, -1, 0, 1, 2].map(|at| input(0, at)), move |[a, b, c, d, e]| {
                 eighth * (a + e) + quarter * (b + c + d)
             }),
@@ -273,11 +274,19 @@ mod tests {
     use super::*;
     use crate::hardware::sys::numa::allowed_cpus;
 
-    const OPS: [Op; 8] =
-        [Op::Read, Op::Write, Op::Copy, Op::Scale, Op::Add, Op::Triad, Op::Stencil3, Op::Stencil5];
+    const OPS: [StreamOp; 8] = [
+        StreamOp::Read,
+        StreamOp::Write,
+        StreamOp::Copy,
+        StreamOp::Scale,
+        StreamOp::Add,
+        StreamOp::Triad,
+        StreamOp::Stencil3,
+        StreamOp::Stencil5,
+    ];
 
     fn arrays<T: FloatElement, const N: usize>(
-        op: Op,
+        op: StreamOp,
         count: usize,
         vectors: Vectors,
     ) -> HostArrays<T, N> {
@@ -306,7 +315,7 @@ mod tests {
 
     #[test]
     fn a_planted_wrong_element_is_caught() {
-        for op in [Op::Read, Op::Copy, Op::Triad] {
+        for op in [StreamOp::Read, StreamOp::Copy, StreamOp::Triad] {
             let mut arrays = arrays::<f64, 8>(op, 1000, Vectors::available()[0]);
             arrays.inputs[0].elements_mut::<f64>()[8 + 777] += 1.0;
             arrays.time(1, true).unwrap();

@@ -4,7 +4,7 @@ mod gpu;
 mod host;
 
 use super::{Context, Result};
-use crate::catalog::stream::{Float, Op, Stream};
+use crate::catalog::stream::{Float, Stream, StreamOp};
 use crate::hardware::sys::pattern::Recipe;
 use crate::model::Reading;
 
@@ -26,7 +26,7 @@ fn array_bytes(stream: &Stream) -> Result<u64> {
 }
 
 /// What `op` gives from inputs that begin with a halo of `halo` elements. `read` gives its input.
-fn result_of(op: Op, halo: u32) -> Recipe {
+fn result_of(op: StreamOp, halo: u32) -> Recipe {
     let [x, y] = SEEDS;
     // The weighted sum of the elements of x around each element of the output.
     let window = |weights: &[f32]| {
@@ -38,12 +38,12 @@ fn result_of(op: Op, halo: u32) -> Recipe {
         sum
     };
     match op {
-        Op::Write => Recipe::of(x),
-        Op::Read | Op::Copy => window(&[1.0]),
-        Op::Scale => window(&[3.0]),
-        Op::Add => window(&[1.0]).plus(1.0, y, halo),
-        Op::Triad => window(&[1.0]).plus(3.0, y, halo),
-        Op::Stencil3 => window(&[0.25, 0.5, 0.25]),
-        Op::Stencil5 => window(&[0.125, 0.25, 0.25, 0.25, 0.125]),
+        StreamOp::Write => Recipe::of(x),
+        StreamOp::Read | StreamOp::Copy => window(&[1.0]),
+        StreamOp::Scale => window(&[3.0]),
+        StreamOp::Add => window(&[1.0]).plus(1.0, y, halo),
+        StreamOp::Triad => window(&[1.0]).plus(3.0, y, halo),
+        StreamOp::Stencil3 => window(&[0.25, 0.5, 0.25]),
+        StreamOp::Stencil5 => window(&[0.125, 0.25, 0.25, 0.25, 0.125]),
     }
 }

@@ -13,7 +13,7 @@ use super::test::{Host, MAX_DEVICES, RowPlace, mismatch};
 use super::{Hints, ResultRow, ToolRun};
 use crate::catalog::Typed;
 use crate::catalog::command::Tool;
-use crate::catalog::nccl::{Algo, Dtype, Op, Proto};
+use crate::catalog::nccl::{Algo, Dtype, NcclOp, Proto};
 use crate::model::{Gpu, Library, Params, Value};
 
 /// What one run of one collective printed.
@@ -86,7 +86,7 @@ fn native<T: Typed>(spelling: &str) -> Option<T> {
 fn op_name(program: &str) -> String {
     let file = program.rsplit(['/', '\\']).next().unwrap_or(program);
     let name = file.split("_perf").next().unwrap_or(file);
-    native::<Op>(name).map_or_else(|| super::text::slug(name), |op| op.to_string())
+    native::<NcclOp>(name).map_or_else(|| super::text::slug(name), |op| op.to_string())
 }
 
 /// "2.28.3", from 22803.
@@ -298,7 +298,7 @@ fn add_metrics(row: &mut ResultRow, timing: &NcclTiming, algbw: f64) {
     let exact = timing.size as f64 / timing.time;
     let is_coarse = algbw < 0.5e9 && !timing.is_cpu_time && (exact - algbw).abs() <= 0.01e9;
     let ranks = row.param("ranks").and_then(Value::as_number);
-    let op = row.param("op").and_then(Op::read);
+    let op = row.param("op").and_then(NcclOp::read);
     match op.zip(ranks).filter(|_| is_coarse) {
         Some((op, ranks)) => {
             row.rate("algbw", exact);

@@ -69,7 +69,7 @@ fn value_schema(param: &Param) -> Value {
         Kind::Choice(choices) => {
             json!({ "anyOf": [{ "enum": choices.iter().map(|all| all[0]).collect::<Vec<_>>() }, { "type": "string" }] })
         }
-        Kind::Size | Kind::Span => json!({ "type": ["string", "number"] }),
+        Kind::Size | Kind::CountOrTime => json!({ "type": ["string", "number"] }),
         Kind::Time | Kind::Percent | Kind::Text | Kind::Lines { .. } | Kind::FileOf(_) => {
             json!({ "type": "string" })
         }

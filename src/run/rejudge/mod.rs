@@ -8,16 +8,13 @@ use serde_json::json;
 
 use crate::evaluate::judge_job;
 use crate::model::{
-    Blocked, Bound, Code, Job, JobId, Limit, LimitFlags, LimitLevel, Measurement, ResolvedPlan,
-    Run, RunRecord, Target, Text, secrets,
+    Blocked, Bound, Code, Job, JobId, JobWithAttempts, Limit, LimitFlags, LimitLevel, Measurement,
+    ResolvedPlan, Run, RunRecord, Target, Text, secrets,
 };
 use crate::plan::{Limits, Plan, Problems, Selection};
 use crate::{catalog, import};
 
 const MISSING_JOB: &str = "the plan asks for this job, and the run lacks it";
-
-/// A job with its attempts.
-type JobWithAttempts = (Job, Vec<Measurement>);
 
 /// The run with `plan`'s jobs, expectations and limits. A job that the plan asks for and the run
 /// lacks is an error. The run's other jobs stay, finished or not, held to the plan's baselines.

@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 use super::parts;
 use crate::catalog::sampling::company;
 use crate::evaluate::{self, diagnose};
-use crate::model::{Job, JudgedJob, Measurement, RunRecord, SetAside, Text, Verdict};
-
-type JobWithAttempts = (Job, Vec<Measurement>);
+use crate::model::{
+    Job, JobWithAttempts, JudgedJob, Measurement, RunRecord, SetAside, Text, Verdict,
+};
 
 /// The jobs of the resumed run, each with the attempts that stand, and the results that were set
 /// aside. `attempts` are those of `old`, and `planned` are the jobs of `new`.

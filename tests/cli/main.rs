@@ -17,6 +17,7 @@ mod gpu_cluster;
 mod history;
 mod html;
 mod import;
+mod layout;
 mod machines;
 mod mpi;
 mod net;

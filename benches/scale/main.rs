@@ -43,6 +43,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 struct CoordinatorCost {
     cpu_seconds: f64,
+    kernel_seconds: f64,
     megabytes: f64,
 }
 
@@ -95,9 +96,10 @@ fn sweep(benchplan: &str, folder: &Path, nodes: usize) -> Result<CoordinatorCost
         return Err(format!("the sweep did not pass:\n{progress}").into());
     }
     println!(
-        "{nodes} nodes, {} ranks, {SIZES} sizes: {:.1} s of CPU, {:.0} MB, {} log files, in {:.0} s",
+        "{nodes} nodes, {} ranks, {SIZES} sizes: {:.1} s of CPU ({:.1} s in the kernel), {:.0} MB, {} log files, in {:.0} s",
         8 * nodes,
         cost.cpu_seconds,
+        cost.kernel_seconds,
         cost.megabytes,
         fs::read_dir(folder.join(out).join("logs"))?.count(),
         began.elapsed().as_secs_f64()
@@ -121,6 +123,7 @@ fn await_cost(pid: Pid) -> Result<CoordinatorCost> {
     let (user, system) = (after_name[11].parse::<f64>()?, after_name[12].parse::<f64>()?);
     Ok(CoordinatorCost {
         cpu_seconds: (user + system) / TICKS_A_SECOND,
+        kernel_seconds: system / TICKS_A_SECOND,
         megabytes: peak_kibibytes * 1024.0 / 1e6,
     })
 }

@@ -66,7 +66,7 @@ impl ConnectedNode {
     }
 
     fn over_socket(host: String, stream: Result<TcpStream, String>) -> Self {
-        let stream = stream.map(|stream| AgentStream::Socket(stream.into()));
+        let stream = stream.map(AgentStream::Socket);
         Self { host, stream, is_local: false }
     }
 }

@@ -12,6 +12,7 @@ mod file_limit;
 mod handshake;
 pub mod launch;
 mod link;
+mod links;
 mod listener;
 pub mod logging;
 mod observer;

@@ -314,15 +314,26 @@ impl Inbox {
             Err(error) => return Err(error.into()),
         };
         let mut messages = Vec::new();
-        for piece in chunk[..length].split_inclusive(|byte| *byte == b'\n') {
-            self.partial.extend_from_slice(piece);
+        self.split_lines(&chunk[..length], |line| {
+            messages.push(serde_json::from_slice(line)?);
+            Ok(())
+        })?;
+        Ok(Some(messages))
+    }
+
+    /// Hands `take` each line that `bytes` complete, and keeps the rest.
+    pub fn split_lines(
+        &mut self,
+        mut bytes: &[u8],
+        mut take: impl FnMut(&[u8]) -> Result<(), ProtocolError>,
+    ) -> Result<(), ProtocolError> {
+        while bytes.read_until(b'\n', &mut self.partial)? > 0 {
             if self.partial.len() > MAX_MESSAGE_BYTES {
                 return Err(ProtocolError::MessageTooLong);
-            }
-            if piece.ends_with(b"\n") {
-                messages.push(serde_json::from_slice(&std::mem::take(&mut self.partial))?);
+            } else if self.partial.ends_with(b"\n") {
+                take(&std::mem::take(&mut self.partial))?;
             }
         }
-        Ok(Some(messages))
+        Ok(())
     }
 }

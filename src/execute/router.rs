@@ -10,11 +10,12 @@ use tracing::debug;
 
 use super::agent::PROBE_TIMEOUT;
 use super::cluster::{Cluster, Start};
-use super::connect_agents::{ConnectedAgents, reachable_addresses};
+use super::connect_agents::{ConnectedAgents, ConnectedNode, reachable_addresses};
 use super::coordinator::{Attempt, Coordinator};
 use super::handshake::random_text;
 use super::launch::environment;
-use super::link::{AgentLink, Received};
+use super::link::AgentLink;
+use super::links::{AgentLinks, Received, Waker};
 use super::logging;
 use super::observer::Observer;
 use super::protocol::{AgentSettings, AttemptOptions, FromAgent, ToAgent};
@@ -29,9 +30,8 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a launcher gets to end by itself after its agents have.
 const LAUNCHER_EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// What the router acts on. All but the first come from the session.
+/// What the session asks of the router.
 pub enum RouterInput {
-    Received(u32, Received),
     /// The job comes after its number.
     Start(usize, Box<Job>, AttemptOptions),
     Abandon(usize, EngineError),
@@ -51,7 +51,6 @@ pub enum RouterEvent {
 
 struct RemoteAgent {
     host: String,
-    link: Option<AgentLink>,
     /// What happened to it, once it is gone.
     lost: Option<String>,
     /// What it reported, until the inventory takes it.
@@ -62,6 +61,7 @@ struct RemoteAgent {
 /// Dropping it ends every agent, worker and launcher.
 pub struct Router {
     agents: Vec<RemoteAgent>,
+    links: AgentLinks,
     launchers: Vec<Subprocess>,
     coordinator: Coordinator,
     inbox: Receiver<RouterInput>,
@@ -75,18 +75,24 @@ pub struct Router {
 }
 
 impl Router {
-    /// Asks each agent for its inventory. `inputs` is the two ends of one channel.
+    /// Asks each agent for its inventory.
     pub fn new(
         cluster: &Cluster,
-        connected: ConnectedAgents,
-        inputs: (Sender<RouterInput>, Receiver<RouterInput>),
+        ConnectedAgents { nodes, launchers }: ConnectedAgents,
+        inbox: Receiver<RouterInput>,
         events: Sender<RouterEvent>,
     ) -> io::Result<Self> {
-        let (ConnectedAgents { nodes, launchers }, (deliver, inbox)) = (connected, inputs);
+        let settings = agent_settings(cluster, &nodes)?;
+        let (mut agents, mut streams, mut absent) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, ConnectedNode { host, stream, .. }) in (0..).zip(nodes) {
+            agents.push(RemoteAgent { host, lost: None, node: None, machine: None });
+            streams.push(stream.map_err(|why| absent.push((index, why))).ok());
+        }
         let mut router = Self {
-            agents: Vec::new(),
+            coordinator: Coordinator::new(agents.iter().map(|agent| agent.host.clone()).collect()),
+            agents,
+            links: AgentLinks::new(streams)?,
             launchers,
-            coordinator: Coordinator::new(nodes.iter().map(|node| node.host.clone()).collect()),
             inbox,
             events,
             node_timeout: cluster.node_timeout(),
@@ -95,38 +101,18 @@ impl Router {
             awake_since: Instant::now(),
             is_closed: false,
         };
-        let (addresses, run, env) =
-            (reachable_addresses(&nodes)?, random_text()?, environment::for_all_ranks());
-        let folder = std::env::current_dir().ok().and_then(|path| Some(path.to_str()?.to_owned()));
-        for ((index, node), address) in (0..).zip(nodes).zip(addresses) {
-            let host = node.host;
-            let stream = match node.stream {
-                Ok(stream) => stream,
-                Err(why) => {
-                    router.agents.push(RemoteAgent::new(host, None));
-                    router.lose(index, why);
-                    continue;
-                }
-            };
-            let deliver = deliver.clone();
-            let link = AgentLink::new(stream, move |received| {
-                // This fails only once the run is over.
-                let _ = deliver.send(RouterInput::Received(index, received));
-            })?;
-            link.send(ToAgent::Probe(AgentSettings {
-                run: run.clone(),
-                name: host.clone(),
-                address,
-                env: env.clone(),
-                folder: folder.clone(),
-                is_launched: matches!(cluster.start, Start::Launch { .. }),
-                // A local agent sees its input end with this process, and must outlast Ctrl-Z.
-                timeout: (!node.is_local).then_some(router.node_timeout),
-                log_filter: logging::filter().map(String::from),
-            }));
-            router.agents.push(RemoteAgent::new(host, Some(link)));
+        for (node, settings) in (0..).zip(settings) {
+            router.links.queue(node, &ToAgent::Probe(settings));
+        }
+        for (node, why) in absent {
+            router.lose(node, why);
         }
         Ok(router)
+    }
+
+    /// To be woken after each input.
+    pub fn waker(&self) -> Waker {
+        self.links.waker.clone()
     }
 
     /// Waits for what each agent finds on its node. A node without an agent has a `fault`.
@@ -171,18 +157,20 @@ impl Router {
         }
     }
 
-    /// Takes one input if any comes within a tick, and sends all that follows from it.
+    /// Handles what comes within a tick, and queues all that follows from it.
     fn step(&mut self) {
-        if let Ok(input) = self.inbox.recv_timeout(TICK) {
+        for node in self.links.wait(TICK) {
+            self.receive(node);
+        }
+        while let Ok(input) = self.inbox.try_recv() {
             self.handle(input);
         }
         if self.deadlines_checked.elapsed() >= TICK {
             self.check_deadlines();
+            self.links.send_due_heartbeats();
         }
         for (node, message) in self.coordinator.to_agents.drain(..) {
-            if let Some(link) = &self.agents[node as usize].link {
-                link.send(message);
-            }
+            self.links.queue(node, &message);
         }
         for (job, mismatch) in std::mem::take(&mut self.coordinator.wrong_data) {
             self.report(RouterEvent::WrongData(job, mismatch));
@@ -200,24 +188,28 @@ impl Router {
     fn handle(&mut self, input: RouterInput) {
         let now = self.began.elapsed();
         match input {
-            RouterInput::Received(node, _) if self.agents[node as usize].lost.is_some() => {}
-            RouterInput::Received(node, Ok(Some(message))) => {
-                self.handle_message(node, message, now)
-            }
-            RouterInput::Received(node, Ok(None)) => self.lose(node, "hung up".into()),
-            RouterInput::Received(node, Err(error)) => {
-                self.lose(node, format!("was cut off ({error})"))
-            }
             RouterInput::Start(number, job, options) => {
                 self.coordinator.start(number, &job, options, now)
             }
             RouterInput::Abandon(job, why) => self.coordinator.abandon(job, why, now),
             RouterInput::RetireWorkers => {
-                let links = self.agents.iter().flat_map(|agent| &agent.link);
-                links.for_each(|link| link.send(ToAgent::Retire));
+                let nodes = 0..self.agents.len() as u32;
+                self.coordinator.to_agents.extend(nodes.map(|node| (node, ToAgent::Retire)));
             }
             RouterInput::Interrupt => self.coordinator.interrupt(now),
             RouterInput::Close => self.is_closed = true,
+        }
+    }
+
+    fn receive(&mut self, node: u32) {
+        let (Received { messages, end }, now) = (self.links.receive(node), self.began.elapsed());
+        for message in messages {
+            self.handle_message(node, message, now);
+        }
+        match end {
+            Some(Ok(())) => self.lose(node, "hung up".into()),
+            Some(Err(error)) => self.lose(node, format!("was cut off ({error})")),
+            None => {}
         }
     }
 
@@ -255,20 +247,25 @@ impl Router {
         }
         self.deadlines_checked = Instant::now();
         if self.awake_since.elapsed() > self.node_timeout {
-            for node in 0..self.agents.len() {
-                if self.agents[node].is_silent_for(self.node_timeout) {
+            for node in 0..self.agents.len() as u32 {
+                if self.is_silent(node) {
                     let timeout = Seconds(self.node_timeout.as_secs_f64());
-                    self.lose(node as u32, format!("was silent for {timeout}"));
+                    self.lose(node, format!("was silent for {timeout}"));
                 }
             }
         }
         self.coordinator.check_deadlines(self.began.elapsed());
     }
 
+    fn is_silent(&mut self, node: u32) -> bool {
+        self.agents[node as usize].lost.is_none()
+            && self.links.get(node).is_some_and(|link| link.silence() > self.node_timeout)
+    }
+
     fn lose(&mut self, node: u32, mut how: String) {
-        let agent = &mut self.agents[node as usize];
-        let is_silent = agent.is_silent_for(self.node_timeout);
-        if let Some(link) = &mut agent.link {
+        let is_silent = self.is_silent(node);
+        self.links.stop_reading(node);
+        if let Some(link) = self.links.get(node) {
             if let Some(subprocess) = link.subprocess() {
                 // One that hung up is about to end, and one that fell silent is not.
                 let timeout = Duration::from_millis(if is_silent { 0 } else { 250 });
@@ -276,7 +273,10 @@ impl Router {
                 how += &format!("; {}", subprocess.describe());
             }
             link.abort();
+            // When a whole rack is lost, those waits add up.
+            self.links.send_due_heartbeats();
         }
+        let agent = &mut self.agents[node as usize];
         debug!(host = agent.host, "the agent {how}");
         self.coordinator.lose(node, &how, self.began.elapsed());
         agent.lost = Some(how);
@@ -287,40 +287,46 @@ impl Router {
     fn await_hang_ups(&mut self) {
         let deadline = Instant::now() + EXIT_TIMEOUT;
         let mut left = self.agents.iter().filter(|agent| agent.lost.is_none()).count();
-        while left > 0
-            && let Ok(input) =
-                self.inbox.recv_timeout(deadline.saturating_duration_since(Instant::now()))
-        {
-            let RouterInput::Received(node, received) = input else { continue };
-            let agent = &self.agents[node as usize];
-            match received {
-                Ok(Some(FromAgent::Log(line))) => logging::print_forwarded(&agent.host, &line),
-                Ok(None) | Err(_) if agent.lost.is_none() => left -= 1,
-                _ => {}
+        while left > 0 && Instant::now() < deadline {
+            for node in self.links.wait(TICK) {
+                let Received { messages, end } = self.links.receive(node);
+                for message in messages {
+                    if let FromAgent::Log(line) = message {
+                        logging::print_forwarded(&self.agents[node as usize].host, &line);
+                    }
+                }
+                left -= usize::from(end.is_some());
             }
         }
     }
 }
 
-impl RemoteAgent {
-    fn new(host: String, link: Option<AgentLink>) -> Self {
-        Self { host, link, lost: None, node: None, machine: None }
-    }
-
-    fn is_silent_for(&self, timeout: Duration) -> bool {
-        self.lost.is_none() && self.link.as_ref().is_some_and(|link| link.silence() > timeout)
-    }
+/// The first message for each node's agent.
+fn agent_settings(cluster: &Cluster, nodes: &[ConnectedNode]) -> io::Result<Vec<AgentSettings>> {
+    let (run, env) = (random_text()?, environment::for_all_ranks());
+    let folder = std::env::current_dir().ok().and_then(|path| Some(path.to_str()?.to_owned()));
+    let settings = |(node, address): (&ConnectedNode, _)| AgentSettings {
+        run: run.clone(),
+        name: node.host.clone(),
+        address,
+        env: env.clone(),
+        folder: folder.clone(),
+        is_launched: matches!(cluster.start, Start::Launch { .. }),
+        // A local agent sees its input end with this process, and must outlast Ctrl-Z.
+        timeout: (!node.is_local).then_some(cluster.node_timeout()),
+        log_filter: logging::filter().map(String::from),
+    };
+    Ok(nodes.iter().zip(reachable_addresses(nodes)?).map(settings).collect())
 }
 
 impl Drop for Router {
     fn drop(&mut self) {
         debug!("closing the connections to all agents");
-        self.agents.iter_mut().flat_map(|agent| &mut agent.link).for_each(AgentLink::close);
+        self.links.all().for_each(AgentLink::close);
         self.await_hang_ups();
         // A launcher that has lost a node may wait for it for ever.
-        let links = self.agents.iter_mut().flat_map(|agent| &mut agent.link);
         let mut children: Vec<&mut Subprocess> =
-            links.filter_map(AgentLink::subprocess).chain(&mut self.launchers).collect();
+            self.links.all().filter_map(AgentLink::subprocess).chain(&mut self.launchers).collect();
         process::wait_until(LAUNCHER_EXIT_TIMEOUT, || {
             children.iter_mut().all(|child| child.has_ended())
         });

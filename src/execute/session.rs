@@ -8,6 +8,7 @@ use std::thread::JoinHandle;
 use super::cluster::Cluster;
 use super::connect_agents::connect_agents;
 use super::coordinator::Attempt;
+use super::links::Waker;
 use super::observer::Observer;
 use super::protocol::AttemptOptions;
 use super::router::{Router, RouterEvent, RouterInput, TICK};
@@ -18,6 +19,7 @@ use crate::model::{Inventory, Job, Mismatch};
 /// Dropping it ends every agent, worker and launcher.
 pub struct Session {
     to_router: Sender<RouterInput>,
+    waker: Waker,
     events: Receiver<RouterEvent>,
     router: Option<JoinHandle<()>>,
     worlds: MpiWorlds,
@@ -35,10 +37,11 @@ impl Session {
         process::allow_many_files();
         let connected = connect_agents(cluster, observer)?;
         let ((to_router, inbox), (report, events)) = (mpsc::channel(), mpsc::channel());
-        let mut router = Router::new(cluster, connected, (to_router.clone(), inbox), report)?;
+        let mut router = Router::new(cluster, connected, inbox, report)?;
         let inventory = router.take_inventory(observer)?;
         let session = Self {
             to_router,
+            waker: router.waker(),
             events,
             router: Some(std::thread::Builder::new().name("router".into()).spawn(|| router.run())?),
             worlds: MpiWorlds::new(cluster),
@@ -105,6 +108,7 @@ impl Session {
     fn tell_router(&self, input: RouterInput) {
         // This fails only if the router has panicked, which `take_events` shows.
         let _ = self.to_router.send(input);
+        self.waker.wake();
     }
 
     /// Waits a tick at most for an event, and takes all that there are.

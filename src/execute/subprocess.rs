@@ -75,6 +75,11 @@ impl Subprocess {
                 }
                 log.lock().unwrap_or_else(PoisonError::into_inner).push(&chunk[..length]);
             }
+        });
+        let reader = reader.map_err(|error| {
+            io::Error::other(format!(
+                "cannot start a thread to read `{program}`: {error}; raise the limit with `ulimit -u`"
+            ))
         })?;
         let name = program.rsplit('/').next().unwrap_or_default().into();
         Ok(Self { child, name, printed, reader, was_told_to_stop: false, _host_file: host_file })

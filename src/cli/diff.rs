@@ -129,7 +129,7 @@ pub fn for_each_run(
     mut visit: impl FnMut(&str, RunRecord, Attempts),
 ) -> Result<(), Failure> {
     for path in paths {
-        let (name, folder) = (path.display().to_string(), store::run_folder(path));
+        let (name, folder) = (path.display().to_string(), super::log_files::stored_run(path));
         // The folder of a bare `run.json` is the empty path.
         let own = Path::new(".").join(folder.unwrap_or(path));
         if !seen.insert(own.canonicalize().unwrap_or(own)) {

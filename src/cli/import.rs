@@ -1,14 +1,14 @@
 //! `import`: other tools' logs as a run.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 
 use clap::value_parser;
 
 use super::format::{ReportFormat, print_report};
+use super::log_files;
 use super::progress::say;
-use crate::import::{self, Hints, ImportedLog, MAX_BYTES, MAX_RANKS, StatedPeak};
+use crate::import::{self, Hints, MAX_RANKS, StatedPeak};
 use crate::model::{Bytes, Report, Run};
 use crate::plan::Limits;
 use crate::report::{self, Format};
@@ -18,7 +18,7 @@ use crate::run::{Failure, rejudge};
 #[derive(clap::Args)]
 pub struct ImportArgs {
     /// Output of nccl-tests, rccl-tests, OSU, perftest, nvbandwidth, TransferBench, BabelStream,
-    /// STREAM, gpu-benches or iperf3 --json. `-` is standard input
+    /// STREAM, gpu-benches or iperf3 --json, or a folder of such files. `-` is standard input
     #[arg(value_name = "LOG", required = true)]
     logs: Vec<PathBuf>,
     /// The run's folder. Default: runs/<time>-import
@@ -85,39 +85,10 @@ impl HintArgs {
             return Err(Failure::invalid(format!("--ranks {ranks} cannot fill --nodes {nodes}")));
         }
         let hints = Hints { op, ranks, nodes, size, gpu_model, cache, peaks };
-        let log = |path: &PathBuf| {
-            let name = if path == Path::new("-") {
-                "standard input".into()
-            } else {
-                path.display().to_string()
-            };
-            let cannot = |why: String| Failure::invalid(format!("cannot import {name}: {why}"));
-            let text = text(path).map_err(|error| cannot(error.to_string()))?;
-            let mut tests = import::read(&text, &hints).map_err(cannot)?;
-            let lines: Vec<&str> = text.split('\n').collect();
-            for test in &mut tests {
-                let own: Vec<&str> = test.printed.iter().map(|number| lines[number - 1]).collect();
-                test.relevant_lines = crate::model::log::relevant_lines(&own.join("\n"));
-            }
-            Ok(ImportedLog { name, tests })
-        };
-        let logs = paths.iter().map(log).collect::<Result<Vec<_>, Failure>>()?;
-        import::assemble(logs, &hints, &jiff::Timestamp::now().to_string())
+        let files = log_files::read(paths, &hints).map_err(Failure::invalid)?;
+        import::into_run(files, &hints, &jiff::Timestamp::now().to_string())
             .map_err(Failure::invalid)
     }
-}
-
-/// UTF-8, or what a byte-order mark says. Other bytes are no error: programs print all sorts.
-fn text(path: &Path) -> io::Result<String> {
-    let source: Box<dyn Read> =
-        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let mut bytes = Vec::new();
-    if source.take(MAX_BYTES.0 + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES.0 {
-        return Err(io::Error::other(format!(
-            "it is over the limit of {MAX_BYTES}; filter out the debug lines"
-        )));
-    }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 pub fn main(args: ImportArgs) -> Result<u8, Failure> {

@@ -12,6 +12,7 @@ mod history;
 mod hosts;
 mod import;
 mod list;
+mod log_files;
 mod plan;
 mod progress;
 mod report;

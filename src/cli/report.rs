@@ -14,7 +14,7 @@ use crate::run::{Failure, hold_to_plan, rejudge};
 
 #[derive(clap::Args)]
 pub struct ReportArgs {
-    /// The run's folder, or logs that `import` reads
+    /// The run's folder, or logs that `import` reads, or a folder of them
     #[arg(value_name = "RUN", required = true)]
     paths: Vec<PathBuf>,
     /// Judge it by this plan's jobs, expectations and limits, in place of its own
@@ -37,7 +37,7 @@ pub fn main(
     let judge = |record: RunRecord, attempts: Attempts| {
         judge(record, attempts, plan.as_deref(), &set, &limits)
     };
-    let is_run = |path: &PathBuf| store::run_folder(path).is_some();
+    let is_run = |path: &PathBuf| super::log_files::stored_run(path).is_some();
     let report = match &paths[..] {
         [path] if is_run(path) && path.exists() && !hints.is_empty() => {
             return Err(Failure::invalid(

@@ -6,15 +6,15 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::place::{LocatedRow, locate};
-use super::{Hints, MAX_JOBS, ResultRow, ToolRun, ends, hardware, too_many_jobs};
+use super::place::{LocatedRow, locate, whole_nodes};
+use super::{Hints, MAX_JOBS, ResultRow, ToolRun, ends, gpu_numbers, hardware, too_many_jobs};
 use crate::catalog::command::Tool;
 use crate::catalog::placement::Reach;
 use crate::catalog::{Engine, Layout, Site};
 use crate::model::names::counted;
 use crate::model::{
-    AxisValue, Binding, CpuList, Env, FORMAT_VERSION, Inventory, Job, JobId, Leg, Measurement,
-    Medium, NodePart, Observed, Params, Place, Rank, ResolvedPlan, Run, RunRecord, Text, Value,
+    AxisValue, Binding, Check, CpuList, Env, FORMAT_VERSION, Inventory, Job, JobId, Leg,
+    Measurement, Medium, Observed, Params, Place, Rank, ResolvedPlan, Run, RunRecord, Text, Value,
 };
 
 /// The most ranks of all jobs together, each of which `run.json` lists.
@@ -28,7 +28,10 @@ pub struct ImportedLog {
 
 /// `started` is the time of the import: few logs say when they were made.
 pub fn assemble(mut logs: Vec<ImportedLog>, hints: &Hints, started: &str) -> Result<Run, String> {
-    ends::pair(&mut logs.iter_mut().flat_map(|log| &mut log.tests).collect::<Vec<_>>());
+    let checks = take_failures_of_unknown_hosts(&mut logs);
+    let mut all: Vec<&mut ToolRun> = logs.iter_mut().flat_map(|log| &mut log.tests).collect();
+    ends::pair(&mut all);
+    gpu_numbers::unify(&mut all);
     let named: Vec<(&ImportedLog, &ToolRun)> =
         logs.iter().flat_map(|log| log.tests.iter().map(move |test| (log, test))).collect();
     let tests: Vec<&ToolRun> = named.iter().map(|(_, test)| *test).collect();
@@ -49,7 +52,7 @@ pub fn assemble(mut logs: Vec<ImportedLog>, hints: &Hints, started: &str) -> Res
     }
 
     let mut plan =
-        ResolvedPlan { name: "import".into(), notes: jobs.notes(), ..Default::default() };
+        ResolvedPlan { name: "import".into(), notes: jobs.notes(), checks, ..Default::default() };
     for peak in &hints.peaks {
         let crossed = jobs.all.iter().flat_map(legs_with_nic).map(|leg| leg.medium);
         let crossed: Vec<Medium> =
@@ -71,6 +74,31 @@ pub fn assemble(mut logs: Vec<ImportedLog>, hints: &Hints, started: &str) -> Res
         ..RunRecord::default()
     };
     Ok(Run { record, attempts: jobs.attempts })
+}
+
+/// A test that died before it named a host must not be charged to the first of several. It
+/// becomes an error of the run.
+fn take_failures_of_unknown_hosts(logs: &mut [ImportedLog]) -> Vec<Check> {
+    let hosts = logs.iter().flat_map(|log| &log.tests).flat_map(|test| &test.hosts);
+    if hosts.filter_map(|host| host.name.as_ref()).collect::<HashSet<_>>().len() < 2 {
+        return Vec::new();
+    }
+    let is_unplaced = |test: &mut ToolRun| {
+        matches!(&test.rows[..], [row] if row.error.is_some() && row.reading.mismatch.is_none())
+            && test.hosts.iter().all(|host| host.name.is_none())
+            && test.ends.addresses.iter().all(Option::is_none)
+    };
+    let mut checks = Vec::new();
+    for ImportedLog { name, tests } in logs {
+        let errors = tests.extract_if(.., is_unplaced).flat_map(|test| test.rows);
+        checks.extend(errors.filter_map(|row| Some((row.line, row.error?))).map(
+            |(line, error)| {
+                let reason = format!("{name} does not name its hosts: {}", error.message);
+                Check::error(format!("log/{name}:{line}"), reason)
+            },
+        ));
+    }
+    checks
 }
 
 fn all_nics(inventory: &Inventory) -> Vec<Vec<u32>> {
@@ -159,10 +187,10 @@ impl<'a> ImportedJobs<'a> {
                 .or_insert_with(|| locate(&row.place, test, nodes, &self.assumed));
             let place = match placed {
                 Some(placed) => placed.name.clone(),
-                None => Place::of([NodePart::whole(nodes[0])]),
+                None => whole_nodes(nodes, known),
             };
             let Some(id) = self.id(log, test.tool, engine, row, &place) else { continue };
-            let (params, layout) = self.lay_out(engine, row, placed.as_ref(), nodes[0]);
+            let (params, layout) = self.lay_out(engine, row, placed.as_ref(), nodes);
             self.bindings += layout
                 .ranks
                 .len()
@@ -251,7 +279,7 @@ impl<'a> ImportedJobs<'a> {
         engine: &Engine,
         row: &ResultRow,
         placed: Option<&LocatedRow>,
-        node: u32,
+        nodes: &[u32],
     ) -> (Params, Layout) {
         let mut params: Params =
             row.params().map(|(name, value)| (name.clone(), value.clone())).collect();
@@ -262,12 +290,10 @@ impl<'a> ImportedJobs<'a> {
             }
         }
         let Some(LocatedRow { placement, bindings, .. }) = placed else {
+            let rank = |node: &u32| Rank::at(&Binding { node: *node, ..Binding::default() });
             return (
                 params,
-                Layout {
-                    ranks: vec![Rank::at(&Binding { node, ..Binding::default() })],
-                    ..Layout::default()
-                },
+                Layout { ranks: nodes.iter().map(rank).collect(), ..Layout::default() },
             );
         };
         let mut fitted = params.clone();

@@ -4,7 +4,9 @@
 //! `ToolRun`s, and `assemble` lays the tests of all logs out on one inventory, as a run.
 
 mod assemble;
+mod contents;
 mod ends;
+mod gpu_numbers;
 mod hardware;
 mod iperf3;
 mod json;
@@ -26,7 +28,7 @@ use std::sync::LazyLock;
 
 use regex::RegexSet;
 
-pub use assemble::{ImportedLog, assemble};
+pub use contents::{FileContents, into_run};
 pub use hardware::{StatedPeak, assumed, unshown_facts};
 pub use test::{ResultRow, ToolRun};
 use text::{LogLine, ProcessOutput};
@@ -71,6 +73,22 @@ const PARSERS: [(&str, Parser); 8] = [
 
 /// Every test in a log, in the order printed. A test that went wrong ends in a row that says how.
 pub fn read(log: &str, hints: &Hints) -> Result<Vec<ToolRun>, String> {
+    match tests_in(log, hints)? {
+        (tests, failure) if tests.is_empty() => Err(no_known_tool(failure.as_deref())),
+        (tests, _) => Ok(tests),
+    }
+}
+
+fn no_known_tool(failure: Option<&str>) -> String {
+    format!(
+        "it holds no output of a tool that benchplan reads{}. These are: {}",
+        failure.map_or(String::new(), |failure| format!(" ({failure})")),
+        Tool::KIND.takes()
+    )
+}
+
+/// The tests of a log. If it has none, also what its first line that tells of a failure says.
+fn tests_in(log: &str, hints: &Hints) -> Result<(Vec<ToolRun>, Option<String>), String> {
     let (streams, fatal_lines) = text::split(log)?;
     // A job takes about ten figures at most, so this refuses a huge table before any of it is built.
     let is_row = |line: &&LogLine| text::pattern!("^([CG]PU )?[0-9]+ ").is_match(&line.text);
@@ -88,13 +106,8 @@ pub fn read(log: &str, hints: &Hints) -> Result<Vec<ToolRun>, String> {
         tests.extend(found.into_iter().map(|test| (at, test)));
     }
     if tests.is_empty() {
-        let fatal_line =
-            fatal_lines.first().map(|line| format!(" (line {} says {line})", line.number));
-        return Err(format!(
-            "it holds no output of a tool that benchplan reads{}. These are: {}",
-            fatal_line.unwrap_or_default(),
-            Tool::KIND.takes()
-        ));
+        let failure = fatal_lines.first().map(|line| format!("line {} says {line}", line.number));
+        return Ok((Vec::new(), failure));
     }
     tests.sort_by_key(|(_, test)| test.line);
     let (sources, mut tests): (Vec<usize>, Vec<ToolRun>) = tests.into_iter().unzip();
@@ -107,7 +120,7 @@ pub fn read(log: &str, hints: &Hints) -> Result<Vec<ToolRun>, String> {
         tests[begun.saturating_sub(1)].fatal_line.get_or_insert(fatal_line);
     }
     tests.iter_mut().for_each(|test| test.conclude(hints));
-    Ok(tests)
+    Ok((tests, None))
 }
 
 /// Gives each line to the last test that its stream began, since the streams of several hosts may

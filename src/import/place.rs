@@ -74,3 +74,11 @@ pub fn locate(
     let name = name.unwrap_or_else(|| Place::of(spots.iter().copied()));
     Some(LocatedRow { placement, name, bindings: spots.iter().map(binding).collect() })
 }
+
+/// The place of a row that says no more than which nodes took part, as that of a crash.
+pub fn whole_nodes(nodes: &[u32], inventory: &Inventory) -> Place {
+    match nodes.len() > 2 && nodes.len() == inventory.nodes.len() {
+        true => Place::Cluster,
+        false => Place::of(nodes.iter().copied().map(NodePart::whole)),
+    }
+}

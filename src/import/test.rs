@@ -39,6 +39,8 @@ pub struct ToolRun {
     pub(super) ends: Connection,
     /// The operation, for the row of a test that gave no other.
     pub(super) op: Option<String>,
+    /// Its ranks, for that row too.
+    pub(super) ranks: Option<u64>,
     /// Why the rows cannot be all that the tool measured.
     pub(super) errors: Vec<String>,
     /// It is the end of a test that measures nothing, so it has no row.
@@ -118,6 +120,7 @@ impl ToolRun {
             relevant_lines: Vec::new(),
             ends: Connection::default(),
             op: None,
+            ranks: None,
             errors: Vec::new(),
             is_passive: false,
             fatal_line: None,
@@ -195,6 +198,9 @@ impl ToolRun {
             let mut row = ResultRow::new(self.line, RowPlace::Unknown);
             if let Some(op) = &self.op {
                 row.axis("op", op.as_str());
+            }
+            if let Some(ranks) = self.ranks.filter(|_| self.hosts.len() > 1) {
+                row.axis("ranks", ranks);
             }
             // Limits compare sizes, and `auto` is not one.
             row.fixed.set("size", 0u64);

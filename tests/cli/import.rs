@@ -1,5 +1,6 @@
 //! `import`, `report --plan` on what it gives, and `parse`.
 
+mod folders;
 mod live;
 
 use serde_json::Value;
@@ -292,7 +293,7 @@ fn what_cannot_be_imported_is_named_and_nothing_is_written() {
     site.write("notes.txt", "nothing to see");
     std::fs::File::create(site.path("huge.log")).unwrap().set_len(1 << 40).unwrap();
     for (line, said) in [
-        ("stream.txt notes.txt", "cannot import notes.txt: it holds no output of a tool"),
+        ("notes.txt", "cannot import notes.txt: it holds no output of a tool"),
         ("absent.log", "cannot import absent.log: No such file"),
         ("huge.log", "over the limit of 128MiB"),
         ("nvbandwidth.txt --peak 63GB/s", "measure gpu-memory, pcie; name one"),
@@ -493,7 +494,7 @@ fn a_command_runs_on_each_node_of_its_place_and_the_first_gives_the_figures() {
         jobs(&hosts.site.judged("--hosts h1,h2", status))[0].clone()
     };
     assert_eq!(value(&judged("echo 9", 0), "bandwidth"), 4e9);
-    assert_eq!(value(&judged("echo done", 0), "bandwidth"), 4e9);
+    assert_eq!(value(&judged("true", 0), "bandwidth"), 4e9);
     assert_has(&judged("echo 1", 1)["reason"], &["1 GB/s is below 2 GB/s"]);
     assert!(has_finding(&judged("echo WRONG", 1), "data-mismatch"));
     assert_has(&judged("exit 7", 3)["reason"], &["status 7"]);

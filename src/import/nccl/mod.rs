@@ -133,7 +133,7 @@ impl NcclTable {
     fn finish(mut self, hints: &Hints) -> ToolRun {
         let ranks = if self.devices.is_empty() { self.unlisted(hints) } else { self.listed() };
         let op = collective::identify(&self, ranks.count, hints);
-        self.test.op = op.clone().ok();
+        (self.test.op, self.test.ranks) = (op.clone().ok(), ranks.count);
         let has_old_algbw = collective::has_old_algbw(&self, op.as_deref().ok(), ranks.count);
         if has_old_algbw {
             self.test.note("algbw is converted: until 2020 it left out a rank's own share");

@@ -5,6 +5,7 @@ mod formats;
 
 use proptest::prelude::*;
 
+use super::assemble::{ImportedLog, assemble};
 use super::*;
 use crate::model::{Job, Measurement, Run, seeded};
 

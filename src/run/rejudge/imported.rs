@@ -107,6 +107,8 @@ pub fn apply_import_settings(
     }
     // The advice is to run a plan on this machine, which logs are not of.
     own.alternative = None;
+    // A log that holds no result is an error under any plan.
+    own.checks.extend(theirs.checks.iter().filter(|check| check.id.starts_with("log/")).cloned());
     if asked_for.iter().all(Vec::is_empty) {
         own.checks.push(Check::error("run", "the logs answer none of the plan's jobs"));
     }

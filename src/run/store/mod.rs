@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 pub use files::{HTML, JUNIT, replace};
 use files::{RECORD, RESULTS, at, file_name};
 use logs::LogFiles;
-pub use read::{read, read_record, run_folder, runs_under, visit, visit_figures};
+pub use read::{holds_a_run, read, read_record, run_folder, runs_under, visit, visit_figures};
 
 use crate::model::{Measurement, Run, RunRecord, secrets};
 

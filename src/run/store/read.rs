@@ -42,12 +42,16 @@ pub fn run_folder(path: &Path) -> Option<&Path> {
     path.parent().filter(|folder| is_own && folder.join(RESULTS).exists())
 }
 
+pub fn holds_a_run(folder: &Path) -> bool {
+    [RECORD, RESULTS].iter().any(|name| folder.join(name).exists())
+}
+
 /// The folder of each run at or under `folders`, once, in the order of their paths. Links are
 /// followed, but never in a circle, and hidden folders are passed over.
 pub fn runs_under(folders: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
     let (mut runs, mut pending, mut seen) = (Vec::new(), folders.to_vec(), HashSet::new());
     while let Some(folder) = pending.pop() {
-        if [RECORD, RESULTS].iter().any(|name| folder.join(name).exists()) {
+        if holds_a_run(&folder) {
             runs.push(folder);
         } else if seen.insert(at(&folder, folder.canonicalize())?) {
             for entry in at(&folder, fs::read_dir(&folder))? {

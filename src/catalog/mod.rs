@@ -14,6 +14,7 @@ mod pair;
 pub mod placement;
 pub mod rdma;
 pub mod sampling;
+mod size;
 pub mod stream;
 pub mod tcp;
 mod traits;
@@ -21,9 +22,10 @@ pub mod transfer;
 
 use std::borrow::Cow;
 
-pub use param::{Count, CountOrTime, Kind, Param, Share, Size, Typed};
+pub use param::{Count, CountOrTime, Kind, Param, Share, Typed};
 use placement::{Placing, Reach};
 use sampling::Sampling;
+pub use size::Size;
 pub use traits::{CollectiveLibrary, HomeDevice, PathKind, RankDevices, Traits, UnplacedJob};
 
 use crate::model::{

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::model::quantity::{parse_percent, parse_share, show_percent};
-use crate::model::{Bytes, Params, Seconds, Text, Value, names};
+use super::size::Size;
+use crate::model::quantity::{parse_percent, show_percent};
+use crate::model::{Bytes, Seconds, Text, Value, names};
 
 pub struct Param {
     pub name: &'static str,
@@ -75,14 +76,7 @@ impl Kind {
                 .filter(|count| (f64::from(min)..=f64::from(max)).contains(count))
                 .map(Value::number)
                 .ok_or_else(wrong),
-            Self::Size if text.eq_ignore_ascii_case("auto") => Ok("auto".into()),
-            Self::Size => match parse_share(text, "free") {
-                Some(share) if share > 0.0 && share <= 1.0 => {
-                    Ok(format!("{} of free", show_percent(share)).into())
-                }
-                Some(_) => Err(format!("`{text}` must be above 0% and at most 100%")),
-                None => text.parse::<Bytes>().map(|size| size.0.into()),
-            },
+            Self::Size => text.parse::<Size>().map(Value::from),
             Self::CountOrTime if whole().is_some() => {
                 Self::Count { min: 0, max: u32::MAX }.parse_text(text)
             }
@@ -212,6 +206,14 @@ impl Typed for Vec<String> {
     }
 }
 
+impl Typed for Size {
+    const KIND: Kind = Kind::Size;
+
+    fn read(value: &Value) -> Option<Self> {
+        Self::stored_as(value)
+    }
+}
+
 impl Typed for Seconds {
     const KIND: Kind = Kind::Time;
 
@@ -256,49 +258,6 @@ impl Typed for CountOrTime {
         match value {
             Value::Int(count) => Some(Self::Iterations(*count as u64)),
             other => Seconds::read(other).map(Self::Time),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Size {
-    Auto,
-    Exact(u64),
-    ShareOfFree(f64),
-}
-
-impl Size {
-    /// What a job that is not yet placed asks for, if its engine takes a size.
-    pub fn requested(params: &Params) -> Option<Self> {
-        Self::read(params.get("size")?)
-    }
-
-    /// The bytes of each of `buffers` buffers, which between them take any share of `free`.
-    pub fn resolve(self, auto: u64, free: Option<Bytes>, buffers: u64) -> Result<u64, String> {
-        match self {
-            Self::Auto => Ok(auto),
-            Self::Exact(bytes) => Ok(bytes),
-            Self::ShareOfFree(share) => {
-                let free = free.ok_or("`size` is a share of free memory, which is unknown")?;
-                Ok((((free.0 as f64 * share) as u64 / buffers) & !0xFFF).max(0x1000))
-            }
-        }
-    }
-
-    /// The size of a job that has been fitted to its place.
-    pub fn bytes(self) -> Result<u64, String> {
-        if let Self::Exact(bytes) = self { Ok(bytes) } else { Err("`size` is unresolved".into()) }
-    }
-}
-
-impl Typed for Size {
-    const KIND: Kind = Kind::Size;
-
-    fn read(value: &Value) -> Option<Self> {
-        match value.as_str() {
-            Some("auto") => Some(Self::Auto),
-            Some(text) => parse_share(text, "free").map(Self::ShareOfFree),
-            None => value.as_number().map(|bytes| Self::Exact(bytes as u64)),
         }
     }
 }

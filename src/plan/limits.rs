@@ -78,7 +78,7 @@ impl LimitList {
 
     /// The entries that the size of a placed job does not rule out, in their order.
     fn candidates(&self, subject: &Subject) -> impl Iterator<Item = &LimitEntry> {
-        let sizes = [None, subject.params.get("size").and_then(bytes)];
+        let sizes = [None, subject.params.size().map(|size| size.0)];
         let mut all: Vec<usize> =
             sizes.iter().filter_map(|size| self.by_size.get(size)).flatten().copied().collect();
         all.sort_unstable();

@@ -119,8 +119,7 @@ pub fn paired_jitter(metric: &str) -> f64 {
 
 /// Jobs of one suite whose sizes are of one class are likely to be about as noisy as each other.
 pub fn size_class(params: &Params) -> u32 {
-    let size = params.get("size").and_then(Value::as_number);
-    size.map_or(0, |size| (size as u64).clamp(1, 1 << 28).ilog2() / 4)
+    params.size().map_or(0, |size| size.0.clamp(1, 1 << 28).ilog2() / 4)
 }
 
 /// A parameter's value as a plan would give it.

@@ -58,8 +58,8 @@ pub fn rows(diff: &Diff) -> Vec<DiffRow> {
 
 /// The size of a job that is part of a sweep.
 fn swept_size(job: &JobDiff) -> Option<u64> {
-    let size = job.params.get("size")?.as_number()?;
-    job.id.has_size_axis().then_some(size as u64)
+    let size = job.params.size()?.0;
+    job.id.has_size_axis().then_some(size)
 }
 
 /// The suite and its axes, but for a swept size.

@@ -76,7 +76,7 @@ pub fn job(record: &RunRecord, request: &FollowUpRequest, scored: &ScoredJob) ->
             let counts = ["iterations", "warmup", "omit", "keep_samples"];
             let kept = job.params.iter().filter(|(name, _)| !counts.contains(&&***name));
             job.params = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
-            job.params.set("size", "auto");
+            job.params.set("size", catalog::Size::Auto);
             lay_out(&mut job, engine, &spots_of(source, engine), &hardware)?;
             if job.route.working_set <= source.route.working_set {
                 return None;

@@ -7,7 +7,8 @@ use super::part::{FaultDirection, HardwarePart};
 use super::score::{JobState, typical_score};
 
 use super::diagnosis::Diagnosis;
-use crate::catalog::placement::Placement;
+use crate::catalog::{self, placement::Placement};
+use crate::model::Job;
 
 struct GpuPair {
     job: usize,
@@ -55,11 +56,15 @@ pub fn diagnoses(results: &RunResults) -> Vec<Diagnosis> {
             let sound = pairs.iter().filter(|pair| !pair.has_failed);
             let with_it = typical_score(own().map(|pair| pair.score));
             let without_it = typical_score(sound.map(|pair| pair.score));
+            // Slow links explain a slow collective. Wrong data or an error would not.
+            let is_slow = own().all(|pair| pair.score.is_finite());
+            let collectives =
+                if is_slow { slow_collectives(results, node, gpu) } else { Vec::new() };
             diagnoses.push(Diagnosis {
                 part: HardwarePart::Gpu(node, gpu),
                 direction,
                 suite: jobs[pairs[0].job].suite.clone(),
-                jobs: own().map(|pair| pair.job).collect(),
+                jobs: own().map(|pair| pair.job).chain(collectives).collect(),
                 is_time: pairs.iter().any(|pair| results.scored_jobs[pair.job].is_time),
                 planned_scores: with_it.zip(without_it).map(Into::into),
                 retest_scores: None,
@@ -67,6 +72,20 @@ pub fn diagnoses(results: &RunResults) -> Vec<Diagnosis> {
         }
     }
     diagnoses
+}
+
+/// The collectives within `node` that missed a limit, and had `gpu` among their ranks.
+fn slow_collectives(results: &RunResults, node: u32, gpu: u32) -> Vec<usize> {
+    let is_explained = |job: &Job| {
+        catalog::traits(&job.engine).collective.is_some()
+            && job.follow_up.is_none()
+            && job.ranks.iter().all(|rank| rank.binding.node == node)
+            && job.ranks.iter().any(|rank| rank.gpus.contains(&gpu))
+    };
+    let all = results.record.plan.jobs.iter().zip(results.scored_jobs).enumerate();
+    all.filter(|(_, (job, scored))| scored.state == JobState::MissedLimit && is_explained(job))
+        .map(|(at, _)| at)
+        .collect()
 }
 
 fn is_at_fault(gpu: u32, direction: FaultDirection, pairs: &[GpuPair]) -> bool {

@@ -91,6 +91,8 @@ fn slow_nvlinks() {
     {
         let report = fails_gpu1(node, command, &["slow-link"]);
         assert_eq!(failures(&report).iter().filter(|id| id.starts_with("peer")).count(), pairs);
+        let explained = format!("{} failures, one cause: gpu1 ", failures(&report).len());
+        assert_has(&report["findings"][0]["message"], &[&explained]);
     }
 }
 

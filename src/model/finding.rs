@@ -109,6 +109,7 @@ codes! {
     OtherRun = "other-run", Explains, "Another benchplan run was measuring on the node at the same time.";
     GpuMissing = "gpu-missing", Explains,
         "A GPU is on the PCI bus but cannot be used, or a board has lost one.";
+    NicUnused = "nic-unused", Explains, "NCCL did not use a NIC that is next to one of its GPUs.";
     MigEnabled = "mig-enabled", VoidsLimits, "A GPU is divided into MIG instances.";
 }
 

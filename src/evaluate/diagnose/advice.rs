@@ -50,6 +50,9 @@ pub fn next_step(code: Code) -> &'static str {
             "check the cable, the switch port and the subnet manager; leave a port that is not meant to work out with `nics.exclude`"
         }
         NicDegraded => "clean or replace the cable, and try another switch port",
+        NicUnused => {
+            "check NCCL_IB_HCA, in /etc/nccl.conf too, and that `ibv_devinfo` lists these ports; a container needs all of /dev/infiniband"
+        }
         Throttled => "check the cooling and the power supplies",
         EccErrors => "reset the GPU; replace it if the errors return or a row remap has failed",
         Xid => {

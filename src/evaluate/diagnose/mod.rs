@@ -46,6 +46,7 @@ const RULES: &[&dyn JobRule] = &[
     &devices::nic_down,
     &devices::nic_degraded,
     &placement::numa_remote,
+    &printed::nic_unused,
     &printed::no_gpudirect,
     &printed::other_nccl,
     &figures::noisy,

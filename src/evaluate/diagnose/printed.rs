@@ -1,9 +1,12 @@
 //! What a job's ranks printed, and the errors that they gave, held against its nodes.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::evidence::{Evidence, spans_nodes};
 use super::log::{self, Fabric};
 use crate::catalog::{self, CollectiveLibrary};
-use crate::model::log::{Transport, transport};
+use crate::model::hostlist;
+use crate::model::log::{Transport, listed_ports, transport};
 use crate::model::{Code, EngineErrorKind, Finding, Nic, Node, Phase};
 
 impl<'a> Evidence<'a> {
@@ -72,6 +75,41 @@ pub fn socket_fallback(evidence: &Evidence) -> Option<Finding> {
     let hiding = first_set(&["NCCL_DEBUG_FILE", "NCCL_DEBUG_SUBSYS"]).filter(|_| is_silent)?;
     let message = format!("not checked: with {hiding}, NCCL did not say whether it used sockets");
     Some(Finding::new(Code::SocketFallback, message, "unset it; benchplan keeps each rank's log"))
+}
+
+/// Explains a missed limit by the ranks whose own NIC is not on NCCL's list.
+pub fn nic_unused(evidence: &Evidence) -> Option<Finding> {
+    const MAX_GROUPS_NAMED: usize = 4;
+    if !evidence.missed_a_limit() || !evidence.nccl_crosses_nodes() {
+        return None;
+    }
+    let name = |nic: &Nic| format!("{}:{}", nic.name, nic.port);
+    let mut unused_of_host: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
+    for (rank, node, seen) in evidence.observed() {
+        let Some(listed) = seen.lines.iter().find_map(|line| listed_ports(line)) else { continue };
+        let Some(own) = rank.binding.nic.and_then(|nic| node.nics.get(nic as usize)) else {
+            continue;
+        };
+        // A network plugin may have names of its own for the ports.
+        let has_known_names = node.nics.iter().any(|nic| listed.contains(&name(nic)));
+        if has_known_names && !listed.contains(&name(own)) {
+            unused_of_host.entry(&node.host).or_default().insert(name(own));
+        }
+    }
+    let mut hosts_of_ports: BTreeMap<Vec<String>, Vec<String>> = BTreeMap::new();
+    for (host, ports) in unused_of_host {
+        hosts_of_ports.entry(ports.into_iter().collect()).or_default().push(host.into());
+    }
+    let describe = |(ports, hosts): (&Vec<String>, &Vec<String>)| {
+        format!("{} on {}", ports.join(", "), hostlist::compress(hosts))
+    };
+    let mut groups: Vec<String> =
+        hosts_of_ports.iter().take(MAX_GROUPS_NAMED).map(describe).collect();
+    if hosts_of_ports.len() > MAX_GROUPS_NAMED {
+        groups.push("and ports on other nodes".into());
+    }
+    let message = format!("NCCL did not use {}", groups.join("; "));
+    (!groups.is_empty()).then(|| Finding::with_usual_fix(Code::NicUnused, message))
 }
 
 pub fn no_gpudirect(evidence: &Evidence) -> Option<Finding> {

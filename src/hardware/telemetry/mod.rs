@@ -14,7 +14,7 @@ pub use nic::port_counters;
 use processes::Workers;
 use watch::Watch;
 
-use crate::model::log::{is_about_transport, relevant_lines};
+use crate::model::log::{is_about_transport, line_of_ports, relevant_lines};
 use crate::model::{Node, Observed, Rank};
 
 /// `off` here stops all sampling of GPUs and NICs.
@@ -34,6 +34,8 @@ pub struct Monitor {
     /// What NCCL last said of its transport, for each worker that keeps a communicator. It says
     /// that once, and the worker's later jobs use the same.
     transports: BTreeMap<u32, Vec<String>>,
+    /// The RDMA ports that NCCL listed in each of those workers. It lists them once in a process.
+    ports: BTreeMap<u32, String>,
 }
 
 impl Monitor {
@@ -71,7 +73,10 @@ impl Monitor {
             // NCCL connects more channels as later jobs need them.
             *kept = relevant_lines(&kept.join("\n"));
             lines = [kept.clone(), rest].concat();
+            self.ports.extend(line_of_ports(log).map(|line| (pid, line)));
+            lines.extend(self.ports.get(&pid).cloned());
         }
+        self.ports.retain(|worker, _| own.contains(worker));
         self.transports.retain(|worker, _| own.contains(worker));
         self.workers.end(pid, own);
         Observed { gpus, nics, lines, ..Observed::default() }

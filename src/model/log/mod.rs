@@ -51,6 +51,23 @@ pub fn is_about_transport(line: &str) -> bool {
     transport(line).is_some()
 }
 
+const PORTS_PREFIX: &str = "NET/IB : Using";
+
+/// The RDMA ports that NCCL found usable, each like `mlx5_0:1`, if this is the line that lists them.
+pub fn listed_ports(line: &str) -> Option<Vec<String>> {
+    // A NIC with a second path to its GPU, called Data Direct, is listed as NAME_dma.
+    static PORT: LazyLock<Regex> = LazyLock::new(|| pattern(r"([\w.-]+?)(?:_dma)?:(\d+)"));
+    let (_, rest) = line.split_once(PORTS_PREFIX)?;
+    // The address after the semicolon is that of the interface over which ranks meet.
+    let ports = PORT.captures_iter(rest.split(';').next()?);
+    Some(ports.map(|port| format!("{}:{}", &port[1], &port[2])).collect())
+}
+
+/// The line of `log` that lists NCCL's ports, shortened to their names.
+pub fn line_of_ports(log: &str) -> Option<String> {
+    Some(format!("{PORTS_PREFIX} {}", log.lines().find_map(listed_ports)?.join(" ")))
+}
+
 /// The host in NCCL's own prefix, `host:pid:thread [gpu]`, after whatever the launcher put first.
 pub fn host(line: &str) -> Option<&str> {
     let (before, _) = line.split_once("] NCCL INFO")?;
@@ -90,4 +107,22 @@ pub fn relevant_lines(log: &str) -> Vec<String> {
         }
     }
     kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ports_are_read_from_each_form_of_the_list_and_from_its_stored_form() {
+        for list in [
+            "[0]mlx5_0:1/IB [1]mlx5_10:2/IB/SHARP [RO]; OOB eth0:10.0.0.1<0>",
+            "[0]={[0] mlx5_0:1/RoCE, [1] mlx5_10:2/RoCE} ; OOB bond0.526:169.1.1.9<0>",
+            "[0]mlx5_0_dma:1/IB [1]mlx5_10_dma:2/IB [RO]; OOB eth0:10.0.0.1<0>",
+        ] {
+            let stored = line_of_ports(&format!("a:1:1 [0] NCCL INFO NET/IB : Using {list}"));
+            assert_eq!(listed_ports(&stored.unwrap()).unwrap(), ["mlx5_0:1", "mlx5_10:2"]);
+        }
+        assert_eq!(line_of_ports("a:1:1 [0] NCCL INFO Using network IB"), None);
+    }
 }

@@ -32,6 +32,9 @@ fn nccl_on_half_of_the_nics_fails_the_ring() {
     for plan in ["cluster-h200", "auto"] {
         let report = all_reduces("hgx-h200+half-the-nics", plan, 1);
         assert_eq!(failures(&report), ["ring-all-reduce@cluster"], "{plan}");
+        assert_eq!(codes(&report), ["nic-unused"], "{plan}");
+        let unused = "NCCL did not use mlx5_4:1, mlx5_5:1, mlx5_6:1, mlx5_7:1 on node1";
+        assert!(messages(&report).iter().all(|message| message.ends_with(unused)), "{report}");
     }
 }
 

@@ -64,6 +64,6 @@ pub fn hung(evidence: &Evidence) -> Option<Finding> {
     Some(Finding::new(
         Code::Hung,
         describe_error(attempt, error),
-        "read the log of the rank named; if the job is only slow, raise `timeout`",
+        "read the log of any rank named, or else look for Xids in the kernel log; if the job is only slow, raise `timeout`",
     ))
 }

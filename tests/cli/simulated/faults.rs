@@ -189,4 +189,9 @@ fn a_rank_that_hangs_costs_its_job_and_no_other() {
     let report = site.judged("", 3);
     assert_eq!(each(&report, "verdict"), ["error", "pass"]);
     assert_eq!(report["jobs"][0]["findings"][0]["code"], "hung");
+    // On a loaded machine, some ranks may not have reached the collective in time.
+    let message = report["jobs"][0]["findings"][0]["message"].as_str().unwrap();
+    if message.contains("ranks [0, 1, 2, 3]") {
+        assert_has(message, &["all 4 ranks", "the one that stalled is not known"]);
+    }
 }

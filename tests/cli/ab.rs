@@ -61,6 +61,17 @@ fn the_sides_take_balanced_turns_in_random_order_with_their_variables() {
 }
 
 #[test]
+fn a_loss_that_a_suite_shares_is_proven_where_no_one_job_could_prove_it() {
+    // Each job is slower in three pairs of four, and faster in the fourth.
+    let script = "echo >> $N$LOSS; [ $(($(wc -l < $N$LOSS) % 4)) = $N ] && echo $((100 + LOSS)) || echo $((100 - LOSS))";
+    let four_jobs = "matrix: { n: [0, 1, 2, 3] }, env: { N: '{{ n }}' }";
+    let site = Site::with_plan(&suites(&[speed("a", script, four_jobs)]));
+    let sides = "--before-env LOSS=0 --after-env LOSS=10";
+    let diff = site.run(&format!("ab plan.yaml {sides} --repeat 40 --budget 1ms --format json"));
+    assert_eq!(each(&diff.json(1), "change"), ["regressed"; 4]);
+}
+
+#[test]
 fn a_drift_that_both_sides_share_is_no_change() {
     // The rate halves every eight measurements, whichever side takes them.
     let script = "echo >> count; echo $((4000 >> ($(wc -l < count) - 1) / 8))";

@@ -55,6 +55,8 @@ pub struct BettingEvidence {
     pub highest: f64,
 }
 
+type BetOutcomes = [f64; PLAYERS.len()];
+
 pub struct Differences {
     pairs: Vec<WeighedPair>,
     is_lower_better: bool,
@@ -115,27 +117,26 @@ impl Differences {
     }
 
     fn evidence(&self, level: f64, direction: f64) -> BettingEvidence {
-        let mut money = [1.0f64; PLAYERS.len()];
-        let mut evidence = BettingEvidence { latest: 1.0, highest: 1.0 };
-        for pair in &self.pairs {
+        play(self.outcomes(level, direction))
+    }
+
+    /// What each player wins on each pair, as a share of its stake. `direction` is 1 for a bet
+    /// that the pair lies above `level`, and -1 for one that it lies below.
+    pub fn outcomes(&self, level: f64, direction: f64) -> impl Iterator<Item = BetOutcomes> {
+        self.pairs.iter().map(move |pair| {
             let distance = pair.difference - level;
             let [before, after] = [0.0, distance].map(|figure| pair.share_below(figure));
-            for (held, (bet, stake)) in money.iter_mut().zip(PLAYERS) {
-                let outcome = match bet {
-                    Bet::Size => (distance / pair.scale).clamp(-1.0, 1.0),
-                    Bet::Sign if distance == 0.0 => 0.0,
-                    Bet::Sign => distance.signum(),
-                    Bet::Rank(power) if self.is_lower_better => {
-                        (1.0 - before).powi(power) - (1.0 - after).powi(power)
-                    }
-                    Bet::Rank(power) => after.powi(power) - before.powi(power),
-                };
-                *held = (*held * (1.0 + stake * direction * outcome)).min(MAX_EVIDENCE);
-            }
-            evidence.latest = mean(&money);
-            evidence.highest = evidence.highest.max(evidence.latest);
-        }
-        evidence
+            let outcome = |bet: Bet| match bet {
+                Bet::Size => (distance / pair.scale).clamp(-1.0, 1.0),
+                Bet::Sign if distance == 0.0 => 0.0,
+                Bet::Sign => distance.signum(),
+                Bet::Rank(power) if self.is_lower_better => {
+                    (1.0 - before).powi(power) - (1.0 - after).powi(power)
+                }
+                Bet::Rank(power) => after.powi(power) - before.powi(power),
+            };
+            PLAYERS.map(|(bet, _)| direction * outcome(bet))
+        })
     }
 
     /// The lowest level that this much evidence puts the centre below, if there are enough pairs.
@@ -158,6 +159,45 @@ impl Differences {
             if is_ruled_out(middle) { outside = middle } else { inside = middle }
         }
         Some(outside)
+    }
+}
+
+fn play(outcomes: impl Iterator<Item = BetOutcomes>) -> BettingEvidence {
+    let mut money = [1.0f64; PLAYERS.len()];
+    let mut evidence = BettingEvidence { latest: 1.0, highest: 1.0 };
+    for of_pair in outcomes {
+        for ((held, (_, stake)), outcome) in money.iter_mut().zip(PLAYERS).zip(of_pair) {
+            *held = (*held * (1.0 + stake * outcome)).min(MAX_EVIDENCE);
+        }
+        evidence.latest = mean(&money);
+        evidence.highest = evidence.highest.max(evidence.latest);
+    }
+    evidence
+}
+
+/// The bets on several tests, whose n-th pairs were measured in the same pass. Each player spreads
+/// its stake evenly over them. That is fair even if one coin ordered them all, and their noise
+/// averages out.
+#[derive(Default)]
+pub struct PooledBets {
+    /// For each pass, the sums of the outcomes, and how many tests had a pair in it.
+    passes: Vec<(BetOutcomes, f64)>,
+}
+
+impl PooledBets {
+    pub fn add(&mut self, outcomes: impl Iterator<Item = BetOutcomes>) {
+        for (pass, of_pair) in outcomes.enumerate() {
+            if pass == self.passes.len() {
+                self.passes.push(Default::default());
+            }
+            let (sums, count) = &mut self.passes[pass];
+            sums.iter_mut().zip(of_pair).for_each(|(sum, outcome)| *sum += outcome);
+            *count += 1.0;
+        }
+    }
+
+    pub fn evidence(&self) -> BettingEvidence {
+        play(self.passes.iter().map(|(sums, count)| sums.map(|sum| sum / count)))
     }
 }
 
@@ -190,10 +230,17 @@ mod tests {
                     _ => [seconds[at], firsts[at]],
                 };
                 let pairs: Vec<[f64; 2]> = (0..firsts.len()).map(pair).collect();
-                Differences::new(&pairs, Some(guard)).evidence_above(0.0).latest
+                let [all, first_half] =
+                    [&pairs[..], &pairs[..5]].map(|pairs| Differences::new(pairs, Some(guard)));
+                let mut pooled = PooledBets::default();
+                pooled.add(all.outcomes(0.0, 1.0));
+                pooled.add(first_half.outcomes(0.0, -1.0));
+                [all.evidence_above(0.0).latest, pooled.evidence().latest]
             };
-            let mean = (0..1024).map(evidence).sum::<f64>() / 1024.0;
-            assert!((mean - 1.0).abs() < 1e-9, "{mean}");
+            for game in 0..2 {
+                let mean = (0..1024).map(|coins| evidence(coins)[game]).sum::<f64>() / 1024.0;
+                assert!((mean - 1.0).abs() < 1e-9, "{mean}");
+            }
         }
     }
 

@@ -79,6 +79,7 @@ pub fn setup_changes(
 /// The records of the runs of two sides.
 #[derive(Default)]
 pub struct Setups {
+    commands: Fields,
     of_runs: Fields,
     /// By the nodes' shared numbers.
     of_nodes: BTreeMap<usize, SidesOfNode>,
@@ -102,6 +103,8 @@ impl Setups {
         for hash in whole.commit.iter_mut().chain([&mut whole.plan.hash]) {
             *hash = hash.chars().take(12).collect();
         }
+        let command = std::mem::take(&mut whole.command);
+        self.commands.add(side, &RunRecord { command, ..RunRecord::default() });
         self.of_runs.add(side, &whole);
         self.of_runs.add(side, &BTreeMap::from([("nodes", record.inventory.nodes.len())]));
         self.is_imported[side as usize] |= is_imported;
@@ -131,6 +134,10 @@ impl Setups {
         numbers
     }
 
+    pub fn forget_commands(&mut self) {
+        self.commands = Fields::default();
+    }
+
     /// A change that several hosts share is listed once.
     pub fn changes(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<SetupChange> {
         let mut hosts: BTreeMap<SetupChange, Vec<String>> = BTreeMap::new();
@@ -150,7 +157,9 @@ impl Setups {
             let is_some = hosts.len() < self.of_nodes.len() && change.what != "host";
             SetupChange { place: is_some.then(|| name_hosts(hosts)), ..change }
         });
-        [self.of_runs.changes(self.is_imported), shorten(placed.collect())].concat()
+        let [commands, of_runs] =
+            [&self.commands, &self.of_runs].map(|fields| fields.changes(self.is_imported));
+        [commands, of_runs, shorten(placed.collect())].concat()
     }
 }
 

@@ -170,6 +170,10 @@ impl Lineup {
     }
 
     pub fn finish(mut self) -> Lined {
+        // The sides of an `ab` have one command, but for their directories and their variables.
+        if self.pairing().is_some() {
+            self.setups.forget_commands();
+        }
         drop(self.by_key);
         let mut notes = Vec::new();
         let joined = join_imported(&mut self.rows);

@@ -50,8 +50,6 @@ impl Diff {
             lineup.finish();
         let shifts =
             if is_paired { paired::weigh(&rows, rules) } else { weigh::weigh(&rows, rules) };
-        // The sides of an `ab` have one command, but for their directories and their variables.
-        differences.retain(|change| !is_paired || change.what != "command");
         differences.extend(settings::changes_of_all(&rows));
         let jobs: Vec<JobDiff> = std::iter::zip(rows, shifts)
             .filter_map(|(row, shifts)| verdict::of_job(row, shifts, rules))

@@ -1,10 +1,12 @@
 //! Each metric's shift between two runs that `ab` measured by turns, from the differences within
 //! their pairs. The answer is valid after any number of pairs.
 
+use std::collections::HashMap;
+
 use super::gathered::{LinedJob, MetricSamples};
 use super::outcome::{Certainty, JobChange, NoiseFrom, Shift};
 use crate::evaluate::compare::figures;
-use crate::evaluate::compare::sequential::{Differences, MAX_DIFFERENCE, log_ratio};
+use crate::evaluate::compare::sequential::{Differences, MAX_DIFFERENCE, PooledBets, log_ratio};
 use crate::evaluate::compare::stats::mean;
 use crate::model::{Bound, DiffRules};
 
@@ -13,6 +15,8 @@ const FALSE_ALARMS: f64 = 0.01;
 /// The evidence that rules a loss out, which is wrong one time in this many at most. A wrong pass
 /// needs the slower job itself to be misjudged, so this does not grow with the number of jobs.
 const RULES_OUT: f64 = 20.0;
+/// Once a suite as a whole is proven slower, this much evidence names a job as one of the slower.
+const SHARES_A_LOSS: f64 = 20.0;
 /// With this much evidence of a loss, a job stays open, though a larger loss is ruled out.
 const LEANS_TO_LOSS: f64 = 2.0;
 /// A gain fails nothing, so it takes more to keep a job open for one.
@@ -22,12 +26,51 @@ const INTERVAL: f64 = 40.0;
 
 /// For each row, the shift of each metric that both sides measured.
 pub fn weigh(rows: &[LinedJob], rules: DiffRules) -> Vec<Vec<Shift>> {
-    let comparisons = rows.iter().filter(|row| !row.is_marked()).flat_map(LinedJob::common_metrics);
-    let proof = comparisons.count().max(1) as f64 / FALSE_ALARMS;
-    let of_row = |row: &LinedJob| {
-        row.common_metrics().filter_map(|series| weigh_metric(series, proof, rules)).collect()
+    let of_row =
+        |row| LinedJob::common_metrics(row).filter_map(|series| PairedMetric::of(series, rules));
+    let metrics: Vec<Vec<PairedMetric>> = rows.iter().map(|row| of_row(row).collect()).collect();
+    let mut suites: HashMap<&str, (PooledBets, usize)> = HashMap::new();
+    for (row, metrics) in rows.iter().zip(&metrics).filter(|(row, _)| !row.is_marked()) {
+        let (pooled, count) = suites.entry(row.key.suite()).or_default();
+        *count += metrics.len();
+        metrics.iter().for_each(|metric| metric.bet_on_a_loss(pooled));
+    }
+    // Each metric is one test, and so is each suite that has several.
+    let tests: usize = suites.values().map(|(_, count)| count + usize::from(*count > 1)).sum();
+    let proof = tests.max(1) as f64 / FALSE_ALARMS;
+    suites.retain(|_, (pooled, count)| *count > 1 && pooled.evidence().highest >= proof);
+
+    let decide = |(row, metrics): (&LinedJob, &Vec<PairedMetric>)| {
+        let of_loss = if suites.contains_key(row.key.suite()) { SHARES_A_LOSS } else { proof };
+        metrics
+            .iter()
+            .map(|metric| metric.decide(Proof { of_loss, of_gain: proof }, rules))
+            .collect()
     };
-    rows.iter().map(of_row).collect()
+    rows.iter().zip(&metrics).map(decide).collect()
+}
+
+/// The evidence that proves a change.
+#[derive(Clone, Copy)]
+struct Proof {
+    of_loss: f64,
+    of_gain: f64,
+}
+
+struct PairedMetric<'a> {
+    after: &'a MetricSamples,
+    guard: Option<Bound>,
+    ratios: Differences,
+    count: usize,
+    typical: [f64; 2],
+    shift: f64,
+    /// A smaller shift is none.
+    least: f64,
+}
+
+/// The level of a figure that fell by `share`.
+fn fall(share: f64) -> f64 {
+    (1.0 - share).max(0.0).ln().max(-MAX_DIFFERENCE)
 }
 
 /// The figures before and after of the attempts that both sides have.
@@ -47,69 +90,84 @@ fn typical(mut pairs: Vec<[f64; 2]>) -> [f64; 2] {
     [0, 1].map(|side| mean(&middle.iter().map(|pair| pair[side]).collect::<Vec<_>>()))
 }
 
-/// `proof` is the evidence that proves a change.
-fn weigh_metric(series: [&MetricSamples; 2], proof: f64, rules: DiffRules) -> Option<Shift> {
-    let pairs = Some(pairs(series)).filter(|pairs| !pairs.is_empty())?;
-    let count = pairs.len();
-    let guard = series[1].guard.or(series[0].guard);
-    let ratios = Differences::new(&pairs, guard);
-    let [before, after] = typical(pairs);
-    let scale = [before, after].into_iter().find(|own| *own != 0.0).map_or(1.0, f64::abs);
-    let shift = (after - before) / scale;
+impl<'a> PairedMetric<'a> {
+    fn of(series: [&'a MetricSamples; 2], rules: DiffRules) -> Option<Self> {
+        let pairs = Some(pairs(series)).filter(|pairs| !pairs.is_empty())?;
+        let guard = series[1].guard.or(series[0].guard);
+        let (count, ratios) = (pairs.len(), Differences::new(&pairs, guard));
+        let typical @ [before, after] = typical(pairs);
+        let scale = typical.into_iter().find(|own| *own != 0.0).map_or(1.0, f64::abs);
+        let shift = (after - before) / scale;
+        // Rounding must not take a shift of exactly the minimum effect over it.
+        let least = rules.min_effect.max(figures::paired_jitter(&series[1].metric) / scale) + 1e-12;
+        Some(Self { after: series[1], guard, ratios, count, typical, shift, least })
+    }
 
-    // Rounding must not take a shift of exactly the minimum effect over it.
-    let least = rules.min_effect.max(figures::paired_jitter(&series[1].metric) / scale) + 1e-12;
-    let resolution = rules.resolution.max(least);
-    let fall = |share: f64| (1.0 - share).max(0.0).ln().max(-MAX_DIFFERENCE);
-    let rose_over = |share: f64| ratios.evidence_above(share.ln_1p()).latest;
-    let rose_under = |share: f64| ratios.evidence_below(share.ln_1p()).highest;
-    let fell_over = |share: f64| ratios.evidence_below(fall(share)).latest;
-    let fell_under = |share: f64| ratios.evidence_above(fall(share)).highest;
-    let most_rise = ratios.upper_bound(RULES_OUT).map(f64::exp_m1);
-    let most_fall = ratios.lower_bound(RULES_OUT).map(|bound| -bound.exp_m1());
-
-    // Where neither way is known to be worse, a change either way is taken for a loss.
-    let (loss, loss_ruled_out, of_loss, of_gain) = match guard {
-        Some(Bound::Min) => (-shift, most_fall, fell_over(least), rose_over(least)),
-        Some(Bound::Max) => (shift, most_rise, rose_over(least), fell_over(least)),
-        None => {
-            let most = most_rise.zip(most_fall).map(|(rise, fall)| rise.max(fall));
-            (shift.abs(), most, rose_over(least).max(fell_over(least)), 0.0)
+    fn bet_on_a_loss(&self, pooled: &mut PooledBets) {
+        match self.guard {
+            Some(Bound::Min) => pooled.add(self.ratios.outcomes(fall(self.least), -1.0)),
+            Some(Bound::Max) => pooled.add(self.ratios.outcomes(self.least.ln_1p(), 1.0)),
+            None => {}
         }
-    };
-    let is_ruled_out = |share: f64| {
-        (guard == Some(Bound::Max) || fell_under(share) >= RULES_OUT)
-            && (guard == Some(Bound::Min) || rose_under(share) >= RULES_OUT)
-    };
-    let (change, certainty) = if of_loss >= proof {
-        let change = if guard.is_some() { JobChange::Regressed } else { JobChange::Inconclusive };
-        (change, Certainty::Settled)
-    } else if of_gain >= proof {
-        (JobChange::Improved, Certainty::Settled)
-    } else if !is_ruled_out(resolution) || loss >= resolution || of_loss >= RULES_OUT {
-        (JobChange::Inconclusive, Certainty::Open)
-    } else if of_loss >= LEANS_TO_LOSS || of_gain >= LEANS_TO_GAIN {
-        (JobChange::Same, Certainty::Open)
-    } else {
-        (JobChange::Same, if is_ruled_out(least) { Certainty::Settled } else { Certainty::Coarse })
-    };
-    let interval = ratios.lower_bound(INTERVAL).zip(ratios.upper_bound(INTERVAL));
-    Some(Shift {
-        metric: series[1].metric.clone(),
-        change,
-        before,
-        after,
-        unit: series[1].unit,
-        shift,
-        loss,
-        uncertainty: interval.map(|(low, high)| (high.exp() - low.exp()).abs() / 2.0),
-        noise: None,
-        noise_from: NoiseFrom::Pairs,
-        loss_ruled_out,
-        samples: [count; 2],
-        certainty,
-        has_direction: guard.is_some(),
-    })
+    }
+
+    fn decide(&self, proof: Proof, rules: DiffRules) -> Shift {
+        let Self { guard, ref ratios, count, typical: [before, after], shift, least, .. } = *self;
+        let resolution = rules.resolution.max(least);
+        let rose_over = |share: f64| ratios.evidence_above(share.ln_1p()).latest;
+        let rose_under = |share: f64| ratios.evidence_below(share.ln_1p()).highest;
+        let fell_over = |share: f64| ratios.evidence_below(fall(share)).latest;
+        let fell_under = |share: f64| ratios.evidence_above(fall(share)).highest;
+        let most_rise = ratios.upper_bound(RULES_OUT).map(f64::exp_m1);
+        let most_fall = ratios.lower_bound(RULES_OUT).map(|bound| -bound.exp_m1());
+
+        // Where neither way is known to be worse, a change either way is taken for a loss.
+        let (loss, loss_ruled_out, of_loss, of_gain) = match guard {
+            Some(Bound::Min) => (-shift, most_fall, fell_over(least), rose_over(least)),
+            Some(Bound::Max) => (shift, most_rise, rose_over(least), fell_over(least)),
+            None => {
+                let most = most_rise.zip(most_fall).map(|(rise, fall)| rise.max(fall));
+                (shift.abs(), most, rose_over(least).max(fell_over(least)), 0.0)
+            }
+        };
+        let is_ruled_out = |share: f64| {
+            (guard == Some(Bound::Max) || fell_under(share) >= RULES_OUT)
+                && (guard == Some(Bound::Min) || rose_under(share) >= RULES_OUT)
+        };
+        let (change, certainty) = if of_loss >= proof.of_loss {
+            let change =
+                if guard.is_some() { JobChange::Regressed } else { JobChange::Inconclusive };
+            (change, Certainty::Settled)
+        } else if of_gain >= proof.of_gain {
+            (JobChange::Improved, Certainty::Settled)
+        } else if !is_ruled_out(resolution) || loss >= resolution || of_loss >= RULES_OUT {
+            (JobChange::Inconclusive, Certainty::Open)
+        } else if of_loss >= LEANS_TO_LOSS || of_gain >= LEANS_TO_GAIN {
+            (JobChange::Same, Certainty::Open)
+        } else {
+            (
+                JobChange::Same,
+                if is_ruled_out(least) { Certainty::Settled } else { Certainty::Coarse },
+            )
+        };
+        let interval = ratios.lower_bound(INTERVAL).zip(ratios.upper_bound(INTERVAL));
+        Shift {
+            metric: self.after.metric.clone(),
+            change,
+            before,
+            after,
+            unit: self.after.unit,
+            shift,
+            loss,
+            uncertainty: interval.map(|(low, high)| (high.exp() - low.exp()).abs() / 2.0),
+            noise: None,
+            noise_from: NoiseFrom::Pairs,
+            loss_ruled_out,
+            samples: [count; 2],
+            certainty,
+            has_direction: guard.is_some(),
+        }
+    }
 }
 
 #[cfg(test)]
@@ -138,9 +196,9 @@ mod tests {
                 sides[side].samples.push(RunFigure { run: 0, attempt, value });
             }
             if attempt >= 6 && (attempt.is_power_of_two() || attempt % 100 == 0) {
-                let shift =
-                    weigh_metric(sides.each_ref(), 1.0 / FALSE_ALARMS, DiffRules::default());
-                let shift = shift.unwrap();
+                let (rules, proof) =
+                    (DiffRules::default(), Proof { of_loss: 100.0, of_gain: 100.0 });
+                let shift = PairedMetric::of(sides.each_ref(), rules).unwrap().decide(proof, rules);
                 change = shift.change;
                 if shift.certainty > Certainty::Open {
                     break;

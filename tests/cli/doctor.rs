@@ -375,7 +375,8 @@ fn a_rank_that_is_stopped_in_a_collective_is_a_hang() {
         Signal::STOP,
     );
     assert_eq!((child.wait().unwrap().code(), site.processes()), (Some(3), vec![]));
-    assert_has(told(&site.run("report out --format json").json(3)["jobs"][1], "hung"), &["of 2"]);
+    let report = site.run("report out --format json").json(3);
+    assert_has(told(&report["jobs"][1], "hung"), &["no result within the timeout of 3s"]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What is certain of a job before it runs.
 
-use super::job::judge_job;
+use super::job::judge_imagined;
 use super::limits::planned_limits;
 use crate::catalog;
 use crate::model::{Bound, Job, Measurement, Metric, Reading, RunRecord, Verdict};
@@ -29,7 +29,7 @@ pub fn foresee(record: &RunRecord, job: &Job) -> Option<(Verdict, String)> {
     let known = catalog::engine(&job.engine).ok()?.metrics_of(&job.params);
     let metrics = known.into_iter().map(best_case).collect();
     let reading = Reading { metrics, verified: true, ..Reading::default() };
-    let judged = judge_job(record, job, &[Measurement { reading, ..Measurement::default() }]);
+    let judged = judge_imagined(record, job, Measurement { reading, ..Measurement::default() });
     match judged.verdict {
         Verdict::Fail if judged.limits.iter().any(|limit| limit.fails()) => {
             Some((Verdict::Fail, format!("its limits contradict each other: {}", judged.reason)))

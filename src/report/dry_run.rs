@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use rayon::prelude::*;
 use serde::Serialize;
 
 use super::summary;
@@ -76,21 +77,19 @@ impl<'a> PlannedJob<'a> {
         }
     }
 
+    /// Its round, or its verdict if it would not run.
+    fn round_cell(&self) -> String {
+        self.verdict.map_or_else(|| self.round.to_string(), |verdict| verdict.to_string())
+    }
+
     fn cells(&self) -> [String; 3] {
-        match self.verdict.zip(self.reason.as_ref()) {
-            Some((verdict, reason)) => [verdict.to_string(), self.id.into(), reason.clone()],
-            None if self.limits.is_empty() => {
-                [self.round.to_string(), self.id.into(), "no limit".into()]
-            }
-            None => [
-                self.round.to_string(),
-                self.id.into(),
-                JudgedLimit::essential(&self.limits)
-                    .map(ToString::to_string)
-                    .collect::<Vec<_>>()
-                    .join(", "),
-            ],
-        }
+        let limits = || JudgedLimit::essential(&self.limits).map(ToString::to_string);
+        let last = match &self.reason {
+            Some(reason) => reason.clone(),
+            None if self.limits.is_empty() => "no limit".into(),
+            None => limits().collect::<Vec<_>>().join(", "),
+        };
+        [self.round_cell(), self.id.into(), last]
     }
 }
 
@@ -98,12 +97,12 @@ impl DryRun<'_> {
     /// Adds what is certain to fail or err. Hardware that `is_saved` in a file may lack a peak that
     /// the machine itself would tell.
     pub fn foresee(&mut self, record: &RunRecord, is_saved: bool) {
-        for (planned, job) in self.jobs.iter_mut().zip(&record.plan.jobs) {
+        self.jobs.par_iter_mut().zip(&record.plan.jobs).for_each(|(planned, job)| {
             if !(is_saved && planned.limits.iter().any(|limit| limit.value.is_none())) {
                 let foreseen = evaluate::foresee(record, job);
                 planned.would = foreseen.map(|(verdict, reason)| Foreseen { verdict, reason });
             }
-        }
+        });
         let skipped = self.jobs.iter().filter(|job| job.verdict == Some(Verdict::Skip));
         self.checks.extend(evaluate::nothing_ran(self.jobs.len(), skipped.count()));
     }
@@ -152,7 +151,9 @@ impl DryRun<'_> {
 
     pub fn write_table(&self, inventory: &Inventory, out: &mut dyn Write) -> io::Result<()> {
         let header = ["round", "job", "limits"].map(String::from);
-        let widths = text::widths(self.jobs.iter().map(PlannedJob::cells).chain([header.clone()]));
+        // Nothing follows the last column, so its width does not matter.
+        let leading = |job: &PlannedJob| [job.round_cell(), job.id.into(), String::new()];
+        let widths = text::widths(self.jobs.iter().map(leading).chain([header.clone()]));
         writeln!(out, "{}", text::row(&header, &widths))?;
         for job in &self.jobs {
             writeln!(out, "{}", text::row(&job.cells(), &widths))?;

@@ -14,6 +14,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use rayon::prelude::*;
+
 use globset::{Glob, GlobSet};
 use sha2::{Digest, Sha256};
 
@@ -203,7 +205,7 @@ pub fn dry_run(record: &RunRecord) -> DryRun<'_> {
         estimated_seconds: schedule::estimate(&record.plan.jobs),
         notes: &record.plan.notes,
         checks: evaluate::checks(record),
-        jobs: record.plan.jobs.iter().map(planned).collect(),
+        jobs: record.plan.jobs.par_iter().map(planned).collect(),
     }
 }
 

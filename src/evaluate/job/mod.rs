@@ -50,6 +50,13 @@ pub fn judge_job(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> Jud
     assessment.job
 }
 
+/// As `judge_job`, for a result that was never measured, and so needs no command to run it again.
+pub(super) fn judge_imagined(record: &RunRecord, job: &Job, attempt: Measurement) -> JudgedJob {
+    let mut assessment = assess(record, job, &[attempt]);
+    verdict::decide_without_rerun(&mut assessment, record, job);
+    assessment.job
+}
+
 pub fn assess(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> Assessment {
     let (peak, mut limits) = (peak(record, job), planned_limits(record, job));
     let known =

@@ -36,6 +36,14 @@ pub fn decide_all(mut assessments: Vec<Assessment>, record: &RunRecord) -> Vec<J
 }
 
 pub(super) fn decide(assessment: &mut Assessment, record: &RunRecord, job: &Job) {
+    decide_without_rerun(assessment, record, job);
+    let judged = &mut assessment.job;
+    if judged.verdict > Verdict::Pass && judged.finished {
+        judged.rerun = rerun::command(record, job);
+    }
+}
+
+pub(super) fn decide_without_rerun(assessment: &mut Assessment, record: &RunRecord, job: &Job) {
     let Decision { verdict, reason, cause } = decision(assessment, &record.plan, job);
     let judged_for_speed = assessment.is_comparable()
         && assessment.limits().iter().any(|limit| limit.decides && limit.held.is_some());
@@ -43,9 +51,6 @@ pub(super) fn decide(assessment: &mut Assessment, record: &RunRecord, job: &Job)
     let judged = &mut assessment.job;
     (judged.verdict, judged.reason, judged.cause) = (verdict, reason, cause);
     judged.judged_for_speed = judged_for_speed;
-    if verdict > Verdict::Pass && judged.finished {
-        judged.rerun = rerun::command(record, job);
-    }
     // These may quote what a program printed.
     secrets::redact_in_place(&mut judged.reason);
     judged.findings.iter_mut().for_each(|finding| secrets::redact_in_place(&mut finding.message));

@@ -9,8 +9,9 @@ use super::read;
 use crate::catalog::CollectiveLibrary;
 use crate::model::{Bytes, Copies, Env, LibraryFile, version_parts};
 
-/// A library, and the variables in which people name the folder of the copy that they mean.
-struct Wanted {
+/// A library's file names, and the variables, such as NCCL_HOME, that point to its intended
+/// installation.
+struct KnownLibrary {
     name: &'static str,
     files: &'static [&'static str],
     homes: &'static [&'static str],
@@ -18,47 +19,47 @@ struct Wanted {
 
 const MPI_HOMES: &[&str] = &["MPI_HOME", "MPI_ROOT", "OPAL_PREFIX"];
 
-const WANTED: [Wanted; 10] = [
-    Wanted { name: "cuda", files: &["libcuda.so.1"], homes: &[] },
-    Wanted { name: "nvml", files: &["libnvidia-ml.so.1"], homes: &[] },
-    Wanted {
+const LIBRARIES: [KnownLibrary; 10] = [
+    KnownLibrary { name: "cuda", files: &["libcuda.so.1"], homes: &[] },
+    KnownLibrary { name: "nvml", files: &["libnvidia-ml.so.1"], homes: &[] },
+    KnownLibrary {
         name: CollectiveLibrary::Nccl.name(),
         files: &["libnccl.so.2"],
         homes: &["NCCL_HOME", "NCCL_ROOT", "NCCL_DIR"],
     },
-    Wanted { name: "nccl-net", files: &["libnccl-net.so"], homes: &[] },
-    Wanted { name: "nccl-tuner", files: &["libnccl-tuner.so"], homes: &[] },
-    Wanted { name: "openmpi", files: &["libmpi.so.40"], homes: MPI_HOMES },
-    Wanted { name: "mpich", files: &["libmpi.so.12", "libmpich.so.12"], homes: MPI_HOMES },
-    Wanted { name: "verbs", files: &["libibverbs.so.1"], homes: &[] },
-    Wanted { name: "ucx", files: &["libucp.so.0"], homes: &[] },
-    Wanted { name: "libfabric", files: &["libfabric.so.1"], homes: &[] },
+    KnownLibrary { name: "nccl-net", files: &["libnccl-net.so"], homes: &[] },
+    KnownLibrary { name: "nccl-tuner", files: &["libnccl-tuner.so"], homes: &[] },
+    KnownLibrary { name: "openmpi", files: &["libmpi.so.40"], homes: MPI_HOMES },
+    KnownLibrary { name: "mpich", files: &["libmpi.so.12", "libmpich.so.12"], homes: MPI_HOMES },
+    KnownLibrary { name: "verbs", files: &["libibverbs.so.1"], homes: &[] },
+    KnownLibrary { name: "ucx", files: &["libucp.so.0"], homes: &[] },
+    KnownLibrary { name: "libfabric", files: &["libfabric.so.1"], homes: &[] },
 ];
 
 /// Each library of which there is a copy.
 pub fn find(env: &Env) -> Vec<Copies> {
     let cache = std::fs::read("/etc/ld.so.cache").unwrap_or_default();
     let cached = cached_libraries(&cache).unwrap_or_default();
-    let all = WANTED.iter().map(|wanted| copies(wanted, env, &cached));
+    let all = LIBRARIES.iter().map(|library| copies(library, env, &cached));
     all.filter(|copies| copies.chosen.is_some() || !copies.others.is_empty()).collect()
 }
 
-fn copies(wanted: &Wanted, env: &Env, cached: &[(&str, &str)]) -> Copies {
-    let searched = search_order(wanted, env, cached).into_iter().map(|place| (place, true));
+fn copies(library: &KnownLibrary, env: &Env, cached: &[(&str, &str)]) -> Copies {
+    let searched = search_order(library, env, cached).into_iter().map(|place| (place, true));
     let mut files: Vec<LibraryFile> = Vec::new();
     for ((path, found_by), on_the_path) in
-        searched.chain(meant(wanted, env).into_iter().map(|place| (place, false)))
+        searched.chain(intended_copies(library, env).into_iter().map(|place| (place, false)))
     {
         let Some(file) = describe(&path, found_by, on_the_path) else { continue };
         match files.iter().position(|known| known.path == file.path) {
             None => files.push(file),
-            // It is in the loader's reach, but behind another, though it is the one meant.
+            // The intended copy is on the loader's path, but another comes first.
             Some(at @ 1..) if !on_the_path => files[at] = file,
             Some(_) => {}
         }
     }
     let chosen = files.first().is_some_and(|file| file.on_the_path).then(|| files.remove(0));
-    Copies { name: wanted.name.into(), chosen, others: files }
+    Copies { name: library.name.into(), chosen, others: files }
 }
 
 fn value<'a>(env: &'a Env, name: &str) -> &'a str {
@@ -67,13 +68,13 @@ fn value<'a>(env: &'a Env, name: &str) -> &'a str {
 
 /// The files that would be tried, in order, each with what names it.
 fn search_order(
-    wanted: &Wanted,
+    library: &KnownLibrary,
     env: &Env,
     cached: &[(&str, &str)],
 ) -> Vec<(PathBuf, &'static str)> {
     let mut order = Vec::new();
-    let mut names: Vec<String> = wanted.files.iter().map(|name| name.to_string()).collect();
-    let (variable, chosen) = match wanted.name {
+    let mut names: Vec<String> = library.files.iter().map(|name| name.to_string()).collect();
+    let (variable, plugin_prefix) = match library.name {
         name if name == CollectiveLibrary::Nccl.name() => ("BENCHPLAN_NCCL_LIBRARY", ""),
         "nccl-net" => ("NCCL_NET_PLUGIN", "libnccl-net-"),
         "nccl-tuner" => ("NCCL_TUNER_PLUGIN", "libnccl-tuner-"),
@@ -82,13 +83,13 @@ fn search_order(
     match value(env, variable) {
         "" => {}
         path if path.contains('/') => order.push((path.into(), variable)),
-        name => names = vec![name.into(), format!("{chosen}{name}.so")],
+        name => names = vec![name.into(), format!("{plugin_prefix}{name}.so")],
     }
-    let is_one = |path: &&str| {
+    let is_this_library = |path: &&str| {
         let stem = |name: &str| name.split(".so").next().map(str::to_owned);
         names.iter().any(|name| stem(name) == path.rsplit('/').next().and_then(stem))
     };
-    let preloaded = value(env, "LD_PRELOAD").split([':', ' ']).filter(is_one);
+    let preloaded = value(env, "LD_PRELOAD").split([':', ' ']).filter(is_this_library);
     order.extend(preloaded.map(|path| (path.into(), "LD_PRELOAD")));
     let within = |folder: &str, by: &'static str| {
         names.iter().map(|name| (Path::new(folder).join(name), by)).collect::<Vec<_>>()
@@ -108,11 +109,11 @@ fn search_order(
 }
 
 /// The copies that a setting points to, whether or not the loader looks there.
-fn meant(wanted: &Wanted, env: &Env) -> Vec<(PathBuf, &'static str)> {
-    let set = wanted.homes.iter().filter(|name| !value(env, name).is_empty());
+fn intended_copies(library: &KnownLibrary, env: &Env) -> Vec<(PathBuf, &'static str)> {
+    let set = library.homes.iter().filter(|name| !value(env, name).is_empty());
     let mut homes: Vec<(PathBuf, &str)> =
         set.map(|name| (value(env, name).into(), *name)).collect();
-    if wanted.homes == MPI_HOMES {
+    if library.homes == MPI_HOMES {
         let mut launchers =
             value(env, "PATH").split(':').map(|folder| Path::new(folder).join("mpirun"));
         let launcher = launchers.find_map(|path| path.canonicalize().ok());
@@ -121,7 +122,7 @@ fn meant(wanted: &Wanted, env: &Env) -> Vec<(PathBuf, &'static str)> {
     let mut paths = Vec::new();
     for (home, by) in homes {
         for folder in ["lib", "lib64", "build/lib", ""] {
-            paths.extend(wanted.files.iter().map(|name| (home.join(folder).join(name), by)));
+            paths.extend(library.files.iter().map(|name| (home.join(folder).join(name), by)));
         }
     }
     paths
@@ -203,11 +204,12 @@ mod tests {
             "#define NCCL_MAJOR 2\n#define NCCL_MINOR 28\n#define NCCL_PATCH 3\n",
         );
         let env = [("LD_LIBRARY_PATH", at("i386") + ":" + &at("old")), ("NCCL_HOME", at("wheel"))];
-        let found = copies(&WANTED[2], &env.map(|(name, value)| (name.into(), value)).into(), &[]);
-        let meant = found.others.last().unwrap();
+        let found =
+            copies(&LIBRARIES[2], &env.map(|(name, value)| (name.into(), value)).into(), &[]);
+        let intended_copies = found.others.last().unwrap();
         assert_eq!(found.chosen.unwrap().build(), "2.18.1");
         assert_eq!(
-            (&*meant.build(), &*meant.found_by, meant.on_the_path),
+            (&*intended_copies.build(), &*intended_copies.found_by, intended_copies.on_the_path),
             ("2.28.3", "NCCL_HOME", false)
         );
     }

@@ -60,7 +60,7 @@ fn from_kernel(root: &Path, node: &Node) -> Health {
     }
 }
 
-/// Only x86 processors say so.
+/// From the `hypervisor` CPU flag, which only x86 has.
 fn is_virtual(root: &Path) -> Option<bool> {
     use std::io::{BufRead, BufReader};
     let cpuinfo = BufReader::new(File::open(root.join("proc/cpuinfo")).ok()?);
@@ -81,7 +81,8 @@ fn gpudirect(root: &Path, driver: &str, kernel: &str) -> Option<Vec<String>> {
     Some(ways).filter(|ways| !ways.is_empty() || modules.join("nvidia").exists())
 }
 
-/// Reading the whole file would cost more than all the other checks.
+/// Hashes the file's length and both ends. Reading all of it would cost more than all the other
+/// checks.
 fn checksum(program: &Path) -> Option<String> {
     const END: u64 = 32 << 10;
     let file = File::open(program).ok()?;
@@ -98,10 +99,14 @@ fn checksum(program: &Path) -> Option<String> {
 fn memlock() -> Memlock {
     use rustix::thread::{CapabilitySet, capabilities};
     // A capability within a user namespace does not lift the limit.
-    let is_host = read("/proc/self/uid_map").is_none_or(|map| map.ends_with("4294967295"));
+    let is_initial_namespace =
+        read("/proc/self/uid_map").is_none_or(|map| map.ends_with("4294967295"));
     let may_lock =
         capabilities(None).is_ok_and(|own| own.effective.contains(CapabilitySet::IPC_LOCK));
-    Memlock { limit: getrlimit(Resource::Memlock).current.map(Bytes), exempt: may_lock && is_host }
+    Memlock {
+        limit: getrlimit(Resource::Memlock).current.map(Bytes),
+        exempt: may_lock && is_initial_namespace,
+    }
 }
 
 #[cfg(test)]

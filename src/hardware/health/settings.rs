@@ -2,15 +2,16 @@
 
 use crate::model::{Env, secrets};
 
-/// The variables that steer the libraries, less those that are each node's own, and secrets.
+/// The variables that configure NCCL, UCX and the loader, without secrets or those that differ by
+/// node.
 pub fn settings(env: &Env) -> Env {
-    const OWN: [&str; 7] = ["RANK", "LOCALID", "NODEID", "HOSTID", "HOSTNAME", "DUMP", "PID"];
+    const PER_NODE: [&str; 7] = ["RANK", "LOCALID", "NODEID", "HOSTID", "HOSTNAME", "DUMP", "PID"];
     const SECRET: [&str; 6] = ["TOKEN", "SECRET", "PASS", "CREDENTIAL", "AUTH", "APIKEY"];
     let is_kept = |name: &str| {
-        let steers = ["NCCL_", "UCX_"].iter().any(|prefix| name.starts_with(prefix))
+        let is_relevant = ["NCCL_", "UCX_"].iter().any(|prefix| name.starts_with(prefix))
             || ["LD_LIBRARY_PATH", "LD_PRELOAD", "BENCHPLAN_NCCL_LIBRARY"].contains(&name);
-        steers
-            && !name.split('_').any(|word| OWN.contains(&word) || word == "KEY")
+        is_relevant
+            && !name.split('_').any(|word| PER_NODE.contains(&word) || word == "KEY")
             && !SECRET.iter().any(|word| name.contains(word))
     };
     let plain = |name: &str, value: &str| match name {

@@ -18,7 +18,7 @@ use super::watch::{DeviceSample, SamplePace, SharedWatch, Watch};
 use crate::hardware::sys::nvml::{open, sum_over_links};
 use crate::model::{Counters, Gauges, Gpu, Node, PcieLink, Slowdown, counter};
 
-const PACE: SamplePace = SamplePace { period: Duration::from_millis(100), rest: 10 };
+const PACE: SamplePace = SamplePace { period: Duration::from_millis(100), backoff: 10 };
 const EVENT_WAIT: Duration = Duration::from_secs(1);
 /// Longer than a change of clocks, during which NVML may report a hardware slowdown.
 const CLOCK_CHANGE: Duration = Duration::from_millis(20);
@@ -98,8 +98,9 @@ pub fn watch(node: &Node, workers: Arc<Workers>) -> Watch {
     })
 }
 
-/// Xids come as events, to a thread that sleeps until there is one. Each GPU has its own, because
-/// one that refuses takes its set with it, and one off the bus no longer tells who it is.
+/// Xids come as events, to a thread that sleeps until there is one. Each GPU has its own event set
+/// and thread: a failed registration frees the set, and an event from a GPU that has fallen off the
+/// bus cannot be traced to it.
 fn listen_for_xids(
     nvml: &'static Nvml,
     device: &Device<'static>,
@@ -143,7 +144,7 @@ fn throttle_reasons(device: &Device) -> ThrottleReasons {
 
 fn sample(device: &Device, index: u32, links: u32, workers: &Workers) -> DeviceSample {
     let reasons = throttle_reasons(device);
-    let holding = SLOWDOWNS.iter().filter(|(bits, _)| reasons.intersects(*bits));
+    let active = SLOWDOWNS.iter().filter(|(bits, _)| reasons.intersects(*bits));
     let processes = || {
         let listed = device.running_compute_processes().unwrap_or_default();
         listed.iter().map(|process| process.pid).collect()
@@ -151,8 +152,8 @@ fn sample(device: &Device, index: u32, links: u32, workers: &Workers) -> DeviceS
     let mut gauges = Gauges {
         watts: device.power_usage().ok().map(|milliwatts| milliwatts / 1000),
         celsius: device.temperature(TemperatureSensor::Gpu).ok(),
-        slowdowns: holding.map(|(_, slowdown)| *slowdown).collect(),
-        other_processes: workers.strangers(index, processes),
+        slowdowns: active.map(|(_, slowdown)| *slowdown).collect(),
+        other_processes: workers.count_other_processes(index, processes),
         ..Gauges::default()
     };
     use PerformanceState::{One, Two, Zero};

@@ -47,7 +47,8 @@ impl Monitor {
         if node.health.telemetry != Some(true) {
             return;
         }
-        // The probe has survived loading NVML if it read a GPU.
+        // The agent loads NVML only if the probe worker did so without crashing, which its readings
+        // show.
         if !rank.gpus.is_empty() && node.health.gpus.iter().any(|gpu| gpu.gauges.is_some()) {
             self.workers.begin(pid, &rank.gpus);
             let watch = self.gpus.get_or_insert_with(|| gpu::watch(node, self.workers.clone()));
@@ -59,26 +60,26 @@ impl Monitor {
         }
     }
 
-    /// It has finished or died, and printed `log`. `own` are all of the agent's workers.
-    pub fn end(&mut self, pid: u32, log: &str, own: &[u32]) -> Observed {
+    /// It has finished or died, and printed `log`. `live_workers` are all of the agent's workers.
+    pub fn end(&mut self, pid: u32, log: &str, live_workers: &[u32]) -> Observed {
         let close = |watch: &Option<Watch>| watch.as_ref().map_or(Vec::new(), |on| on.close(pid));
         let (gpus, nics, mut lines) = (close(&self.gpus), close(&self.nics), relevant_lines(log));
         if let Some(kept) = self.transports.get_mut(&pid) {
             if lines.iter().any(|line| line.contains("Using network")) {
                 kept.clear();
             }
-            let (said, rest): (Vec<_>, _) =
+            let (about_transport, rest): (Vec<_>, _) =
                 lines.into_iter().partition(|line| is_about_transport(line));
-            kept.extend(said);
+            kept.extend(about_transport);
             // NCCL connects more channels as later jobs need them.
             *kept = relevant_lines(&kept.join("\n"));
             lines = [kept.clone(), rest].concat();
             self.ports.extend(line_of_ports(log).map(|line| (pid, line)));
             lines.extend(self.ports.get(&pid).cloned());
         }
-        self.ports.retain(|worker, _| own.contains(worker));
-        self.transports.retain(|worker, _| own.contains(worker));
-        self.workers.end(pid, own);
+        self.ports.retain(|worker, _| live_workers.contains(worker));
+        self.transports.retain(|worker, _| live_workers.contains(worker));
+        self.workers.end(pid, live_workers);
         Observed { gpus, nics, lines, ..Observed::default() }
     }
 }

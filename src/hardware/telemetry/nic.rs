@@ -7,7 +7,7 @@ use super::watch::{DeviceSample, SamplePace, Watch};
 use crate::model::{Counters, Nic, Node, counter};
 
 /// Each read asks the card's firmware, so ports are read seldom.
-const PACE: SamplePace = SamplePace { period: Duration::from_millis(500), rest: 50 };
+const PACE: SamplePace = SamplePace { period: Duration::from_millis(500), backoff: 50 };
 
 /// Those that the port has, in the sysfs under `root`.
 pub fn port_counters(root: &Path, nic: &Nic) -> Counters {

@@ -18,10 +18,10 @@ struct GpuUser {
 pub struct Workers(Mutex<BTreeMap<u32, GpuUser>>);
 
 /// A worker with the processes that it has started.
-struct Family {
+struct ProcessTree {
     members: Vec<u32>,
     /// How many of them can have a context on the GPU.
-    most_contexts: usize,
+    max_contexts: usize,
 }
 
 impl Workers {
@@ -40,29 +40,29 @@ impl Workers {
         let mut workers = self.lock();
         workers.entry(pid).and_modify(|worker| worker.is_working = false);
         // One that is being ended keeps its context until it is gone.
-        workers.retain(|pid, _| living.contains(pid) || is_there(*pid));
+        workers.retain(|pid, _| living.contains(pid) || is_alive(*pid));
     }
 
     /// How many of the processes that `list` finds on `gpu` are not benchplan's.
-    pub fn strangers(&self, gpu: u32, list: impl Fn() -> Vec<u32>) -> u32 {
+    pub fn count_other_processes(&self, gpu: u32, list: impl Fn() -> Vec<u32>) -> u32 {
         let before = list();
         let workers = self.lock().clone();
         if before.iter().all(|pid| workers.contains_key(pid)) {
             return 0;
         }
-        let on_it = workers.iter().filter(|(_, worker)| worker.gpus.contains(&gpu));
+        let on_this_gpu = workers.iter().filter(|(_, worker)| worker.gpus.contains(&gpu));
         let parents = parents();
-        let families: Vec<Family> =
-            on_it.map(|(pid, worker)| family(*pid, worker, &parents)).collect();
-        match unexplained(&before, &families) {
+        let trees: Vec<ProcessTree> =
+            on_this_gpu.map(|(pid, worker)| process_tree(*pid, worker, &parents)).collect();
+        match unexplained(&before, &trees) {
             0 => 0,
             // One of ours may have ended between the listing and the look at /proc.
-            count => count.min(unexplained(&list(), &families)) as u32,
+            count => count.min(unexplained(&list(), &trees)) as u32,
         }
     }
 }
 
-fn is_there(pid: u32) -> bool {
+fn is_alive(pid: u32) -> bool {
     std::fs::exists(format!("/proc/{pid}")).unwrap_or(false)
 }
 
@@ -80,10 +80,10 @@ fn parents() -> BTreeMap<u32, u32> {
     std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(with_parent).collect()
 }
 
-fn family(pid: u32, worker: &GpuUser, parents: &BTreeMap<u32, u32>) -> Family {
+fn process_tree(pid: u32, worker: &GpuUser, parents: &BTreeMap<u32, u32>) -> ProcessTree {
     let descends = |process: &u32| {
-        let line = std::iter::successors(Some(*process), |child| parents.get(child).copied());
-        line.take(parents.len()).any(|ancestor| ancestor == pid)
+        let ancestors = std::iter::successors(Some(*process), |child| parents.get(child).copied());
+        ancestors.take(parents.len()).any(|ancestor| ancestor == pid)
     };
     let members: Vec<u32> = parents.keys().copied().filter(descends).collect();
     // A dying process loses its memory map well before its context.
@@ -94,14 +94,15 @@ fn family(pid: u32, worker: &GpuUser, parents: &BTreeMap<u32, u32>) -> Family {
     };
     // A command may use the GPU through a daemon, as under srun or docker.
     let at_least = usize::from(worker.is_working);
-    Family { most_contexts: members.iter().filter(has_driver).count().max(at_least), members }
+    ProcessTree { max_contexts: members.iter().filter(has_driver).count().max(at_least), members }
 }
 
-fn unexplained(listed: &[u32], families: &[Family]) -> usize {
-    let is_ours = |pid: &&u32| families.iter().any(|family| family.members.contains(pid));
-    let unseen =
-        families.iter().filter(|family| !family.members.iter().any(|pid| listed.contains(pid)));
-    let allowed: usize = unseen.map(|family| family.most_contexts).sum();
+fn unexplained(listed: &[u32], trees: &[ProcessTree]) -> usize {
+    let is_ours = |pid: &&u32| trees.iter().any(|process_tree| process_tree.members.contains(pid));
+    let unseen = trees
+        .iter()
+        .filter(|process_tree| !process_tree.members.iter().any(|pid| listed.contains(pid)));
+    let allowed: usize = unseen.map(|process_tree| process_tree.max_contexts).sum();
     (listed.len() - listed.iter().filter(is_ours).count()).saturating_sub(allowed)
 }
 
@@ -111,8 +112,9 @@ mod tests {
 
     #[test]
     fn strangers_are_told_by_id_or_else_by_count() {
-        let family = |members: &[u32]| Family { members: members.to_vec(), most_contexts: 1 };
-        let ours = [family(&[10, 11]), family(&[20])];
+        let process_tree =
+            |members: &[u32]| ProcessTree { members: members.to_vec(), max_contexts: 1 };
+        let ours = [process_tree(&[10, 11]), process_tree(&[20])];
         assert_eq!(unexplained(&[11, 20], &ours), 0);
         assert_eq!(unexplained(&[10, 11, 20, 99], &ours), 1);
         // The host's ids, as a container sees them; and one id for all, as some sandboxes give.

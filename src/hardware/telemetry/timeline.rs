@@ -21,12 +21,13 @@ impl Sums {
     fn add(&mut self, later: &Self) {
         self.span = self.span.into_iter().chain(later.span).reduce(|a, b| [a[0], b[1]]);
         self.gauges.add(&later.gauges);
-        (self.watts, self.readings) = (self.watts + later.watts, self.readings + later.readings);
+        self.watts += later.watts;
+        self.readings += later.readings;
     }
 }
 
 pub struct Timeline {
-    /// By both clocks. Later times follow the steady one.
+    /// As a monotonic time and in Unix seconds. Later times are measured on the monotonic clock.
     began: (Instant, f64),
     /// The length of a stretch.
     seconds: u64,

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use super::timeline::Timeline;
 use crate::model::{Counters, Gauges, Watched};
 
-/// The end of a rank waits for a closing sample for this fraction of the rank's time at most.
+/// When a rank ends, the wait for a last sample is at most its run time divided by this.
 const WAIT_DIVISOR: u32 = 50;
 const MAX_WAIT: Duration = Duration::from_millis(100);
-/// No sample is taken in less, so a shorter wait is not begun.
+/// A sample takes at least this long, so a shorter wait is skipped.
 const MIN_WAIT: Duration = Duration::from_millis(1);
 /// A sweep that has taken this long is stuck in a driver.
-const STUCK: Duration = Duration::from_secs(2);
+const STUCK_AFTER: Duration = Duration::from_secs(2);
 /// Distinct Xids kept for one job. A sick GPU repeats them without end.
 const MAX_XIDS: usize = 16;
 
@@ -21,8 +21,8 @@ const MAX_XIDS: usize = 16;
 #[derive(Clone, Copy)]
 pub struct SamplePace {
     pub period: Duration,
-    /// After a slow sweep, the thread rests this many times as long as the sweep took.
-    pub rest: u32,
+    /// After a slow sweep, the thread sleeps this many times as long as the sweep took.
+    pub backoff: u32,
 }
 
 #[derive(Default)]
@@ -36,9 +36,9 @@ pub struct DeviceSample {
 
 #[derive(Default)]
 struct DeviceState {
-    /// The counters as last read, and what they have risen by since a job was last told.
+    /// The counters as last read, and their increase that no job has reported yet.
     counters: Counters,
-    risen: Counters,
+    unreported: Counters,
     xids: Vec<u64>,
     /// When the last sample began, and whether it could show every error.
     sampled: Option<(Instant, bool)>,
@@ -60,7 +60,7 @@ struct WatchState {
     due: BTreeSet<u32>,
     is_urgent: bool,
     /// Since when the thread has been in the driver.
-    busy: Option<Instant>,
+    in_driver_since: Option<Instant>,
     is_over: bool,
 }
 
@@ -76,8 +76,8 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// `counters` are each device's at the start. `connect` runs on the thread, and gives the way
-    /// to sample a device.
+    /// `counters` are each device's at the start. `connect` runs on the new thread, and returns the
+    /// function that samples a device.
     pub fn start<Read: FnMut(u32) -> DeviceSample>(
         counters: impl Iterator<Item = Counters>,
         pace: SamplePace,
@@ -85,7 +85,8 @@ impl Watch {
     ) -> Self {
         let devices =
             counters.map(|counters| DeviceState { counters, ..DeviceState::default() }).collect();
-        let state = WatchState { devices, busy: Some(Instant::now()), ..WatchState::default() };
+        let state =
+            WatchState { devices, in_driver_since: Some(Instant::now()), ..WatchState::default() };
         let shared = Arc::new(SharedWatch { state: Mutex::new(state), changed: Condvar::new() });
         let theirs = shared.clone();
         let spawned = std::thread::Builder::new().name("telemetry".into()).spawn(move || {
@@ -121,7 +122,7 @@ impl Watch {
         }
     }
 
-    /// The devices of `pid` of which there is something to say.
+    /// Ends the window of `pid`, and returns those of its devices that have readings or errors.
     pub fn close(&self, pid: u32) -> Vec<Watched> {
         let mut state = self.await_closing_sample(pid);
         let Some(mut window) = state.windows.remove(&pid) else { return Vec::new() };
@@ -131,7 +132,7 @@ impl Watch {
             let watched = Watched {
                 index,
                 unread: is_unresponsive || !matches!(device.sampled, Some((_, true))),
-                new_errors: std::mem::take(&mut device.risen),
+                new_errors: std::mem::take(&mut device.unreported),
                 xids: std::mem::take(&mut device.xids),
                 timeline: window.timelines.remove(&index).map_or(Vec::new(), Timeline::finish),
                 gauges,
@@ -141,7 +142,8 @@ impl Watch {
         window.devices.into_iter().filter_map(summary).collect()
     }
 
-    /// What a closing sample misses goes to the device's next job.
+    /// Waits briefly for a last sample. Errors that it misses are reported with the device's next
+    /// job.
     fn await_closing_sample(&self, pid: u32) -> MutexGuard<'_, WatchState> {
         let mut state = self.shared.lock();
         let Some(window) = state.windows.get(&pid) else { return state };
@@ -200,36 +202,36 @@ impl SharedWatch {
     }
 
     fn sample_until_over(&self, pace: SamplePace, mut read: impl FnMut(u32) -> DeviceSample) {
-        let mut rest = Duration::ZERO;
-        while let Some(due) = self.await_sweep(rest) {
+        let mut pause = Duration::ZERO;
+        while let Some(due) = self.await_sweep(pause) {
             let began = Instant::now();
             for index in due {
                 let (at, sample) = (Instant::now(), read(index));
                 self.lock().take(index, at, sample);
                 self.changed.notify_all();
             }
-            rest = pace.period.max(began.elapsed() * pace.rest);
+            pause = pace.period.max(began.elapsed() * pace.backoff);
         }
     }
 
-    /// Rests, then gives the devices to sample as soon as there are any.
-    fn await_sweep(&self, rest: Duration) -> Option<BTreeSet<u32>> {
+    /// Sleeps, then returns the devices to sample as soon as there are any.
+    fn await_sweep(&self, pause: Duration) -> Option<BTreeSet<u32>> {
         let mut state = self.lock();
-        state.busy = None;
-        let may_rest = |state: &mut WatchState| !state.is_urgent && !state.is_over;
-        let state = self.changed.wait_timeout_while(state, rest, may_rest).expect(POISONED).0;
+        state.in_driver_since = None;
+        let may_pause = |state: &mut WatchState| !state.is_urgent && !state.is_over;
+        let state = self.changed.wait_timeout_while(state, pause, may_pause).expect(POISONED).0;
         let is_idle = |state: &mut WatchState| state.due.is_empty() && !state.is_over;
         let mut state = self.changed.wait_while(state, is_idle).expect(POISONED);
         let in_use = state.windows.values().flat_map(|window| &window.devices);
         let in_use = in_use.map(|(index, _)| *index).collect();
-        (state.is_urgent, state.busy) = (false, Some(Instant::now()));
+        (state.is_urgent, state.in_driver_since) = (false, Some(Instant::now()));
         Some(std::mem::replace(&mut state.due, in_use)).filter(|_| !state.is_over)
     }
 }
 
 impl WatchState {
     fn is_unresponsive(&self) -> bool {
-        self.is_over || self.busy.is_some_and(|since| since.elapsed() > STUCK)
+        self.is_over || self.in_driver_since.is_some_and(|since| since.elapsed() > STUCK_AFTER)
     }
 
     fn take(&mut self, index: u32, at: Instant, sample: DeviceSample) {
@@ -243,8 +245,8 @@ impl WatchState {
             }
         }
         let device = &mut self.devices[index as usize];
-        let is_whole = !sample.counters.is_empty() && !sample.is_partial;
-        (device.sampled, device.gauges) = (Some((at, is_whole)), sample.gauges);
+        let is_complete = !sample.counters.is_empty() && !sample.is_partial;
+        (device.sampled, device.gauges) = (Some((at, is_complete)), sample.gauges);
         for (name, now) in sample.counters {
             let rise = match device.counters.insert(name.clone(), now) {
                 Some(before) if now >= before => now - before,
@@ -253,8 +255,8 @@ impl WatchState {
                 None => 0,
             };
             if rise > 0 {
-                let risen = device.risen.entry(name).or_default();
-                *risen = risen.saturating_add(rise);
+                let unreported = device.unreported.entry(name).or_default();
+                *unreported = unreported.saturating_add(rise);
             }
         }
     }
@@ -266,7 +268,7 @@ mod tests {
 
     use super::*;
 
-    const EAGER: SamplePace = SamplePace { period: Duration::ZERO, rest: 0 };
+    const EAGER: SamplePace = SamplePace { period: Duration::ZERO, backoff: 0 };
 
     fn errors(count: u64) -> Counters {
         [("errors".into(), count)].into()

@@ -9,31 +9,34 @@ use crate::model::{Nic, Node, Rate};
 const PORTS: usize = 4;
 const PORT_RATE: Rate = Rate(100e9 / 8.0);
 
-fn could_be_one(nic: &Nic) -> bool {
+fn could_be_management(nic: &Nic) -> bool {
     nic.link_layer.as_deref() == Some("InfiniBand")
         && nic.rate.is_some_and(|rate| rate <= PORT_RATE)
 }
 
-/// Whether the product data of the port's card marks it as one. Only root may read that.
+/// Whether the card's vital product data (VPD) marks it as a management port. Only root can read
+/// VPD.
 pub fn is_marked(nic: &Nic, card: &Path) -> bool {
-    let holds_the_mark = |data: Vec<u8>| data.windows(6).any(|bytes| bytes == b"SW_MNG");
-    could_be_one(nic) && std::fs::read(card.join("vpd")).is_ok_and(holds_the_mark)
+    let has_sw_mng = |data: Vec<u8>| data.windows(6).any(|bytes| bytes == b"SW_MNG");
+    could_be_management(nic) && std::fs::read(card.join("vpd")).is_ok_and(has_sw_mng)
 }
 
-/// Finds them without their product data: on such a board, they are exactly four slow ports of a
+/// Marks the management ports without VPD: on such a board, they are exactly four slow ports of a
 /// card model of their own. A NIC that has trained down has the model of a faster one.
 pub fn recognise(node: &mut Node) {
-    let has_them = |model: &str| ["B100", "B200", "B300"].iter().any(|name| is_model(model, name));
+    let has_management_ports =
+        |model: &str| ["B100", "B200", "B300"].iter().any(|name| is_model(model, name));
     let is_known = node.nics.iter().any(|nic| nic.management);
-    if is_known || !node.gpus.iter().any(|gpu| has_them(&gpu.model)) {
+    if is_known || !node.gpus.iter().any(|gpu| has_management_ports(&gpu.model)) {
         return;
     }
     let faster = node.nics.iter().filter(|nic| nic.rate > Some(PORT_RATE));
     let models_of_nics: Vec<String> = faster.filter_map(|nic| nic.model.clone()).collect();
-    let is_one = |nic: &&mut Nic| {
-        could_be_one(nic) && nic.model.as_ref().is_none_or(|own| !models_of_nics.contains(own))
+    let is_management = |nic: &&mut Nic| {
+        could_be_management(nic)
+            && nic.model.as_ref().is_none_or(|own| !models_of_nics.contains(own))
     };
-    let ports: Vec<&mut Nic> = node.nics.iter_mut().filter(is_one).collect();
+    let ports: Vec<&mut Nic> = node.nics.iter_mut().filter(is_management).collect();
     if ports.len() == PORTS {
         ports.into_iter().for_each(|port| port.management = true);
     }

@@ -56,15 +56,19 @@ pub fn add_gpus(node: &mut Node) {
             let coherent: Vec<bool>;
             (node.gpus, coherent) = gpus.into_iter().unzip();
             sysfs.place_gpus(node);
-            for (gpu, _) in node.gpus.iter_mut().zip(coherent).filter(|(_, coherent)| *coherent) {
-                gpu.pcie_bandwidth = None;
+            for (gpu, is_coherent) in node.gpus.iter_mut().zip(coherent) {
+                if is_coherent {
+                    // On Grace, host traffic takes NVLink-C2C, so PCIe is not its peak.
+                    gpu.pcie_bandwidth = None;
+                }
             }
             nvml::complete(node);
             node.other_gpus = sysfs.other_gpus(&node.gpus, &visibility);
             management_ports::recognise(node);
         }
         Err(why) => {
-            // Without a driver that starts, only a GPU that is plainly broken says anything.
+            // If the driver does not start, no GPU is listed, so only those that have fallen off
+            // the bus are reported.
             let has_started = matches!(why, Unavailable::NoDevice);
             node.other_gpus = sysfs.other_gpus(&[], &visibility);
             if !has_started && let Some(others) = &mut node.other_gpus {

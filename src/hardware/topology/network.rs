@@ -5,11 +5,11 @@ use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 
 use super::management_ports;
-use super::pcie::{capability, holder, name_of};
+use super::pcie::{capability, name_of, pci_device_of};
 use super::sysfs::{Sysfs, entries, leading, numa_of, read};
 use crate::model::{Gid, GidKind, Interface, InterfaceAddress, InterfaceKind, Nic, NumaNode, Rate};
 
-/// How many interfaces may lie over each other: a bridge over a VLAN over a bond over a port.
+/// How deep interfaces may be stacked: a bridge over a VLAN over a bond over a port.
 const MAX_LAYERS: u32 = 8;
 const IFF_UP: u32 = 0x1;
 const IFF_LOOPBACK: u32 = 0x8;
@@ -34,9 +34,10 @@ impl Sysfs {
         let netdev = (gids.iter().find_map(of_gid))
             .or_else(|| text(device.join("parent")))
             .or_else(|| netdev_of_card(device, number));
-        let card = holder(&device.join("device"));
+        let card = pci_device_of(&device.join("device"));
         // A software device, as rxe, is where its interface is.
-        let place = card.clone().or_else(|| holder(&self.device_below(netdev.as_ref()?, 0)?));
+        let place =
+            card.clone().or_else(|| pci_device_of(&self.device_below(netdev.as_ref()?, 0)?));
         let state =
             text(port.join("state")).and_then(|state| Some(state.split_once(": ")?.1.into()));
         let rate = text(port.join("rate")).unwrap_or_default();
@@ -113,8 +114,9 @@ impl Sysfs {
                 addresses,
                 speed: megabits.map(|megabits| Rate(f64::from(megabits) * 1e6 / 8.0)),
                 mtu: leading(folder.join("mtu")),
-                numa: device
-                    .and_then(|device| numa_of(&holder(&device).unwrap_or(device), numa_nodes)),
+                numa: device.and_then(|device| {
+                    numa_of(&pci_device_of(&device).unwrap_or(device), numa_nodes)
+                }),
                 name,
             }
         };

@@ -17,7 +17,7 @@ pub struct Visibility<'a> {
 }
 
 impl Sysfs {
-    /// The GPUs that are like those `listed`, and are not among them.
+    /// The GPUs on the bus that have the same chip as one of `listed`, and are not in it.
     ///
     /// `None` if the bus does not show what CUDA lists, as in a sandbox, or NVIDIA's driver has no GPU.
     pub fn other_gpus(&self, listed: &[Gpu], visibility: &Visibility) -> Option<Vec<OtherGpu>> {
@@ -68,8 +68,9 @@ impl Sysfs {
             Some(_) => {}
         }
         // CUDA lists fewer GPUs than the variable names if one of those does not work.
-        let names_more = |value: &str| value.split(',').filter(is_a_device).count() > listed.len();
-        if visibility.variable.is_some_and(|value| !names_more(value)) {
+        let names_more_than_listed =
+            |value: &str| value.split(',').filter(is_a_device).count() > listed.len();
+        if visibility.variable.is_some_and(|value| !names_more_than_listed(value)) {
             return (Hidden, "CUDA_VISIBLE_DEVICES".into());
         }
         if (visibility.has_mig)(bus_id) {

@@ -12,9 +12,9 @@ pub fn is_bus_id(name: &str) -> bool {
     matches!(parts[..], [_, _, _, function] if function.len() == 1) && parts.iter().all(is_hex)
 }
 
-/// The PCI device that the link `device` leads to, or else the one that holds what it leads to,
-/// as a virtio device's does.
-pub fn holder(device: &Path) -> Option<PathBuf> {
+/// The PCI device that the symlink `device` points to, or the nearest one above its target, as for
+/// a virtio device.
+pub fn pci_device_of(device: &Path) -> Option<PathBuf> {
     let real = device.canonicalize().ok()?;
     real.ancestors().find(|folder| is_bus_id(&name_of(folder))).map(Path::to_owned)
 }
@@ -41,12 +41,12 @@ impl Sysfs {
 
     /// The bus ids of NVIDIA's devices of a PCI class, whether or not a driver has them.
     fn nvidia(&self, class: &str) -> Vec<String> {
-        let is_one = |(_, folder): &(String, PathBuf)| {
+        let is_of_class = |(_, folder): &(String, PathBuf)| {
             read(folder.join("vendor")).as_deref() == Some("0x10de")
                 && read(folder.join("class")).is_some_and(|own| own.starts_with(class))
         };
         let mut ids: Vec<String> =
-            entries(&self.pci("")).into_iter().filter(is_one).map(|(name, _)| name).collect();
+            entries(&self.pci("")).into_iter().filter(is_of_class).map(|(name, _)| name).collect();
         ids.sort();
         ids
     }
@@ -88,12 +88,12 @@ impl Sysfs {
             current: link(folder, "current"),
             ..PciDevice::default()
         };
-        graft(tree, path.into_iter().map(device).collect());
+        merge_into_tree(tree, path.into_iter().map(device).collect());
     }
 }
 
 /// Adds to `tree` what it lacks of `path`, which is a device and then the bridges above it.
-pub fn graft(tree: &mut Vec<PciDevice>, mut path: Vec<PciDevice>) {
+pub fn merge_into_tree(tree: &mut Vec<PciDevice>, mut path: Vec<PciDevice>) {
     let place = |device: &PciDevice| {
         tree.iter().position(|known| !known.bus_id.is_empty() && known.bus_id == device.bus_id)
     };

@@ -112,7 +112,8 @@ impl Sysfs {
     }
 }
 
-/// The kernel writes -1 where the firmware does not say, which with one node leaves no doubt.
+/// A device's NUMA node. The kernel writes -1 if the firmware gives none, so on a machine with one
+/// node the file is not read.
 pub fn numa_of(device: &Path, numa_nodes: &[NumaNode]) -> Option<u32> {
     match numa_nodes {
         [only] => Some(only.id),

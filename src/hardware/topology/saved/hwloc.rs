@@ -2,7 +2,7 @@
 
 use super::elements::{Element, MAX_BRIDGES, children, gpu_model, mask, number, wrong};
 use super::within_limit;
-use crate::hardware::topology::pcie::graft;
+use crate::hardware::topology::pcie::merge_into_tree;
 use crate::model::names::is_model;
 use crate::model::{Bytes, Cache, Gpu, Nic, Node, NumaNode, Nvlinks, PciDevice, Rate};
 
@@ -151,7 +151,8 @@ fn numa_of(device: Element, node: &Node) -> Result<Option<u32>, String> {
     };
     let near = mask(holder, "cpuset")?;
     let mut sharing = node.numa_nodes.iter().filter(|numa| !numa.cpus.within(&near).is_empty());
-    // Where the allowed CPUs are all in one node, a device of the whole machine is not known to be.
+    // A device attached to the whole machine has no known NUMA node, even if the allowed CPUs are
+    // all in one.
     let is_everywhere = is(holder, "Machine") && node.numa_nodes.len() > 1;
     Ok(sharing.next().filter(|_| sharing.next().is_none() && !is_everywhere).map(|numa| numa.id))
 }
@@ -182,7 +183,7 @@ fn add_path(device: Element, tree: &mut Vec<PciDevice>) -> Result<(), String> {
         let bandwidth = gigabytes.map(|gigabytes| Rate(gigabytes * 1e9));
         path.push(PciDevice { bus_id, bandwidth, ..PciDevice::default() });
     }
-    graft(tree, path);
+    merge_into_tree(tree, path);
     Ok(())
 }
 
@@ -205,7 +206,8 @@ fn gpu(device: Element) -> Gpu {
     }
 }
 
-/// Whether a device of the operating system is of this kind, which version 3 made a bit.
+/// Whether an OSDev is of this kind. `osdev_type` is a number up to version 2, and a bit mask from
+/// version 3.
 fn has_kind(device: Element, number: u32, bit: u32) -> bool {
     let version = device.document().root_element().attribute("version").unwrap_or("1");
     let kind = device.attribute("osdev_type").and_then(|kind| kind.parse::<u32>().ok());

@@ -75,8 +75,8 @@ fn json(text: &str) -> Result<Vec<Node>, String> {
     }
 }
 
-/// Makes `inventory` a cluster to try a plan on, of `count` nodes if that is given. Gives a note
-/// for each thing that it had to assume.
+/// Fills in what a dry run needs and a saved topology lacks, and resizes it to `count` nodes if
+/// that is given. Returns a note for each assumption.
 pub fn imagine(inventory: &mut Inventory, count: Option<usize>) -> Vec<String> {
     let mut notes = Vec::new();
     let mut note = |text: &str| {

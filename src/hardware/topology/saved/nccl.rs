@@ -2,7 +2,7 @@
 
 use super::elements::{Element, MAX_BRIDGES, children, gpu_model, mask, number, wrong};
 use super::within_limit;
-use crate::hardware::topology::pcie::{graft, is_bus_id};
+use crate::hardware::topology::pcie::{is_bus_id, merge_into_tree};
 use crate::model::{Gpu, Nic, Node, NumaNode, Nvlinks, PciDevice, PcieLink, Rate};
 
 pub fn read(system: Element) -> Result<Node, String> {
@@ -66,7 +66,8 @@ fn link(pci: Element) -> Option<PcieLink> {
     PcieLink::of_kernel(pci.attribute("link_speed")?, pci.attribute("link_width")?)
 }
 
-/// NCCL makes one element of a switch. The port below it is put back, with no name.
+/// NCCL collapses a PCIe switch into one element. This restores its downstream port, without a bus
+/// id.
 fn add_path(pci: Element, tree: &mut Vec<PciDevice>) {
     let upwards = pci.ancestors().take_while(|element| element.has_tag_name("pci"));
     let mut path = Vec::new();
@@ -78,7 +79,7 @@ fn add_path(pci: Element, tree: &mut Vec<PciDevice>) {
             ..PciDevice::default()
         });
     }
-    graft(tree, path);
+    merge_into_tree(tree, path);
 }
 
 fn gpu(pci: Element) -> Result<Gpu, String> {

@@ -42,7 +42,7 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Notes where the pages of a host buffer are. They must have been touched.
+    /// Records the NUMA node of a host buffer's pages. They must have been touched.
     pub fn holds<T>(&mut self, buffer: &[T]) {
         self.buffer_nodes.push(numa::node_of(buffer));
     }

@@ -30,7 +30,7 @@ use crate::model::{Binding, Bytes, CpuList, Mismatch, Node, Params, Phase, Readi
 
 /// Larger jobs do not list where each rank ran.
 const MAX_RANKS_LISTED: usize = 16;
-/// The time that a rank gives the sampler when another does the timing.
+/// The placeholder time that a rank reports when another rank does the timing.
 const PASSIVE: f64 = f64::MIN_POSITIVE;
 
 /// Runs one rank of a job on the calling thread.

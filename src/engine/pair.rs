@@ -1,4 +1,4 @@
-//! How the engines between two ends time their traffic.
+//! How the point-to-point engines, `tcp` and `rdma`, time their traffic.
 //!
 //! For bandwidth, threads keep the traffic flowing, and the sampler's batches are windows on it.
 //! Stopping between batches would measure a pipe that fills and drains.

@@ -52,7 +52,7 @@ pub fn serve_pipes() -> io::Result<()> {
     serve(input.into(), output.into()).map(drop)
 }
 
-/// Gives whether the coordinator had any use for this agent.
+/// Returns whether the coordinator accepted this agent.
 pub fn serve_socket(stream: TcpStream) -> io::Result<bool> {
     stream.set_nodelay(true)?;
     serve(OwnedFd::from(stream.try_clone()?).into(), OwnedFd::from(stream).into())
@@ -215,7 +215,7 @@ impl Agent {
             ));
         }
         let (mut env, options) = ((*assignment.env).clone(), &assignment.options);
-        // The rank's settings come last, because its parameters promise them.
+        // The rank's variables override the plan's, because they implement its parameters.
         env.extend(task.own.env.clone());
         if let Some(world) = &options.world {
             env.insert(relay::SOCKET_VARIABLE.into(), relay::socket_name(world, task.rank));

@@ -95,7 +95,7 @@ impl Worker {
         !matches!(self.child.try_wait(), Ok(None))
     }
 
-    /// A worker that takes no message is dead or stopped, which its socket or its deadline shows.
+    /// Errors are ignored: a dead or stopped worker is noticed through its socket or its deadline.
     pub fn send(&self, message: &ToWorker) {
         let _ = send(&self.socket, message);
     }
@@ -115,7 +115,8 @@ impl Worker {
         self.met_other_run |= self.presence.take().is_some_and(Presence::end);
     }
 
-    /// Moves what it has printed into its log. A flood is taken in parts, so that it holds up no one.
+    /// Moves what it has printed into its log. Each call reads at most 1 MiB, so that a flood does
+    /// not block the agent.
     pub fn collect_output(&mut self) {
         let mut chunk = [0; 65_536];
         for _ in 0..16 {

@@ -1,4 +1,4 @@
-//! What a rank prints, within bounds.
+//! A rank's output, of which only the start and the end are kept.
 
 use std::collections::VecDeque;
 

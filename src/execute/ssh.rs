@@ -124,9 +124,9 @@ fn progress(host: &PendingHost, ssh: &mut Subprocess, limits: SshLimits) -> SshP
         return SshProgress::Failed(format!("did not join within {timeout}; {}", ssh.describe()));
     };
     let (why, pause) = (ssh.describe(), limits.retry_pause * 2u32.pow(host.tries - 1));
-    let may_pass =
+    let is_transient =
         status.code() == Some(SSH_FAILED) && !FINAL_ERRORS.iter().any(|text| why.contains(text));
-    if may_pass && host.tries < MAX_TRIES && elapsed + pause < limits.timeout {
+    if is_transient && host.tries < MAX_TRIES && elapsed + pause < limits.timeout {
         SshProgress::Retry(pause)
     } else {
         SshProgress::Failed(format!("did not start; {why}"))

@@ -16,7 +16,7 @@ use crate::hardware::sys::process;
 use crate::hardware::{health, topology};
 use crate::model::{EngineError, Library, Mismatch, Node, Phase, Reading};
 
-/// Between the polite signal and the kill, for a worker and for what it started.
+/// The time between SIGTERM and SIGKILL, for a worker and for what it started.
 pub const GRACE: Duration = Duration::from_secs(1);
 
 /// A worker's connection to its agent.

@@ -13,9 +13,9 @@ use crate::model::{Bytes, EngineError, EngineErrorKind, Env};
 /// The most output that patterns search.
 const MAX_OUTPUT: usize = 64 << 20;
 /// How long a program's output may stay open after it: a `tee` that it started still holds lines.
-const LAST_WORDS: Duration = Duration::from_secs(2);
-/// After a look at the output, the next waits this many times as long as that one took.
-const REST_MULTIPLE: u32 = 50;
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+/// After a scan of the output, the next waits this many times as long as that one took.
+const SCAN_BACKOFF: u32 = 50;
 
 /// What the threads around a program tell the one that waits for it.
 enum Event {
@@ -104,16 +104,16 @@ fn follow(
     events: &Receiver<Event>,
     mut watch: impl FnMut(&[u8]),
 ) -> io::Result<Ended> {
-    let (mut output, mut watched, mut next_look) = (Vec::new(), 0, Instant::now());
+    let (mut output, mut watched, mut next_scan) = (Vec::new(), 0, Instant::now());
     let (status, seconds) = loop {
         let has_news = output.len() > watched;
-        if has_news && Instant::now() >= next_look {
+        if has_news && Instant::now() >= next_scan {
             let began = Instant::now();
             watch(&output);
-            (watched, next_look) = (output.len(), began + began.elapsed() * REST_MULTIPLE);
+            (watched, next_scan) = (output.len(), began + began.elapsed() * SCAN_BACKOFF);
             continue;
         }
-        let rest = next_look.saturating_duration_since(Instant::now());
+        let rest = next_scan.saturating_duration_since(Instant::now());
         match events.recv_timeout(if has_news { rest } else { Duration::MAX }) {
             Ok(Event::Printed(chunk)) => output.extend(chunk),
             Ok(Event::Exited(status, seconds)) => break (status, seconds),
@@ -123,7 +123,7 @@ fn follow(
             }
         }
     };
-    let deadline = Instant::now() + LAST_WORDS;
+    let deadline = Instant::now() + DRAIN_TIMEOUT;
     loop {
         match events.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
             Ok(Event::Printed(chunk)) => output.extend(chunk),
@@ -143,14 +143,14 @@ fn follow(
     Ok(Ended { status: status?, seconds, output })
 }
 
-/// Copies `from` to standard error, and sends its first `most` bytes to `to`.
-fn relay(mut from: impl Read, mut most: usize, to: &Sender<Event>) -> io::Result<()> {
+/// Copies `from` to standard error, and sends its first `max_bytes` bytes to `to`.
+fn relay(mut from: impl Read, mut max_bytes: usize, to: &Sender<Event>) -> io::Result<()> {
     let mut chunk = [0; 16_384];
     loop {
         let length @ 1.. = from.read(&mut chunk)? else { return Ok(()) };
         io::stderr().write_all(&chunk[..length])?;
-        let kept = &chunk[..length.min(most)];
-        most -= kept.len();
+        let kept = &chunk[..length.min(max_bytes)];
+        max_bytes -= kept.len();
         if !kept.is_empty() {
             // The receiver outlives this thread.
             let _ = to.send(Event::Printed(kept.into()));

@@ -25,7 +25,7 @@ use crate::model::{Dimension, Mismatch, Part, Phase, Reading};
 const WINDOW: u64 = 256 * MIB;
 const MAX_SLOTS: u64 = 4096;
 /// How many iterations nccl-tests queues between two waits.
-const IN_A_ROW: u64 = 20;
+const BACK_TO_BACK: u64 = 20;
 
 pub(super) fn measure(context: &mut Context) -> Result<Reading> {
     let settings = Settings::read(&context.task.params)?;
@@ -286,16 +286,16 @@ impl<'a> CollectiveBuffers<'a> {
         // buffers: only several in a row take the time that each takes in a long series. Fewer do
         // where each takes so long that starting a batch is no part of it.
         let one_way = self.settings.op.has_root() || self.settings.op == NcclOp::SendRecv;
-        let in_a_row = if one_way || self.bytes < WINDOW { IN_A_ROW } else { 8 };
+        let back_to_back = if one_way || self.bytes < WINDOW { BACK_TO_BACK } else { 8 };
         Pace {
-            fewest_in_batch: (self.bytes * in_a_row / (4 * MIB)).clamp(1, in_a_row),
+            fewest_in_batch: (self.bytes * back_to_back / (4 * MIB)).clamp(1, back_to_back),
             most_in_batch: if self.settings.verify == Verify::Every { 1 } else { 1024 },
             precision: 0.02,
             budget_seconds: 0.15,
             // A small collective's time is that of launching it, which drifts with the host by far
             // more than the precision. More batches do not make it repeat any better.
             budget_batches: 30,
-            undivided: IN_A_ROW,
+            undivided: BACK_TO_BACK,
             ranks_start_together: true,
         }
     }

@@ -14,30 +14,30 @@ struct Pumping<'scope, 'env> {
     scope: &'scope Scope<'scope, 'env>,
     flow: &'scope Flow,
     /// The pump is either here, or with the thread that runs it.
-    resting: Option<&'scope mut Pump>,
+    paused: Option<&'scope mut Pump>,
     running: Option<ScopedJoinHandle<'scope, &'scope mut Pump>>,
     inbound: &'scope mut Inbound,
     rdma: &'scope Rdma,
     size: u64,
-    asks: bool,
-    takes: bool,
+    posts_requests: bool,
+    receives_sends: bool,
     /// As of the last pause.
     bytes_moved: u64,
 }
 
 pub fn measure(context: &mut Context, end: &mut RdmaEnd, rdma: &Rdma) -> Result<Reading> {
-    let (flow, size) = (&Flow::new(end.asks.into()), rdma.size.bytes()?);
+    let (flow, size) = (&Flow::new(end.posts_requests.into()), rdma.size.bytes()?);
     std::thread::scope(|scope| {
         let mut load = Pumping {
             scope,
             flow,
-            resting: Some(&mut end.pump),
+            paused: Some(&mut end.pump),
             running: None,
             inbound: &mut end.inbound,
             rdma,
             size,
-            asks: end.asks,
-            takes: end.takes,
+            posts_requests: end.posts_requests,
+            receives_sends: end.receives_sends,
             bytes_moved: 0,
         };
         let reading = context.sample(FLOW_PACE, &mut load);
@@ -56,10 +56,10 @@ impl Pumping<'_, '_> {
 
     /// Starts the traffic, unless it flows already or this rank has no part in it.
     fn start(&mut self) {
-        let has_work = self.asks || self.takes;
-        let Some(pump) = self.resting.take_if(|_| has_work) else { return };
+        let has_work = self.posts_requests || self.receives_sends;
+        let Some(pump) = self.paused.take_if(|_| has_work) else { return };
         let (flow, size, mut noted) = (self.flow, self.size, pump.completed);
-        if self.asks {
+        if self.posts_requests {
             // The pause is no part of the next window.
             flow.count_bytes(0, noted * size);
         }
@@ -93,15 +93,18 @@ impl Load for Pumping<'_, '_> {
         let (iteration_bytes, rank) = (self.iteration_bytes(), context.task.rank);
         self.flow.stop();
         if let Some(thread) = self.running.take() {
-            self.resting = thread.join().ok();
+            self.paused = thread.join().ok();
         }
         self.flow.check_threads()?;
-        let pump = self.resting.as_mut().ok_or("a thread panicked")?;
+        let pump = self.paused.as_mut().ok_or("a thread panicked")?;
 
-        // One more pass, whose last request is signalled, brings every queue pair level.
-        let passes = context.share_in_pair(if self.asks { pump.passes() + 1 } else { 0 })?;
+        // One more pass, whose last request is signalled, brings every queue pair to the same
+        // count.
+        let passes =
+            context.share_in_pair(if self.posts_requests { pump.passes() + 1 } else { 0 })?;
         let (own, theirs) = (passes[rank], passes[1 - rank]);
-        let receives = if self.takes { theirs * u64::from(self.rdma.queue_pairs.0) } else { 0 };
+        let receives =
+            if self.receives_sends { theirs * u64::from(self.rdma.queue_pairs.0) } else { 0 };
         pump.finish(own, receives)?;
         let place = format!("that {} received", self.inbound.port.name);
         let miscount = pair::count_mismatch(receives * self.size, pump.received_bytes, &place);

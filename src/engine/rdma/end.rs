@@ -14,7 +14,7 @@ use crate::model::{Bytes, Mismatch, Params, Phase, Value};
 
 /// As in perftest's latency tests.
 const MAX_INLINE: u64 = 220;
-const USUAL_RECEIVES: u32 = 512;
+const MIN_RECEIVE_DEPTH: u32 = 512;
 
 /// Where the peer's data arrives, if any comes this way.
 pub struct Inbound {
@@ -44,13 +44,13 @@ pub struct RdmaEnd {
     /// The pattern of this rank's number.
     pub source: Option<Buffer>,
     pub inbound: Inbound,
-    /// Whether it posts requests, and whether it takes sends.
-    pub asks: bool,
-    pub takes: bool,
+    /// Whether it posts work requests, and whether the peer sends to it.
+    pub posts_requests: bool,
+    pub receives_sends: bool,
 }
 
 impl RdmaEnd {
-    /// Also gives what the two ends chose.
+    /// Also returns the devices, GID indices and MTU that the two ends chose.
     pub fn connect(context: &mut Context, rdma: &Rdma, port: Arc<Port>) -> Result<(Self, Params)> {
         let (rank, size, pairs) = (context.task.rank, rdma.size.bytes()?, rdma.queue_pairs.0);
         if size > port.longest_message() {
@@ -59,10 +59,10 @@ impl RdmaEnd {
                 format!("a message of {} is at most {longest}; lower `size`", port.name).into()
             );
         }
-        let answers = rdma.measure == Measure::Latency && rdma.op != RdmaOp::Read;
-        let both_ways = rdma.bidirectional || answers;
-        // Only a write that is watched for needs its last byte to land last.
-        let ordering = if answers { WriteOrdering::Strict } else { WriteOrdering::Relaxed };
+        let is_ping_pong = rdma.measure == Measure::Latency && rdma.op != RdmaOp::Read;
+        let both_ways = rdma.bidirectional || is_ping_pong;
+        // Only a write whose last byte is polled needs strict ordering.
+        let ordering = if is_ping_pong { WriteOrdering::Strict } else { WriteOrdering::Relaxed };
         let mut buffer = |is_wanted: bool, seed: Option<u32>| {
             let bytes = size * u64::from(pairs);
             is_wanted.then(|| Buffer::new(context, &port, bytes, seed, ordering)).transpose()
@@ -72,13 +72,13 @@ impl RdmaEnd {
         let gpu_direct = source.iter().chain(&destination).find_map(|buffer| buffer.gpu_direct);
 
         let spans = [&source, &destination].map(|buffer| buffer.as_ref().map(Buffer::span));
-        let landing = spans[1].filter(|_| rdma.op == RdmaOp::Send);
-        let receives = (2 * rdma.depth.0).max(USUAL_RECEIVES).min(port.deepest_queue());
-        let inlines = answers && size <= MAX_INLINE && gpu_direct.is_none();
+        let receive_range = spans[1].filter(|_| rdma.op == RdmaOp::Send);
+        let receives = (2 * rdma.depth.0).max(MIN_RECEIVE_DEPTH).min(port.deepest_queue());
+        let inlines = is_ping_pong && size <= MAX_INLINE && gpu_direct.is_none();
         let shape = QueueSizes {
             queue_pairs: pairs,
             send_depth: rdma.depth.0,
-            receive_depth: if landing.is_some() { receives } else { 0 },
+            receive_depth: if receive_range.is_some() { receives } else { 0 },
             inline: if inlines { size as u32 } else { 0 },
         };
         let mut link = RdmaConnection::new(&port, shape)?;
@@ -98,9 +98,9 @@ impl RdmaEnd {
                 RdmaOp::Read => slot(*their_source).map(Verb::Read).zip(slot(spans[1])),
                 RdmaOp::Send => Some(Verb::Send).zip(slot(spans[0])),
             };
-            Work { request, landing: slot(landing) }
+            Work { request, receive_range: slot(receive_range) }
         };
-        let asks = work(0).request.is_some();
+        let posts_requests = work(0).request.is_some();
         let pump = Pump::new(link, (0..pairs).map(work).collect(), size, rdma.depth.0, receives)?;
         // No request may leave before the peer can take it.
         context.barrier()?;
@@ -114,8 +114,8 @@ impl RdmaEnd {
         if gpu_direct.is_some() {
             details.set("gpu_direct", list(ends.iter().filter_map(|end| end.2.as_deref())));
         }
-        let takes = landing.is_some();
+        let receives_sends = receive_range.is_some();
         let inbound = Inbound { buffer: destination, port, peer: 1 - rank };
-        Ok((Self { pump, source, inbound, asks, takes }, details))
+        Ok((Self { pump, source, inbound, posts_requests, receives_sends }, details))
     }
 }

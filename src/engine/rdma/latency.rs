@@ -80,7 +80,7 @@ impl Load for RdmaRoundTrips<'_> {
         if self.trips.is_multiple_of(2) {
             self.trip()?;
         }
-        self.end.pump.finish(if self.end.asks { self.trips } else { 0 }, 0)?;
+        self.end.pump.finish(if self.end.posts_requests { self.trips } else { 0 }, 0)?;
         context.barrier()?;
         self.end.inbound.check()
     }

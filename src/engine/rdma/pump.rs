@@ -8,18 +8,19 @@ use crate::hardware::sys::verbs::{LocalData, RdmaConnection, RegisteredRange, Ve
 
 /// As in perftest: a shorter message asks for a completion only now and then.
 const LONG_MESSAGE: u64 = 8192;
-/// Requests that one queue pair gets between two looks at the completions.
+/// Requests that one queue pair gets between two polls of the completion queue.
 const BURST: u64 = 16;
-/// A signal holds its queue pair in the low bits, and above them the requests posted, or zero for a receive.
+/// A work request id holds its queue pair in the low bits, and above them the requests posted, or
+/// zero for a receive.
 const PAIR_BITS: u32 = 16;
 
 /// One queue pair's work.
 #[derive(Clone, Copy, Default)]
 pub struct Work {
-    /// What it asks for, again and again, with this side's bytes.
+    /// The work request that it posts repeatedly, with its local buffer.
     pub request: Option<(Verb, RegisteredRange)>,
-    /// Where the peer's sends land.
-    pub landing: Option<RegisteredRange>,
+    /// The receive buffer for the peer's sends.
+    pub receive_range: Option<RegisteredRange>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -44,7 +45,7 @@ pub struct Pump {
 }
 
 impl Pump {
-    /// Each queue pair that has a landing offers it `receives` times over.
+    /// Posts `receives` receive requests on each queue pair that has a receive buffer.
     pub fn new(
         link: RdmaConnection,
         work: Vec<Work>,
@@ -53,8 +54,8 @@ impl Pump {
         receives: u32,
     ) -> Result<Self> {
         for (at, work) in work.iter().enumerate() {
-            if let Some(landing) = work.landing {
-                (0..receives).try_for_each(|_| link.offer(at, landing, at as u64))?;
+            if let Some(receive_range) = work.receive_range {
+                (0..receives).try_for_each(|_| link.offer(at, receive_range, at as u64))?;
             }
         }
         let longest = work.iter().filter_map(|work| work.request).map(|(_, span)| span.bytes).max();
@@ -112,10 +113,10 @@ impl Pump {
         for _ in 0..self.work.len() as u64 * self.depth {
             let found = self.link.poll(|signal, bytes| {
                 let (at, posted) = (signal as u16 as usize, signal >> PAIR_BITS);
-                if let (0, Some(landing)) = (posted, self.work[at].landing) {
+                if let (0, Some(receive_range)) = (posted, self.work[at].receive_range) {
                     self.received += 1;
                     self.received_bytes += u64::from(bytes);
-                    return self.link.offer(at, landing, signal);
+                    return self.link.offer(at, receive_range, signal);
                 }
                 self.completed += posted - self.progress[at].completed;
                 self.progress[at].completed = posted;

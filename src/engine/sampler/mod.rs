@@ -38,7 +38,7 @@ pub trait Load {
         Ok(None)
     }
 
-    /// Spoils what was checked, so that the next check passes only if it is written again.
+    /// Overwrites what was checked, so that the next check passes only if it is written again.
     fn spoil(&mut self) -> Result<()> {
         Ok(())
     }
@@ -110,7 +110,8 @@ impl Sampler {
 
     /// `results` has one for each rank.
     fn add(&mut self, batch: &NextBatch, results: Vec<BatchResult>) {
-        // Ranks that wait for each other count that wait as well, but for the last one to begin.
+        // If the ranks start with a barrier, all but the last to arrive include the wait in their
+        // time, so the shortest time counts.
         let pick = if self.pace.ranks_start_together { f64::min } else { f64::max };
         let working = results.iter().map(|own| own.wall_seconds).reduce(pick).unwrap_or(0.0);
         self.rule.exclude(self.last_decision.elapsed().as_secs_f64() - working);

@@ -128,15 +128,15 @@ impl StoppingRule {
     }
 
     /// The most iterations that the stage still takes, or `None` if it is over.
-    fn room(&self, now: f64) -> Option<u64> {
-        let (elapsed, s) = (now - self.began, &self.sampling);
+    fn iterations_left(&self, now: f64) -> Option<u64> {
+        let (elapsed, settings) = (now - self.began, &self.sampling);
         let span = match self.stage {
-            Stage::Warmup => s.warmup,
-            Stage::Omit => Some(s.omit?),
-            Stage::Timed => s
+            Stage::Warmup => settings.warmup,
+            Stage::Omit => Some(settings.omit?),
+            Stage::Timed => settings
                 .iterations
                 .map(|count| CountOrTime::Iterations(count.0.into()))
-                .or(s.duration.map(CountOrTime::Time)),
+                .or(settings.duration.map(CountOrTime::Time)),
         };
         let goes_on = match (span, self.stage) {
             (Some(CountOrTime::Iterations(count)), _) => {
@@ -147,7 +147,7 @@ impl StoppingRule {
             }
             (None, Stage::Timed) => {
                 let Pace { budget_seconds, budget_batches, .. } = self.pace;
-                let spent = match s.budget {
+                let spent = match settings.budget {
                     Some(budget) => elapsed >= budget.0,
                     None => elapsed >= budget_seconds || self.batches >= budget_batches,
                 };
@@ -161,12 +161,12 @@ impl StoppingRule {
     /// The next batch's iterations and whether it counts, or `None` when sampling is over.
     pub fn next(&mut self, now: f64) -> Option<(u64, bool)> {
         loop {
-            match (self.room(now), self.stage) {
-                (Some(room), stage) => {
+            match (self.iterations_left(now), self.stage) {
+                (Some(iterations_left), stage) => {
                     let is_timed = stage == Stage::Timed;
                     let fewest = if is_timed { self.pace.fewest_in_batch } else { 1 };
                     return Some((
-                        self.batch.max(fewest).min(self.pace.most_in_batch).min(room),
+                        self.batch.max(fewest).min(self.pace.most_in_batch).min(iterations_left),
                         is_timed,
                     ));
                 }

@@ -8,7 +8,8 @@ use crate::model::{Metric, Reading};
 /// The windows that have closed, and the sums of the one that is open.
 #[derive(Default)]
 pub struct Windows {
-    /// When the first began, by both clocks. Later times follow the steady one.
+    /// When the first began, as a monotonic time and in Unix seconds. Later times are measured on
+    /// the monotonic clock.
     began: Option<(Instant, f64)>,
     /// When the first began, then when each ended, in Unix seconds.
     pub edges: Vec<f64>,

@@ -18,7 +18,7 @@ use crate::model::{InterfaceAddress, Node, Phase};
 type Token = [u8; 16];
 /// The token, and the connection's number.
 const GREETING_BYTES: usize = size_of::<Token>() + 1;
-/// Callers that have not yet said who they are. Past this many, the oldest is dropped.
+/// Connections that have not sent their greeting yet. Past this many, the oldest is dropped.
 const MAX_UNIDENTIFIED: usize = 256;
 /// Shorter than the listener's wait, so that the caller's error, which says more, comes first.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -56,7 +56,8 @@ fn by_default(context: &mut Context) -> Result<Vec<TcpEnd>> {
     let known = context.node.address.filter(|_| !is_loopback).map(|address| address.to_canonical());
     let known = known.unwrap_or(Ipv4Addr::LOCALHOST.into());
     let peer = context.share_in_pair(known)?[1 - context.task.rank];
-    // The coordinator's own node reached it by loopback, so it asks its routes. This sends nothing.
+    // The coordinator's own node reached it by loopback, so it looks up its source address in the
+    // routing table. This sends nothing.
     let address = match known.is_loopback() && !peer.is_loopback() {
         true => source_toward(peer).map_err(|error| format!("no route to {peer}: {error}"))?,
         false => known,

@@ -101,7 +101,7 @@ pub fn connect(context: &mut Context, payloads: &mut [Payload]) -> Result<Connec
             let [local, remote] =
                 [local, *remote].map(|span| span.part(share.start as u64, share.len() as u64));
             let verb = if end.is_source { Verb::Write(remote) } else { Verb::Read(remote) };
-            Work { request: Some((verb, local)), landing: None }
+            Work { request: Some((verb, local)), receive_range: None }
         };
         let work =
             pinned_threads::ranges(local.bytes as usize, end.queue_pairs as usize, 256).map(work);

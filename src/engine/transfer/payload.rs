@@ -16,7 +16,7 @@ pub const FLOATS_IN_A_LINE: usize = 16;
 /// The most sources of a transfer, each of which has a pattern of its own.
 const SEEDS_OF_A_TRANSFER: u32 = 16;
 
-/// Fills and checks buffers: on a GPU where one can address them, which is far faster.
+/// Fills and checks buffers. It uses a GPU if one can address them, which is far faster.
 pub struct BufferChecker {
     checkers: BTreeMap<u32, Checker>,
     cpus: Vec<u32>,

@@ -15,7 +15,7 @@ fn variable(name: &str) -> Option<String> {
 pub fn for_all_ranks() -> Env {
     let is_passed = |name: &str| {
         let prefixes = ["NCCL_", "UCX_", "UCC_", "FI_", "SHARP_", "CUDA_", "BENCHPLAN_"];
-        // Which GPUs are visible is each node's own affair, or its scheduler's.
+        // Each node, or its scheduler, decides which GPUs are visible.
         !["CUDA_VISIBLE_DEVICES", SECRET_VARIABLE].contains(&name)
             && (prefixes.iter().any(|prefix| name.starts_with(prefix))
                 || ["PATH", "LD_LIBRARY_PATH", "LD_PRELOAD"].contains(&name))
@@ -26,8 +26,8 @@ pub fn for_all_ranks() -> Env {
     std::env::vars_os().filter_map(text).filter(|(name, _)| is_passed(name)).collect()
 }
 
-/// Keeps `command` from taking itself for a rank of the launcher that started this process, or
-/// from inheriting the shape of its tasks, or the run's secret.
+/// Removes the launcher's variables and the run's secret from `command`, so that it neither acts as
+/// one of the launcher's ranks nor inherits its task layout.
 pub fn leave_launcher(command: &mut Command) {
     const PREFIXES: [&str; 24] = [
         "OMPI_COMM_",

@@ -29,10 +29,10 @@ const TFLOPS: MetricInfo = {
     metric
 };
 
-/// Where mma.m16n8k16 begins.
+/// The first compute capability with mma.m16n8k16.
 const OLDEST_CAPABILITY: u32 = 80;
 /// Left for CUDA contexts, and for the buffers of jobs that run together with this one.
-const SPARED: u64 = 4 * GIB;
+const RESERVED_BYTES: u64 = 4 * GIB;
 
 parameters! {
     pub struct Burn {
@@ -64,7 +64,7 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     }
     let free = gpu.free_memory.or(gpu.known_memory());
     // Whole GiB, so that the size is the same from run to run.
-    let auto = free.map_or(0, |free| free.0.saturating_sub(SPARED) / GIB * GIB).max(GIB);
+    let auto = free.map_or(0, |free| free.0.saturating_sub(RESERVED_BYTES) / GIB * GIB).max(GIB);
     let size = burn.size.resolve(auto, free, 1).map_err(Blocked::error)?;
     must_fit(size, gpu.known_memory(), &format!("gpu{index}"))?;
     params.set("size", size);

@@ -265,7 +265,7 @@ pub(super) fn declared_metrics(params: &Params) -> Vec<MetricInfo> {
         is_minor: false,
         help: "",
     };
-    // Where the program runs is its own affair, so its path has no known peak.
+    // The program chooses its own devices, so no peak is known.
     let parsed =
         params.get("parse").and_then(Tool::read).into_iter().flat_map(|tool| tool.engine().metrics);
     let parsed = parsed.map(|metric| MetricInfo { has_peak: false, ..metric.clone() });
@@ -288,7 +288,7 @@ fn check(params: &mut Params, _: Reach) -> Result<(), Misfit> {
     }
 }
 
-/// One rank on each node, with all that the place has there.
+/// One rank on each node, with all of the place's GPUs and CPUs on that node.
 fn fit(_: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     let merged = |bindings: &[Binding]| {
         let mut rank = Rank::at(&bindings[0]);

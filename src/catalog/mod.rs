@@ -1,7 +1,8 @@
 //! Each engine's parameters and metrics, declared once.
 //!
 //! Validation, the schema, `list`, `bench` and the reference all derive from these tables. An
-//! engine's entry also says, with no hardware at hand, which ranks a job needs and what it crosses.
+//! engine's entry also says, with no hardware at hand, which ranks a job needs and which links or
+//! memories its data passes through.
 
 #[macro_use]
 mod param;
@@ -50,7 +51,7 @@ pub struct Engine {
     pub own_params: &'static [Param],
     /// Filled in by `check` and `fit`. Limits can match on them, but a plan cannot set them.
     pub derived: &'static [Param],
-    /// The first one that a job reports leads its row.
+    /// The first of these that a job reports is its main figure in tables.
     pub metrics: &'static [MetricInfo],
     pub rank_shape: RankShape,
     pub traits: Traits,
@@ -60,7 +61,7 @@ pub struct Engine {
     pub fit: fn(&mut Params, &Site) -> Result<Layout, Blocked>,
 }
 
-/// What an engine's ranks sit on, which decides what a placement gives it.
+/// What an engine's ranks are bound to, which decides what a placement gives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RankShape {
     Gpus,
@@ -120,7 +121,7 @@ impl Engine {
 pub struct MetricInfo {
     pub name: Cow<'static, str>,
     pub dimension: Dimension,
-    /// The bound that guards its worse side, if it has one.
+    /// `Min` if higher is better, `Max` if lower is, and `None` if neither.
     pub guard: Option<Bound>,
     /// Whether `peak` is this metric's physical limit.
     pub has_peak: bool,
@@ -154,7 +155,7 @@ impl MetricInfo {
     }
 }
 
-/// Why a job's parameters are invalid, and the one to point at.
+/// Why a job's parameters are invalid, and which parameter the error points at.
 #[derive(Debug)]
 pub struct Misfit {
     pub param: &'static str,
@@ -192,7 +193,7 @@ pub struct Site<'a> {
 }
 
 impl<'a> Site<'a> {
-    /// A site of which the plan says nothing more.
+    /// A site with the default plan settings.
     pub fn new(inventory: &'a Inventory, bindings: &'a [Binding], nics: &'a [Vec<u32>]) -> Self {
         static NO_ENV: Env = Env::new();
         let env = &NO_ENV;
@@ -216,7 +217,8 @@ impl<'a> Site<'a> {
         &self.inventory.nodes[self.bindings[0].node as usize]
     }
 
-    /// What the first of `gpus` has to the others: its share of its NVLinks, or else its PCIe link.
+    /// The link from the first of `gpus` to the others: those of its NVLinks that lead there, or
+    /// else its PCIe link.
     fn leg_between(&self, node: &Node, gpus: &[u32]) -> Leg {
         let (medium, share) = match node.interconnect(gpus) {
             // The plan has stated the path's peak.
@@ -240,7 +242,7 @@ pub fn too_few_gpus(node: &Node, needs: &str, skip_missing_libraries: bool) -> B
     }
 }
 
-/// The ranks of a job and what it crosses.
+/// A job's ranks, and the route of its data.
 #[derive(Debug, Default)]
 pub struct Layout {
     pub ranks: Vec<Rank>,

@@ -159,9 +159,9 @@ fn check(params: &mut Params, _: Reach) -> Result<(), Misfit> {
 
 fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     let mpi = Mpi::read(params)?;
-    let each =
+    let ranks_per_node =
         mpi.ranks_per_node.map_or(if site.bindings.len() == 1 { 2 } else { 1 }, |count| count.0);
-    let count = site.bindings.len() as u64 * u64::from(each);
+    let count = site.bindings.len() as u64 * u64::from(ranks_per_node);
     match mpi.op {
         op if op.is_one_pair() && count != 2 => {
             return Err(Blocked::error(format!(
@@ -179,8 +179,8 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     let mut ranks = Vec::new();
     for binding in site.bindings {
         let node = &site.inventory.nodes[binding.node as usize];
-        must_fit(buffers * u64::from(each), node.free_memory, &node.host)?;
-        for local in 0..each {
+        must_fit(buffers * u64::from(ranks_per_node), node.free_memory, &node.host)?;
+        for local in 0..ranks_per_node {
             let gpu = match (mpi.memory, node.gpus.len() as u32) {
                 (BufferMemory::Host, _) => None,
                 (BufferMemory::Gpu, 0) => {
@@ -188,8 +188,9 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
                 }
                 (BufferMemory::Gpu, gpus) => binding.gpu.or(Some(local % gpus)),
             };
-            let mut own = Binding { gpu, ..binding.clone() };
-            // Next to its GPU or, between nodes, to the NICs in turn: MPI then takes the nearest.
+            let mut rank_binding = Binding { gpu, ..binding.clone() };
+            // Bind each rank near its GPU. Between nodes, ranks without a GPU are bound near the
+            // NICs in turn, and MPI then uses the nearest NIC.
             let nics = site
                 .nics
                 .get(binding.node as usize)
@@ -197,9 +198,9 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
             let nic = nics.map(|nics| &node.nics[nics[local as usize % nics.len()] as usize]);
             let near = gpu.map(|gpu| node.gpus[gpu as usize].numa).or(nic.map(|nic| nic.numa));
             if binding.numa.is_none() {
-                super::pair::bind(&mut own, node, near.flatten(), params)?;
+                super::pair::bind(&mut rank_binding, node, near.flatten(), params)?;
             }
-            ranks.push(Rank::at(&own));
+            ranks.push(Rank::at(&rank_binding));
         }
     }
     params.set("size", mpi.bytes());

@@ -197,7 +197,11 @@ impl Groups {
             let color = match self {
                 Self::Count(count) => rank % count as usize,
                 Self::Node => *node as usize,
-                Self::Rail => *on_node.entry(*node).and_modify(|last| *last += 1).or_default(),
+                Self::Rail => {
+                    let seen = on_node.entry(*node).or_default();
+                    *seen += 1;
+                    *seen - 1
+                }
             };
             groups.entry(color).or_default().push(rank);
         }
@@ -247,15 +251,17 @@ impl NcclOp {
     /// The count passed to NCCL and the bytes of the larger buffer. A chunk is a multiple of 16 bytes.
     pub fn extent(self, size: u64, dtype: Dtype, ranks: u64) -> (u64, u64) {
         let width = dtype.bytes();
-        match self.is_chunked() {
-            true => (size / ranks / 16 * 16 / width, size / ranks / 16 * 16 * ranks),
-            false => (size / width, size / width * width),
+        if self.is_chunked() {
+            let chunk = size / ranks / 16 * 16;
+            (chunk / width, chunk * ranks)
+        } else {
+            (size / width, size / width * width)
         }
     }
 }
 
 impl Nccl {
-    /// Why NCCL offers this combination on no hardware, if it does not.
+    /// Why NCCL does not support this combination on any hardware. `None` if it may.
     fn unsupported(&self) -> Option<String> {
         let Self { op, algo, proto, .. } = *self;
         let by_send_recv =
@@ -277,7 +283,7 @@ impl Nccl {
             Some(format!("NCCL has no {proto} protocol for the {algo} algorithm"))
         } else if matches!(algo, Algo::Nvls | Algo::NvlsTree)
             && op.reduces()
-            && !self.switch_reduces()
+            && !self.nvls_can_reduce()
         {
             Some(format!("NVLink switches do not reduce {} by {}", self.dtype, self.redop))
         } else if self.in_place && matches!(op, NcclOp::AllToAll | NcclOp::SendRecv) {
@@ -288,7 +294,7 @@ impl Nccl {
     }
 
     /// As `ncclNvlsSupported` in NCCL's source.
-    fn switch_reduces(&self) -> bool {
+    fn nvls_can_reduce(&self) -> bool {
         match (self.dtype, self.redop) {
             (Dtype::I8 | Dtype::U8 | Dtype::F8E4M3 | Dtype::F8E5M2, _)
             | (_, Redop::Prod | Redop::Avg) => false,
@@ -297,8 +303,8 @@ impl Nccl {
         }
     }
 
-    /// The settings that NCCL reads once in a process.
-    fn settings(&self, rank: &mut Rank, index: usize) {
+    /// Sets the environment variables that NCCL reads once in each process.
+    fn set_env(&self, rank: &mut Rank, index: usize) {
         let mut set = |name: &str, value: &str| rank.env.insert(name.into(), value.into());
         // NCCL names its transport only at this level.
         set("NCCL_DEBUG", "INFO");
@@ -328,7 +334,8 @@ impl Nccl {
 fn nominal_path(job: &UnplacedJob, metric: &str) -> Option<NominalPath> {
     let is_on_one_node = job.is_on_one_node
         || matches!((job.value_of)("placement").as_str(), "all-gpus" | "gpu-pairs");
-    // Switches that reduce can nearly double busbw. Between nodes, a slow network may be the limit.
+    // In-network reduction (NVLS, SHARP) can nearly double busbw. Between nodes, a slow network may
+    // be the limit.
     let lowest_share = if is_on_one_node { 1.0 } else { 0.125 };
     PathKind::BetweenGpus.times(lowest_share, 2.0).filter(|_| metric == "busbw")
 }
@@ -363,18 +370,18 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     if let Some(reason) = nccl.unsupported() {
         return Err(Blocked::skip_anywhere(reason));
     }
-    let copies = nccl.ranks_per_gpu.0 as usize;
+    let ranks_per_gpu = nccl.ranks_per_gpu.0 as usize;
     let mut ranks: Vec<Rank> =
-        site.bindings.iter().flat_map(|binding| vec![Rank::at(binding); copies]).collect();
+        site.bindings.iter().flat_map(|binding| vec![Rank::at(binding); ranks_per_gpu]).collect();
     for (index, rank) in ranks.iter_mut().enumerate() {
-        nccl.settings(rank, index);
+        nccl.set_env(rank, index);
     }
     let nodes: Vec<u32> = ranks.iter().map(|rank| rank.binding.node).collect();
     let groups = nccl.groups.split(&nodes);
-    let group = groups[0].len();
+    let group_size = groups[0].len();
     let uneven = match nccl.groups {
         Groups::Count(count) => !nodes.len().is_multiple_of(count as usize),
-        _ => groups.iter().any(|other| other.len() != group),
+        _ => groups.iter().any(|other| other.len() != group_size),
     };
     if uneven {
         return Err(Blocked::skip(format!(
@@ -382,18 +389,22 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
             nodes.len()
         )));
     }
-    if nccl.op.has_root() && nccl.root.0 as usize >= group {
-        return Err(Blocked::skip(format!("root {} is not among {group} ranks", nccl.root.0)));
+    if nccl.op.has_root() && nccl.root.0 as usize >= group_size {
+        return Err(Blocked::skip(format!("root {} is not among {group_size} ranks", nccl.root.0)));
     }
-    if nccl.dtype.is_fp8() && nccl.op.reduces() && nccl.redop == Redop::Avg && group == 1 {
+    if nccl.dtype.is_fp8() && nccl.op.reduces() && nccl.redop == Redop::Avg && group_size == 1 {
         return Err(Blocked::skip_anywhere("NCCL has no kernel that averages fp8 on one rank"));
     }
-    if nccl.dtype == Dtype::F8E4M3 && nccl.op.reduces() && nccl.redop == Redop::Avg && group > 64 {
+    if nccl.dtype == Dtype::F8E4M3
+        && nccl.op.reduces()
+        && nccl.redop == Redop::Avg
+        && group_size > 64
+    {
         return Err(Blocked::skip("NCCL rounds 1/n to f8e4m3, which cannot hold it past 64 ranks"));
     }
     let on_one_node = nodes.iter().all(|node| *node == nodes[0]);
     if nccl.algo == Algo::Nvls && !on_one_node {
-        // Between nodes, NCCL offers it only together with the switches' own reduction.
+        // Between nodes, NCCL offers it only together with CollNet (SHARP).
         for rank in &mut ranks {
             rank.env.insert("NCCL_COLLNET_ENABLE".into(), "1".into());
         }
@@ -410,18 +421,18 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     {
         return Err(Blocked::skip("NCCL reduces fp8 only on compute capability 9.0 and later"));
     }
-    let buffers = copies as u64 * if nccl.in_place { 1 } else { 2 };
+    let buffers = ranks_per_gpu as u64 * if nccl.in_place { 1 } else { 2 };
     let free = gpus.clone().map(|gpu| gpu.free_memory).min().flatten();
     let size = nccl.size.resolve(256 * MIB, free, buffers).map_err(Blocked::error)?;
     must_fit(size * buffers, gpus.filter_map(crate::model::Gpu::known_memory).min(), "a GPU")?;
-    let (count, bytes) = nccl.op.extent(size, nccl.dtype, group as u64);
+    let (count, bytes) = nccl.op.extent(size, nccl.dtype, group_size as u64);
     params.set("size", size);
-    params.set("ranks", group);
+    params.set("ranks", group_size);
     params.set("count", count);
     params.set("bytes", bytes);
 
     let mut legs = Vec::new();
-    if copies == 1 && group > 1 && on_one_node {
+    if ranks_per_gpu == 1 && group_size > 1 && on_one_node {
         let gpus: Vec<u32> = groups[0].iter().filter_map(|rank| ranks[*rank].binding.gpu).collect();
         legs.push(site.leg_between(site.node(), &gpus));
     }
@@ -432,7 +443,7 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     Ok(Layout { ranks, sharing: Sharing::OwnNodes, route })
 }
 
-/// Keeps a communicator that crosses nodes to the plan's NICs, unless the user has chosen NCCL's.
+/// Restricts a multi-node communicator to the plan's NICs, unless the user has set NCCL_IB_HCA.
 ///
 /// Left alone, NCCL takes every active port, and a job on one rail may borrow another's NIC.
 fn choose_nics(ranks: &mut [Rank], members: &[usize], site: &Site) {

@@ -1,4 +1,4 @@
-//! What the engines between two ends have in common. Rank 0 sends to rank 1.
+//! What the point-to-point engines, `tcp` and `rdma`, have in common. Rank 0 sends to rank 1.
 
 use super::placement::Placing;
 use super::traits::{BenchDefaults, IsGiven};
@@ -28,7 +28,8 @@ pub fn ends(site: &Site) -> Result<[Binding; 2], Blocked> {
     }
 }
 
-/// Binds a binding, as `bind` says, to the device on the NUMA node `near` that the engine chose for it.
+/// Applies the `bind` parameter to `binding`, for a device that the engine chose on NUMA node
+/// `near`.
 pub fn bind(
     binding: &mut Binding,
     node: &Node,
@@ -39,11 +40,11 @@ pub fn bind(
     bind.apply(binding, node, near, false).map_err(Blocked::skip)
 }
 
-pub fn check_size(size: Size, most: u64) -> Result<(), Misfit> {
+pub fn check_size(size: Size, max_bytes: u64) -> Result<(), Misfit> {
     match size {
         Size::ShareOfFree(_) => misfit("size", "a message takes a size in bytes, not a share"),
-        Size::Exact(bytes) if !(1..=most).contains(&bytes) => {
-            misfit("size", format!("a message takes from 1B to {}", Bytes(most)))
+        Size::Exact(bytes) if !(1..=max_bytes).contains(&bytes) => {
+            misfit("size", format!("a message takes from 1B to {}", Bytes(max_bytes)))
         }
         _ => Ok(()),
     }

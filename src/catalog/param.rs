@@ -47,7 +47,7 @@ pub enum Kind {
         takes: &'static str,
         parse: fn(&Value) -> Result<Value, String>,
     },
-    /// The path of a file that holds the named `Lines` parameter.
+    /// The path of a file whose lines are values of this `Lines` parameter.
     FileOf(&'static Param),
     Custom {
         takes: &'static str,
@@ -56,7 +56,8 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Checks a value from a plan or a flag, and gives it in base units under its own name.
+    /// Checks a value from a plan or a flag, and normalises it: a quantity to base units, a choice
+    /// to its first spelling.
     pub fn parse(&self, value: &Value) -> Result<Value, String> {
         match *self {
             Self::Lines { parse, .. } | Self::Custom { parse, .. } => parse(value),

@@ -101,7 +101,7 @@ pub enum Device {
     Numa,
 }
 
-/// The GPUs that each job of a placement gets, as far as can be told without hardware.
+/// How many GPUs each job of a placement gets, as far as the plan alone shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
     NoGpu,
@@ -137,19 +137,20 @@ impl Placement {
             || *self == Self::Rails && rank_shape == RankShape::NicPairs
     }
 
-    /// Refuses a placement that means nothing to `engine` on any hardware.
+    /// Rejects a placement that `engine` cannot use on any hardware.
     pub fn check(&self, engine: &Engine) -> Result<(), Misfit> {
         let (spots, device) = match self {
             Self::Explicit(spots) => (&spots[..], spots[0].device.map(|(device, _)| device)),
             _ => (&[][..], None),
         };
         let is_one_or_two = matches!(spots.len(), 1 | 2);
+        let is_on_one_node = spots.iter().all(|spot| spot.node == spots[0].node);
+        let is_transfer_between_nodes =
+            device.is_none() && engine.rank_shape == RankShape::OrderedGpus;
         let (suits, advice) = match engine.rank_shape {
             RankShape::Gpus | RankShape::OrderedGpus => (
                 *self != Self::NicPairs
-                    && (device == Some(Device::Gpu)
-                        || device.is_none() && engine.rank_shape == RankShape::OrderedGpus
-                        || spots.iter().all(|spot| spot.node == spots[0].node)),
+                    && (device == Some(Device::Gpu) || is_transfer_between_nodes || is_on_one_node),
                 "between nodes, it runs on GPUs or not at all; rdma and tcp test the network",
             ),
             RankShape::Hosts => (
@@ -225,7 +226,8 @@ impl FromStr for Placement {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let named = |text: &str| Some(NAMED.iter().find(|(name, _)| *name == text)?.1.clone());
-        // Each job's own is read at every refresh of a report, and is spelt exactly.
+        // A fast path: every refresh of a report parses each job's placement, which is already
+        // normalised.
         if let Some(named) = named(text) {
             return Ok(named);
         }
@@ -287,7 +289,8 @@ pub enum Bind {
 }
 
 impl Bind {
-    /// Binds `binding`, whose device is on the NUMA node `near`.
+    /// Sets the CPUs and NUMA node of `binding`, whose device is on NUMA node `near`. If that node
+    /// has no usable CPU, `nearest` binds only the memory, or fails if `must_be_near`.
     pub fn apply(
         &self,
         binding: &mut Binding,

@@ -91,23 +91,25 @@ impl Rdma {
     /// The binding's own NIC, or else the one that `device` and `port` name, or that the plan selects.
     fn nic(&self, binding: &Binding, site: &Site) -> Result<u32, Blocked> {
         let node = &site.inventory.nodes[binding.node as usize];
-        let mut among = match (binding.nic, &self.device) {
+        let mut candidates = match (binding.nic, &self.device) {
             (Some(own), _) => vec![own],
             (None, Some(_)) => (0..node.nics.len() as u32).collect(),
             (None, None) => site.nics[binding.node as usize].clone(),
         };
-        among.retain(|index| {
+        candidates.retain(|index| {
             let nic = &node.nics[*index as usize];
             self.device.as_deref().is_none_or(|name| name == nic.name)
                 && self.port.is_none_or(|port| port.0 == nic.port)
         });
-        let Some(first) = among.first().copied() else { return Err(self.absent(binding, node)) };
-        among.retain(|index| node.nics[*index as usize].active);
-        let nearest = binding.gpu.and_then(|gpu| node.nearest_nic(gpu, &among));
-        nearest.or(among.first().copied()).ok_or_else(|| port_is_down(node, first))
+        let Some(first) = candidates.first().copied() else {
+            return Err(self.why_no_nic(binding, node));
+        };
+        candidates.retain(|index| node.nics[*index as usize].active);
+        let nearest = binding.gpu.and_then(|gpu| node.nearest_nic(gpu, &candidates));
+        nearest.or(candidates.first().copied()).ok_or_else(|| port_is_down(node, first))
     }
 
-    fn absent(&self, binding: &Binding, node: &Node) -> Blocked {
+    fn why_no_nic(&self, binding: &Binding, node: &Node) -> Blocked {
         let port = self.port.map_or(String::new(), |port| format!(" with port {}", port.0));
         let wanted = format!("{}{port}", self.device.as_deref().unwrap_or("an RDMA NIC"));
         let mut names: Vec<&str> = node.nics.iter().map(|nic| nic.name.as_str()).collect();
@@ -140,9 +142,9 @@ fn nearest_gpu(node: &Node, nic: u32, selected: &[u32]) -> Option<u32> {
     })
 }
 
-/// mlx5 delivers a send this short inside its completion, and copies it out with the CPU, which
-/// cannot reach GPU memory.
-const MAX_IN_A_COMPLETION: u64 = 64;
+/// mlx5 delivers a send of up to this many bytes inside its completion (scatter to CQE). The CPU
+/// then copies it out, which fails for GPU memory.
+const MAX_SCATTER_TO_CQE_BYTES: u64 = 64;
 
 fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     let rdma = Rdma::read(params)?;
@@ -152,7 +154,9 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     let mut ranks = Vec::new();
     for mut binding in pair::ends(site)? {
         let (node, nic) = (&site.inventory.nodes[binding.node as usize], rdma.nic(&binding, site)?);
-        if binding.nic.replace(nic).is_none() && binding.gpu.is_none() {
+        let placement_named_a_device = binding.nic.is_some() || binding.gpu.is_some();
+        binding.nic = Some(nic);
+        if !placement_named_a_device {
             pair::bind(&mut binding, node, node.nics[nic as usize].numa, params)?;
         }
         let mut gpus = Vec::new();
@@ -168,7 +172,7 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
         let mut rank = Rank { binding, gpus, ..Rank::default() };
         if rdma.memory == BufferMemory::Gpu
             && rdma.op == RdmaOp::Send
-            && size <= MAX_IN_A_COMPLETION
+            && size <= MAX_SCATTER_TO_CQE_BYTES
         {
             rank.env.insert("MLX5_SCATTER_TO_CQE".into(), "0".into());
         }

@@ -1,11 +1,11 @@
-//! The parameters of the one sampler.
+//! The sampling parameters, which every engine takes.
 
 use super::{Count, CountOrTime, MetricInfo, Misfit, Share, misfit};
 use crate::model::{Dimension, Job, Params, Seconds, Text};
 
 /// A `duration` this long is a soak, even without `soak_window`.
 const MIN_SOAK_DURATION: f64 = 60.0;
-const USUAL_WINDOW: f64 = 1.0;
+const DEFAULT_WINDOW_SECONDS: f64 = 1.0;
 const MAX_WINDOWS: f64 = 1000.0;
 
 pub const DIP: &str = "dip_percent";
@@ -57,8 +57,8 @@ parameters! {
     }
 }
 
-/// The name that a job shares with those that it must run beside. A follow-up runs alone.
-pub fn company(job: &Job) -> Option<Text> {
+/// The job's `together` group, whose jobs run at the same time. A follow-up is in none.
+pub fn together_group(job: &Job) -> Option<Text> {
     Sampling::read(&job.params).ok()?.together.filter(|_| job.follow_up.is_none())
 }
 
@@ -86,12 +86,13 @@ impl Sampling {
     /// The length of a window, if the job is a soak.
     pub fn window(&self) -> Option<Seconds> {
         let duration = self.duration?.0;
-        let usual = (duration >= MIN_SOAK_DURATION).then_some(USUAL_WINDOW);
+        let usual = (duration >= MIN_SOAK_DURATION).then_some(DEFAULT_WINDOW_SECONDS);
         let window = self.soak_window.map(|window| window.0).or(usual)?;
         Some(Seconds(window.max(duration / MAX_WINDOWS)))
     }
 
-    /// The time that these settings can ask for by themselves.
+    /// The time that these parameters specify: `duration` or `budget`, plus any timed `warmup` and
+    /// `omit`.
     pub fn asked_time(&self) -> Seconds {
         let span = |span: Option<CountOrTime>| {
             if let Some(CountOrTime::Time(time)) = span { time.0 } else { 0.0 }

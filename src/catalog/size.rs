@@ -25,14 +25,16 @@ impl Size {
         }
     }
 
-    /// The bytes of each of `buffers` buffers, which between them take any share of `free`.
+    /// The bytes of one buffer. A share of `free` is divided among `buffers` buffers.
     pub fn resolve(self, auto: u64, free: Option<Bytes>, buffers: u64) -> Result<u64, String> {
         match self {
             Self::Auto => Ok(auto),
             Self::Exact(bytes) => Ok(bytes),
             Self::ShareOfFree(share) => {
                 let free = free.ok_or("`size` is a share of free memory, which is unknown")?;
-                Ok((((free.0 as f64 * share) as u64 / buffers) & !0xFFF).max(0x1000))
+                const PAGE: u64 = 4096;
+                let each = (free.0 as f64 * share) as u64 / buffers;
+                Ok((each / PAGE).max(1) * PAGE)
             }
         }
     }

@@ -31,7 +31,7 @@ pub static ENGINE: Engine = Engine {
         bench_defaults,
         nominal_path,
         devices_of: RankDevices::gpus_or_numa_node,
-        // `auto` asks only for enough to get past the caches, and a finding sees to that.
+        // With `auto`, any size will do. One that fits in a cache gets `cache-resident`.
         accepts_other_size: |asked, _| asked.auto_size,
         ..Traits::USUAL
     },
@@ -39,7 +39,7 @@ pub static ENGINE: Engine = Engine {
     fit,
 };
 
-/// Taken for the host's cache where the kernel does not tell it: more than most CPUs have.
+/// The last-level cache to assume if the kernel does not report it. Most CPUs have less.
 pub(super) const ASSUMED_HOST_CACHE: Bytes = Bytes(256 * MIB);
 
 parameters! {
@@ -143,7 +143,7 @@ fn nominal_path(job: &UnplacedJob, metric: &str) -> Option<NominalPath> {
 
 fn check(params: &mut Params, reach: Reach) -> Result<(), Misfit> {
     let stream = Stream::read(params)?;
-    let (memory, foreign): (&str, &[&'static str]) = match reach {
+    let (memory, inapplicable): (&str, &[&'static str]) = match reach {
         Reach::NoGpu => ("host", &["flush_l2", "block_size", "blocks_per_sm", "occupancy"]),
         Reach::OneGpu => ("gpu", &["threads", "stores"]),
         _ => {
@@ -153,7 +153,7 @@ fn check(params: &mut Params, reach: Reach) -> Result<(), Misfit> {
             );
         }
     };
-    if let Some(name) = foreign.iter().find(|name| params.get(name).is_some()) {
+    if let Some(name) = inapplicable.iter().find(|name| params.get(name).is_some()) {
         return misfit(
             name,
             format!("`{name}` does not apply to {memory} memory, which this placement gives"),
@@ -172,9 +172,9 @@ fn check(params: &mut Params, reach: Reach) -> Result<(), Misfit> {
     Ok(())
 }
 
-/// An array so much larger than L2 that the cache and the kernel's tail stop showing: 4 GiB on
-/// Hopper. Three of them take at most three eighths of the GPU.
-fn gpu_array(gpu: &Gpu) -> u64 {
+/// The `auto` size of a GPU array: 4 GiB on Hopper, at which neither L2 hits nor the kernel's last
+/// blocks affect the rate. It is at most an eighth of the GPU's memory.
+fn auto_gpu_array_bytes(gpu: &Gpu) -> u64 {
     let wanted = (64 * gpu.l2.0).next_power_of_two().max(GIB);
     gpu.known_memory().map_or(wanted, |memory| wanted.min(1 << (memory.0 / 8).max(1).ilog2()))
 }
@@ -185,7 +185,7 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
     let (size, cache, medium, sharing) = match binding.gpu {
         Some(index) => {
             let gpu = &node.gpus[index as usize];
-            let size = stream.size.resolve(gpu_array(gpu), gpu.free_memory, arrays);
+            let size = stream.size.resolve(auto_gpu_array_bytes(gpu), gpu.free_memory, arrays);
             let size = size.map_err(Blocked::error)?;
             must_fit(size * arrays, gpu.known_memory(), &format!("gpu{index}"))?;
             // A flush keeps reads out of the cache, but writes would still end there.

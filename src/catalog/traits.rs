@@ -1,4 +1,5 @@
-//! What the rest of the program needs to know about an engine, so that it never tests a name.
+//! What the rest of the program needs to know about an engine, so that no code branches on an
+//! engine's name.
 
 use crate::model::quantity::MIB;
 use crate::model::{Job, Params, Rank, Value};
@@ -20,17 +21,17 @@ pub struct Traits {
     pub distinct_placements: &'static [&'static str],
     /// What `bench` adds to the flags that were given.
     pub bench_defaults: fn(is_given: IsGiven) -> BenchDefaults,
-    /// The path that a metric's bytes cross, as far as a plan file alone tells.
+    /// The path of a metric's data, as far as a plan shows it without hardware.
     pub nominal_path: fn(job: &UnplacedJob, metric: &str) -> Option<NominalPath>,
     /// The smallest `size`, in bytes, at which a healthy path comes near its peak.
     pub saturating_size: u64,
-    /// The devices that tell a rank's place in another tool's log.
+    /// The devices by which a planned rank is matched with one in an imported log.
     pub devices_of: fn(&Params, &Rank) -> RankDevices,
     /// Whether the order of the ranks matters, because data flows from the first to the second.
     pub has_direction: fn(&Params) -> bool,
-    /// Whether a log's job of another `size` still answers the job that the plan asks for.
+    /// Whether an imported job with a different `size` still counts as the planned job.
     pub accepts_other_size: fn(asked: &Job, logged: &Params) -> bool,
-    /// Whether `size` rounds down to no data, so that the figure answers no limit.
+    /// Whether `size` rounds down to no data, so that no limit can be applied to the figure.
     pub moves_nothing: fn(&Params) -> bool,
 }
 

@@ -86,7 +86,9 @@ pub fn main(args: AbArgs) -> Result<u8, Failure> {
     };
     let mut progress = AbProgress::new()?;
     let measured = ab::measure(sides, &options, &mut progress);
-    progress.line.take().inspect(|line| line.finish_and_clear());
+    if let Some(line) = progress.line.take() {
+        line.finish_and_clear();
+    }
     measured?;
 
     // From the stored runs, so that `diff` on them cannot give another answer.
@@ -110,7 +112,8 @@ fn side(
     env: &[(String, String)],
 ) -> Result<AbSide, Failure> {
     let directory = directory.map(|path| existing_directory(side, path)).transpose()?;
-    // A file that only this directory has must be found from the side's too, to rerun a job there.
+    // Use the side's copy of a file. If it has none, make the path absolute, so that a rerun in the
+    // side's directory finds it.
     let own_copy = |name: &String| match &directory {
         Some(directory) if directory.join(name).is_file() => text_of(&directory.join(name)),
         Some(_) if Path::new(name).is_file() => {
@@ -146,17 +149,18 @@ fn text_of(path: &Path) -> String {
 fn existing_directory(side: Side, path: &Path) -> Result<PathBuf, Failure> {
     let refusal =
         |why: &str| Failure::invalid(format!("--{} {}: {why}", side.name(), path.display()));
-    let whole = path.canonicalize().map_err(|error| refusal(&error.to_string()))?;
-    if !whole.is_dir() {
+    let absolute = path.canonicalize().map_err(|error| refusal(&error.to_string()))?;
+    if !absolute.is_dir() {
         Err(refusal("it is not a directory"))
-    } else if whole.to_str().is_none() {
+    } else if absolute.to_str().is_none() {
         Err(refusal("its path is not UTF-8"))
     } else {
-        Ok(whole)
+        Ok(absolute)
     }
 }
 
-/// Shows which jobs are still open: in one line on a terminal, and in plain lines anywhere else.
+/// Shows which jobs are still undecided: in one line on a terminal, and in plain lines anywhere
+/// else.
 struct AbProgress {
     signals: Progress,
     line: Option<ProgressBar>,
@@ -169,9 +173,8 @@ impl AbProgress {
         // Some CI runners give their jobs a terminal.
         let is_terminal = io::stderr().is_terminal() && std::env::var_os("CI").is_none();
         let line = is_terminal.then(ProgressBar::new_spinner).filter(|line| !line.is_hidden());
-        if let Some((line, Ok(style))) = line
-            .as_ref()
-            .map(|line| (line, ProgressStyle::with_template("{elapsed:>4} {wide_msg}")))
+        if let Some(line) = &line
+            && let Ok(style) = ProgressStyle::with_template("{elapsed:>4} {wide_msg}")
         {
             line.set_style(style);
             line.set_message("measuring the first pair of each job");

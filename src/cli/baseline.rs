@@ -14,7 +14,7 @@ use crate::run::store;
 
 /// Lines of each kind on standard error. The file has the rest.
 const MAX_PRINTED: usize = 10;
-/// Many more would pass the limit on the size of a YAML document, and could not be read back.
+/// Many more would exceed the limit on the size of a YAML document, and could not be read back.
 const MAX_ENTRIES: usize = 5000;
 
 #[derive(clap::Args)]

@@ -99,10 +99,9 @@ impl FromArgMatches for BenchArgs {
         for param in given {
             for text in matches.get_many::<String>(param.name).into_iter().flatten() {
                 flags.add(param.name, text).map_err(invalid)?;
-                words.extend(
-                    (!matches!(param.kind, Kind::Words))
-                        .then(|| format!("--{}={text}", param.name.replace('_', "-"))),
-                );
+                if !matches!(param.kind, Kind::Words) {
+                    words.push(format!("--{}={text}", param.name.replace('_', "-")));
+                }
             }
         }
         for pair in &common.env {

@@ -122,7 +122,7 @@ impl JudgingArgs {
 }
 
 /// Reads runs one at a time, taking any other file for a tool's log. `seen` holds those read so
-/// far: one that is named twice would agree with itself, and pass for evidence.
+/// far: a run that is named twice would count as two that agree.
 pub fn for_each_run(
     paths: &[PathBuf],
     seen: &mut HashSet<PathBuf>,
@@ -131,8 +131,8 @@ pub fn for_each_run(
     for path in paths {
         let (name, folder) = (path.display().to_string(), super::log_files::stored_run(path));
         // The folder of a bare `run.json` is the empty path.
-        let own = Path::new(".").join(folder.unwrap_or(path));
-        if !seen.insert(own.canonicalize().unwrap_or(own)) {
+        let location = Path::new(".").join(folder.unwrap_or(path));
+        if !seen.insert(location.canonicalize().unwrap_or(location)) {
             return Err(Failure::invalid(format!("the run {name} is named twice")));
         }
         if folder.is_some() {

@@ -74,14 +74,16 @@ pub fn main(args: DoctorArgs) -> Result<u8, Failure> {
         PlainFormat::Json => json(&diagnosis, out),
         PlainFormat::Table => write_table(&diagnosis, &inventory, out),
     })?;
-    Ok(match diagnosis.nodes.iter().any(|node| node.fault.is_some()) {
-        _ if !diagnosis.findings.is_empty() => MISSED,
-        true => UNMEASURED,
-        false => PASSED,
+    Ok(if !diagnosis.findings.is_empty() {
+        MISSED
+    } else if diagnosis.nodes.iter().any(|node| node.fault.is_some()) {
+        UNMEASURED
+    } else {
+        PASSED
     })
 }
 
-/// Stray bytes are no reason to refuse a log: ranks write over each other.
+/// Stray bytes are no reason to refuse a log: the output of ranks interleaves.
 fn read_log(path: &Path) -> Result<String, Failure> {
     let cannot = |why: &dyn std::fmt::Display| {
         Failure::invalid(format!("cannot read {}: {why}", path.display()))

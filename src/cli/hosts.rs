@@ -36,7 +36,7 @@ pub struct HostArgs {
     #[arg(long, value_name = "PATH")]
     agent_path: Option<String>,
     /// Where agents connect. Default: a free port on every interface
-    #[arg(long, value_name = "HOST[:PORT]", value_parser = listening)]
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = parse_listen_address)]
     listen: Option<SocketAddr>,
     /// For --launcher socket: this machine and so many others, whatever their names
     #[arg(long, value_name = "N", conflicts_with_all = ["hosts", "hostfile"], value_parser = clap::value_parser!(u16).range(1..))]
@@ -66,15 +66,15 @@ fn resolve(text: &str) -> Result<Vec<SocketAddr>, String> {
         .collect())
 }
 
-fn listening(text: &str) -> Result<SocketAddr, String> {
-    let whole =
+fn parse_listen_address(text: &str) -> Result<SocketAddr, String> {
+    let with_port =
         match (text.parse::<IpAddr>(), text.strip_prefix(':').unwrap_or(text).parse::<u16>()) {
             (Ok(ip), _) => return Ok(SocketAddr::new(ip, 0)),
             (_, Ok(port)) => format!("0.0.0.0:{port}"),
             _ if text.contains(':') => text.into(),
             _ => format!("{text}:0"),
         };
-    resolve(&whole)?
+    resolve(&with_port)?
         .into_iter()
         .min_by_key(SocketAddr::is_ipv6)
         .ok_or_else(|| format!("`{text}` has no address"))
@@ -90,7 +90,7 @@ impl HostArgs {
         !self.hosts.is_empty() || self.hostfile.is_some() || self.joiners.is_some()
     }
 
-    /// This process's place, if a launcher started benchplan itself, several times over.
+    /// This process's rank, if mpirun or srun started several copies of benchplan.
     fn launched(&self) -> Option<LaunchedRank> {
         LaunchedRank::detect().filter(|launched| launched.size > 1)
     }
@@ -108,8 +108,8 @@ impl HostArgs {
         Self { node_timeout: other.node_timeout, ..self }
     }
 
-    /// In every process that a launcher started but the first, this serves as an agent and then
-    /// ends the process, so that there is one run and one report.
+    /// The cluster that the flags describe. If a launcher started several copies of benchplan, this
+    /// returns only in rank 0. The others serve as agents and exit, so that there is one report.
     pub fn cluster(&self) -> Result<Cluster, Failure> {
         let default = Cluster::default();
         let mut cluster = Cluster {

@@ -58,7 +58,8 @@ fn files_under(folder: &Path) -> io::Result<Vec<PathBuf>> {
             match entry.path() {
                 _ if entry.file_name().as_encoded_bytes().starts_with(b".") => {}
                 path if path.is_dir() => pending.push(path),
-                // A dangling link is a log that is lost. A pipe or a socket is none.
+                // Keep a dangling link, so that its log is reported as missing. Skip pipes and
+                // sockets.
                 path if path.is_file() || !path.exists() => files.push(path),
                 _ => {}
             }
@@ -69,7 +70,7 @@ fn files_under(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Whether a file begins as an archive, a picture or a core dump does, and as no text.
+/// Whether the file has a NUL byte near its start, as archives, pictures and core dumps do.
 fn is_binary(path: &Path) -> bool {
     let mut head = Vec::new();
     path.is_file()

@@ -94,7 +94,8 @@ fn dispatch(command: CliCommand) -> Result<u8, Failure> {
     }
 }
 
-/// For judging stored runs. A shared login node has hundreds of cores, and a low limit on threads.
+/// Starts the thread pool for judging stored runs. It is small, because a shared login node has
+/// hundreds of cores and a low limit on threads.
 fn start_threads() -> Result<(), Failure> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).use_current_thread();
@@ -114,7 +115,7 @@ fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<u8, Fai
     }
 }
 
-/// The program as the user would call it again, with these words.
+/// A command line: this program as the user named it, then `words`.
 fn invocation(words: impl IntoIterator<Item = String>) -> Vec<String> {
     std::env::args_os()
         .take(1)

@@ -38,7 +38,9 @@ impl Progress {
     }
 
     pub fn clear(&mut self) {
-        self.bar.take().inspect(|bar| bar.finish_and_clear());
+        if let Some(bar) = self.bar.take() {
+            bar.finish_and_clear();
+        }
     }
 }
 
@@ -71,7 +73,9 @@ impl Watcher for Progress {
     }
 
     fn started(&mut self, job: &Job) {
-        self.bar.iter().for_each(|bar| bar.set_message(one_line(&job.id).into_owned()));
+        if let Some(bar) = &self.bar {
+            bar.set_message(one_line(&job.id).into_owned());
+        }
     }
 
     fn finished(&mut self, job: &JudgedJob) {

@@ -7,7 +7,7 @@ use super::bench::BenchArgs;
 use super::format::print_report;
 use super::progress::{Progress, say};
 use super::run_args::{RunArgs, RunCommandArgs};
-use super::usage::void_junit;
+use super::usage::invalidate_junit;
 use super::{invocation, request, write_new};
 use crate::execute::Observer;
 use crate::model::secrets;
@@ -17,16 +17,16 @@ use crate::run::{self, Failure, Keep, Options, Request};
 
 impl RunArgs {
     /// To be called before anything else can fail.
-    fn void_junit(&self) -> Result<(), Failure> {
+    fn invalidate_junit(&self) -> Result<(), Failure> {
         let path = self.junit.as_deref().filter(|_| self.hosts.is_coordinator());
-        path.map_or(Ok(()), void_junit).map_err(Failure::invalid)
+        path.map_or(Ok(()), invalidate_junit).map_err(Failure::invalid)
     }
 }
 
 pub fn main(
     RunCommandArgs { mut plan, resume, failed, mut run }: RunCommandArgs,
 ) -> Result<u8, Failure> {
-    run.void_junit()?;
+    run.invalidate_junit()?;
     if let Some(folder) = resume.as_ref().filter(|_| plan.plan.is_none()) {
         let record = store::read_record(folder).map_err(Failure::invalid)?;
         let original = match Cli::try_parse_from(record.command_with(record.selection.clone())) {
@@ -67,7 +67,7 @@ pub fn main(
 }
 
 pub fn bench(BenchArgs { flags, common, mut words }: BenchArgs) -> Result<u8, Failure> {
-    common.run.void_junit()?;
+    common.run.invalidate_junit()?;
     if let Some(path) = &common.save {
         flags.plan()?;
         return write_new(&[(path.clone(), &flags.text())]);

@@ -47,7 +47,7 @@ pub fn main(TopoArgs { from, format, hosts }: TopoArgs) -> Result<u8, Failure> {
         TopoFormat::Dot => topo::dot(&inventory, out),
         TopoFormat::Json => topo::json(&inventory, out),
     })?;
-    let is_whole =
+    let all_answered =
         inventory.nodes.iter().all(|node| node.fault.is_none() && node.gpu_fault.is_none());
-    Ok(if is_whole || from.is_some() { PASSED } else { UNMEASURED })
+    Ok(if all_answered || from.is_some() { PASSED } else { UNMEASURED })
 }

@@ -1,4 +1,5 @@
-//! Refusing bad usage and bad input without leaving an earlier run's pass behind.
+//! Parses the command line. A usage error also overwrites the `--junit` file, so that CI does not
+//! publish an earlier run's pass.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -27,9 +28,9 @@ pub fn parse() -> Cli {
     Cli::try_parse().and_then(with_log).unwrap_or_else(|error| {
         if error.use_stderr() {
             let words: Vec<OsString> = std::env::args_os().collect();
-            // In a line that makes no sense, the word after `--junit` may be any file, even the plan.
+            // In an invalid command line, the word after `--junit` may be any file, even the plan.
             for path in junit_paths(&words).iter().filter(|path| is_absent_or_junit(path)) {
-                if let Err(error) = void_junit(path) {
+                if let Err(error) = invalidate_junit(path) {
                     say(printable(&format!("error: {error}")));
                 }
             }
@@ -39,7 +40,7 @@ pub fn parse() -> Cli {
 }
 
 /// Replaces the file with a report of one error, so that an earlier pass is not published for this run.
-pub fn void_junit(path: &Path) -> std::io::Result<()> {
+pub fn invalidate_junit(path: &Path) -> std::io::Result<()> {
     store::replace(path, |out| {
         junit_placeholder("the run ended before its first job; see its output", out)
     })

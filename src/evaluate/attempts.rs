@@ -4,8 +4,8 @@ use crate::catalog::MetricInfo;
 use crate::model::stats::middle_item;
 use crate::model::{Bound, JudgedLimit, Measurement, Metric, Metrics};
 
-/// For each metric, the attempt in the middle, or the worse of the two there. A limit says which
-/// is worse; without one, the metric itself does.
+/// For each metric, the median attempt, or the worse of the two middle ones. A limit says which is
+/// worse; without one, the metric itself does.
 pub fn medians(attempts: &[Measurement], known: &[MetricInfo], limits: &[JudgedLimit]) -> Metrics {
     let Some(first_attempt) = attempts.first() else { return Metrics::default() };
     let of_metric = |(name, first): (&String, &Metric)| {

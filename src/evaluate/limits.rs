@@ -25,8 +25,8 @@ pub fn peak(record: &RunRecord, job: &Job) -> Option<Rate> {
     job.route.legs.iter().map(carries).sum::<Option<f64>>().filter(|sum| *sum > 0.0).map(Rate)
 }
 
-/// The kernel tells only what a port has trained to. That settles what the card can do only where
-/// its best PCIe link is slower still.
+/// A NIC's peak, if its PCIe link is the bottleneck. Otherwise it is unknown, because the kernel
+/// reports only the rate that a port has trained to.
 fn capability(nic: &Nic) -> Option<Rate> {
     nic.pcie_bandwidth.filter(|pcie| nic.rate.is_some_and(|port| port.0 >= pcie.0))
 }

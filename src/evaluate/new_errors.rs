@@ -144,13 +144,13 @@ fn outcome(
     kind: &DeviceKind,
     node: &Node,
     tallies: &BTreeMap<u32, ErrorTally>,
-    most: u32,
+    allowed: u32,
 ) -> (Option<bool>, String) {
     let host = &node.host;
     let Some((worst, tally)) = tallies.iter().max_by_key(|(_, tally)| tally.total()) else {
         return (None, format!("no job used a {} of {host}", kind.key.to_uppercase()));
     };
-    if tally.total() > most.into() {
+    if tally.total() > allowed.into() {
         let said: Vec<String> =
             tally.errors.iter().map(|(name, count)| format!("{name} {count}")).collect();
         return (

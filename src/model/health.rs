@@ -61,7 +61,7 @@ pub struct LibraryFile {
 }
 
 impl LibraryFile {
-    /// What tells this build from another: its version, or else its size.
+    /// What identifies this build: its version, or else its size.
     pub fn build(&self) -> String {
         self.version.clone().unwrap_or_else(|| format!("of {} bytes", self.size.0))
     }

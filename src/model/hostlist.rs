@@ -47,7 +47,7 @@ pub fn distinct(mut hosts: Vec<String>) -> Vec<String> {
     hosts
 }
 
-fn expand_item(item: &str, room: usize) -> Result<Vec<String>, String> {
+fn expand_item(item: &str, max_hosts: usize) -> Result<Vec<String>, String> {
     // Names become arguments of ssh and mpirun, so none may read as an option or as shell.
     if !item.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '[') {
         return Err("a host's name begins with a letter or a digit".into());
@@ -66,7 +66,7 @@ fn expand_item(item: &str, room: usize) -> Result<Vec<String>, String> {
         } else {
             rest = "";
         }
-        if names.len() * endings.len() > room {
+        if names.len() * endings.len() > max_hosts {
             return Err(too_many());
         }
         if names[0].len() + plain.len() > MAX_NAME_LENGTH {

@@ -300,7 +300,7 @@ impl Node {
         bridges
     }
 
-    /// The last-level cache that `cpus` reach between them.
+    /// The total size of the last-level caches of `cpus`.
     pub fn cache_of(&self, cpus: &CpuList) -> Option<Bytes> {
         let reached =
             self.caches.iter().filter(|cache| cache.cpus.iter().any(|c| cpus.contains(c)));

@@ -56,7 +56,7 @@ pub enum Bound {
 }
 
 impl Bound {
-    /// The bound on the worse side of such a figure, where its unit says which side that is.
+    /// The bound that catches a slowdown: `Min` for a rate, and `Max` for a time.
     pub const fn guarding(dimension: Dimension) -> Option<Self> {
         match dimension {
             Dimension::Rate => Some(Self::Min),

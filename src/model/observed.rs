@@ -58,7 +58,7 @@ pub mod counter {
         ("excessive_buffer_overrun_errors", 0xf),
     ];
 
-    /// A counter of a port that can rise no further, and so hides every new error.
+    /// The first of a port's counters that has saturated, and so hides every new error.
     pub fn full(counters: &super::Counters) -> Option<(&'static str, u64)> {
         OF_A_PORT.into_iter().find(|(name, most)| counters.get(*name) == Some(most))
     }

@@ -152,7 +152,7 @@ pub fn unit(text: &str) -> Option<(Dimension, f64)> {
     Some((Dimension::Size, bytes))
 }
 
-/// As `unit`, for the other spellings that leave no doubt: `GB/sec`, `Gbits/s`, `mib`, `seconds`.
+/// As `unit`, for other spellings that are unambiguous: `GB/sec`, `Gbits/s`, `mib`, `seconds`.
 fn spelled_unit(text: &str) -> Option<(Dimension, f64)> {
     let (amount, is_rate) = without_per_second(text);
     let lower = amount.to_ascii_lowercase();
@@ -195,7 +195,7 @@ fn without_per_second(unit: &str) -> (String, bool) {
     (amount, ending.is_some())
 }
 
-/// What to write in place of a figure whose unit, like `gb/s` or `mb`, has two readings.
+/// What to write in place of a figure whose unit is ambiguous, like `gb/s` or `mb`.
 fn ambiguity(text: &str, wanted: Dimension) -> Option<String> {
     let (number, rest) = leading_number(text.trim())?;
     let (amount, is_rate) = without_per_second(rest);

@@ -172,7 +172,7 @@ impl Run {
         Self { attempts: (0..record.plan.jobs.len()).map(attempts).collect(), record }
     }
 
-    /// Hands it to a reader of stored runs.
+    /// Calls a visitor of the kind that `store::visit` takes.
     pub fn visit<T>(self, visitor: impl FnOnce(RunRecord, Attempts) -> T) -> T {
         visitor(self.record, &|job| self.attempts[job].clone())
     }

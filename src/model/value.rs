@@ -187,9 +187,8 @@ impl Serialize for Value {
     }
 }
 
-/// `text`, shared with the last time that it was read: a run repeats a few names and values in
-/// each of its jobs.
-fn shared(text: &str) -> Text {
+/// Interns `text`, because a run repeats a few names and values in each of its jobs.
+fn intern(text: &str) -> Text {
     const MAX_KEPT: usize = 1024;
     const MAX_KEPT_LENGTH: usize = 256;
     thread_local! {
@@ -203,7 +202,9 @@ fn shared(text: &str) -> Text {
             kept.clear();
         }
         let text = Text::from(text);
-        kept.extend((text.len() <= MAX_KEPT_LENGTH).then(|| text.clone()));
+        if text.len() <= MAX_KEPT_LENGTH {
+            kept.insert(text.clone());
+        }
         text
     })
 }
@@ -234,7 +235,7 @@ impl<'de> Visitor<'de> for ValueVisitor {
     }
 
     fn visit_str<E>(self, text: &str) -> Result<Value, E> {
-        Ok(Value::Text(shared(text)))
+        Ok(Value::Text(intern(text)))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Value, A::Error> {

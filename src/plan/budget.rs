@@ -7,7 +7,7 @@ const ITEM_BYTES: usize = 32;
 /// Code that walks a value recurses this far at most.
 pub const MAX_DEPTH: usize = 128;
 
-/// The bytes that some values may still take between them.
+/// A memory budget that several values share.
 pub struct Budget {
     /// What is counted, as the subject of a message.
     what: &'static str,
@@ -30,7 +30,8 @@ impl Budget {
         Ok(())
     }
 
-    /// Counts a part as often as `value` holds it, because that is how often it is copied or printed.
+    /// Charges for the size of `value`. A shared part is charged once for each reference, because
+    /// it is copied or printed that many times.
     pub fn spend_on(&mut self, value: &Value) -> Result<(), String> {
         self.spend_at_depth(value, 0)
     }

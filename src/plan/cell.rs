@@ -1,4 +1,5 @@
-//! One combination of a matrix with its templates evaluated: a job, but for its place.
+//! One combination of a matrix with its templates evaluated: everything about a job except where it
+//! runs.
 
 use super::budget::Budget;
 use super::matrix::{self, Axis};
@@ -12,13 +13,14 @@ use crate::catalog::placement::{Most, Placing};
 use crate::catalog::sampling::Sampling;
 use crate::model::{AxisValue, Env, JobId, Params, Place, Seconds, Text, Value};
 
-/// What a job gets beyond the time that it asks to sample.
-const USUAL_TIMEOUT: f64 = 120.0;
+/// The default timeout is this many seconds plus the job's sampling time.
+const TIMEOUT_MARGIN_SECONDS: f64 = 120.0;
 
 #[derive(Default)]
 pub struct Cell {
     pub params: Params,
-    /// Parameters and settings that wait for a fact, each with that fact.
+    /// Parameters and settings that depend on a hardware fact not known yet, each with the name of
+    /// that fact.
     pub unknown: Vec<(Text, String)>,
     /// The name and the printed value of each axis that its jobs' ids show.
     axes: Vec<(Text, String)>,
@@ -27,8 +29,8 @@ pub struct Cell {
     pub concurrency: Option<u32>,
     /// The suite's `when` is false.
     pub is_off: bool,
-    /// The bytes that its templates gave.
-    rendered: usize,
+    /// The size of its templates' output.
+    rendered_bytes: usize,
 }
 
 /// Calls `visit` with each cell of `suite` that is not excluded.
@@ -53,7 +55,7 @@ pub fn for_each(
             .transpose()
     };
     let constants = suite.with.iter().map(constant).collect::<Result<_, _>>()?;
-    let maker = Maker { suite, axes, scope, defaults, constants };
+    let builder = CellBuilder { suite, axes, scope, defaults, constants };
     let mut count = 0;
     matrix::for_each_cell(axes, |picks| {
         if exclusions
@@ -63,12 +65,18 @@ pub fn for_each(
             return Ok(());
         }
         count += 1;
-        visit(maker.cell(picks)?)
+        visit(builder.cell(picks)?)
     })?;
     if count == 0 { Err(suite.span.problem("`exclude` leaves this suite no job")) } else { Ok(()) }
 }
 
-struct Maker<'a> {
+/// The first setting of a cell that could not be evaluated.
+struct SettingError {
+    problem: Problem,
+    is_constant: bool,
+}
+
+struct CellBuilder<'a> {
     suite: &'a Suite,
     axes: &'a [Axis],
     scope: &'a Scope,
@@ -77,17 +85,17 @@ struct Maker<'a> {
     constants: Vec<Option<Value>>,
 }
 
-/// For all the jobs of a plan, through `Cell::spend`.
+/// The memory budget for all the jobs of a plan. `Cell::spend` charges it.
 pub fn budget() -> Budget {
     Budget::new("the ids, parameters and environments of the plan's jobs", 256)
 }
 
 impl Cell {
-    /// Takes from `budget` what `jobs` of this cell need beyond the size of any usual job.
+    /// Charges `budget` for `jobs` jobs of this cell. The first KiB of each job is free.
     pub fn spend(&self, jobs: usize, budget: &mut Budget) -> Result<(), String> {
-        const USUAL_BYTES: usize = 1 << 10;
+        const FREE_BYTES_PER_JOB: usize = 1 << 10;
         let id_bytes: usize = self.axes.iter().map(|(name, label)| name.len() + label.len()).sum();
-        budget.spend((id_bytes + self.rendered).saturating_sub(USUAL_BYTES) * jobs)
+        budget.spend((id_bytes + self.rendered_bytes).saturating_sub(FREE_BYTES_PER_JOB) * jobs)
     }
 
     pub fn id_at(&self, suite: &Suite, place: Place) -> JobId {
@@ -108,7 +116,7 @@ impl Cell {
     }
 }
 
-impl Maker<'_> {
+impl CellBuilder<'_> {
     fn cell(&self, picks: &[usize]) -> Result<Cell, Problem> {
         let (suite, mut cell) = (self.suite, Cell::default());
         for (axis, pick) in self.axes.iter().zip(picks) {
@@ -117,18 +125,21 @@ impl Maker<'_> {
                 Ok(choice) => cell.params.set(axis.name.clone(), choice.value.clone()),
                 Err(fact) => cell.unknown.push((axis.name.clone(), fact.clone())),
             }
-            // The place, which ends the id, says more than the placement does.
+            // The id ends in the place, so it need not show the placement too.
             if &*axis.name != "placement" {
                 let label = choice.map_or("?", |choice| &choice.label);
                 cell.axes.push((axis.name.clone(), label.into()));
             }
         }
         for ((name, ..), constant) in suite.with.iter().zip(&self.constants) {
-            constant.iter().for_each(|value| cell.params.set(name.clone(), value.clone()));
+            if let Some(value) = constant {
+                cell.params.set(name.clone(), value.clone());
+            }
         }
 
-        // A template that fails counts only if `when` turns out to hold.
-        let mut failed = None;
+        // A template's error is reported only if `when` is true. An invalid constant is always
+        // reported.
+        let mut failed: Option<SettingError> = None;
         for ((name, param, setting), _) in
             suite.with.iter().zip(&self.constants).filter(|(_, constant)| constant.is_none())
         {
@@ -167,7 +178,8 @@ impl Maker<'_> {
         });
         match (when, failed) {
             (Err(Stop::Invalid(problem)), _) => return Err(problem),
-            (_, Some((problem, true))) | (Ok(true), Some((problem, _))) => return Err(problem),
+            (_, Some(error)) if error.is_constant => return Err(error.problem),
+            (Ok(true), Some(error)) => return Err(error.problem),
             (Ok(holds), _) => cell.is_off = !holds,
             (Err(Stop::Unknown(fact)), _) => cell.unknown.insert(0, ("when".into(), fact)),
         }
@@ -183,11 +195,11 @@ impl Maker<'_> {
         }
     }
 
-    /// Evaluates a setting for `cell`. Notes in `failed` the first problem, and whether its setting is constant.
+    /// Evaluates a setting for `cell`. Keeps the first error in `failed`.
     fn read<T>(
         &self,
         cell: &mut Cell,
-        failed: &mut Option<(Problem, bool)>,
+        failed: &mut Option<SettingError>,
         name: &str,
         setting: &Setting,
         parse: impl FnOnce(&Value) -> Result<T, String>,
@@ -195,14 +207,14 @@ impl Maker<'_> {
         let mut budget = Budget::new("this value", 64);
         let value = setting
             .evaluate_within(&|name| cell.subject(self.suite, self.scope).name(name), &mut budget);
-        cell.rendered += budget.spent();
+        cell.rendered_bytes += budget.spent();
         let parsed =
             value.and_then(|value| Ok(parse(&value).map_err(|why| setting.span.problem(why))?));
         let fact = match parsed {
             Ok(value) => return Some(value),
             Err(Stop::Unknown(fact)) => fact,
             Err(Stop::Invalid(problem)) => {
-                failed.get_or_insert((problem, setting.is_constant()));
+                failed.get_or_insert(SettingError { problem, is_constant: setting.is_constant() });
                 name.to_owned()
             }
         };
@@ -217,7 +229,7 @@ impl Maker<'_> {
         let sampling = Sampling::read(&cell.params)?;
         sampling.check()?;
         let asked = sampling.asked_time();
-        cell.timeout = timeout.unwrap_or(Seconds(USUAL_TIMEOUT + asked.0));
+        cell.timeout = timeout.unwrap_or(Seconds(TIMEOUT_MARGIN_SECONDS + asked.0));
         match sampling.duration {
             Some(_) if asked >= cell.timeout => Err(Misfit {
                 param: "duration",

@@ -1,4 +1,5 @@
-//! Suites to jobs: first without hardware, to find what is wrong anywhere, then on an inventory.
+//! Expands suites into jobs in two passes: one without hardware, which finds the errors that do not
+//! depend on it, and one on an inventory.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
@@ -18,11 +19,12 @@ use super::suite::Suite;
 use crate::catalog::Size;
 use crate::catalog::{Engine, too_few_gpus};
 use crate::model::{Blocked, Env, Inventory, Job, JobId, Rank, Text, Value};
-use crate::plan::schedule::{BoundPlace, Hardware, Wish};
+use crate::plan::schedule::{BoundPlace, Hardware, PlacementRequest};
 
 /// Checks every cell and threshold with all facts unknown, so that the answer is the same on any machine.
 pub fn validate(suites: &[Suite], scope: &Scope, has_groups: bool, problems: &mut Problems) {
-    let (mut cells, mut budget) = (0, cell::budget());
+    let mut cells = 0;
+    let mut budget = cell::budget();
     let mut by_name = HashMap::new();
     for suite in suites {
         if let Some(other) = by_name.insert(&suite.name, suite) {
@@ -39,13 +41,16 @@ pub fn validate(suites: &[Suite], scope: &Scope, has_groups: bool, problems: &mu
             if cells > MAX_JOBS {
                 return Err(suite.span.problem(too_many("with this suite, there are")));
             }
-            let (entries, mut shares_a_gpu) = (&suite.thresholds.entries, false);
+            let entries = &suite.thresholds.entries;
+            let mut shares_a_gpu = false;
             let mut used = vec![false; entries.len()];
             cell::for_each(suite, &axes, scope, |cell| {
                 cell.spend(1, &mut budget).map_err(|why| suite.span.problem(why))?;
                 pace.check().map_err(|why| suite.span.problem(why))?;
                 let pairs = cell.params.get("pairs").filter(|pairs| pairs.as_str() != Some("any"));
-                if let (Some(pairs), false) = (pairs, has_groups) {
+                if let Some(pairs) = pairs
+                    && !has_groups
+                {
                     let needs = format!("`pairs: {pairs}` needs the plan's `host_groups`");
                     return Err(suite.span_of("pairs").problem(needs));
                 }
@@ -85,7 +90,7 @@ pub fn validate(suites: &[Suite], scope: &Scope, has_groups: bool, problems: &mu
     }
 }
 
-/// Turns cells into jobs. What many jobs have in common, they share.
+/// Turns cells into jobs. Jobs share equal ranks and environments, to save memory.
 pub struct Expander<'a> {
     pub hardware: Hardware<'a>,
     pub scope: &'a Scope,
@@ -99,8 +104,8 @@ type PlacementPlaces = Rc<(Text, Vec<BoundPlace>)>;
 
 #[derive(Default)]
 struct SharedByJobs {
-    /// By the parameters that decide them.
-    places: HashMap<[Option<String>; Wish::PARAMS.len()], PlacementPlaces>,
+    /// Keyed by the values of `PlacementRequest::PARAMS`.
+    places: HashMap<[Option<String>; PlacementRequest::PARAMS.len()], PlacementPlaces>,
     ranks: HashSet<Arc<[Rank]>>,
     envs: HashSet<Arc<Env>>,
     ids: HashSet<JobId>,
@@ -122,7 +127,7 @@ impl Expander<'_> {
             let (axes, engine) = (suite.axes(self.scope, false)?, Text::from(suite.engine.name));
             let cells: usize = axes
                 .iter()
-                .filter(|axis| !Wish::PARAMS.contains(&&*axis.name))
+                .filter(|axis| !PlacementRequest::PARAMS.contains(&&*axis.name))
                 .map(super::matrix::Axis::len)
                 .product();
             cell::for_each(suite, &axes, self.scope, |cell| {
@@ -186,10 +191,10 @@ impl Expander<'_> {
     fn places(&self, suite: &Suite, cell: &Cell, shared: &mut SharedByJobs) -> PlacementPlaces {
         let text = |name: &str| cell.params.get(name).map(Value::to_string);
         let make = || {
-            let wish = Wish::of(suite.engine, &cell.params, MAX_JOBS);
-            Rc::new((wish.placement().to_string().into(), self.hardware.places(&wish)))
+            let request = PlacementRequest::of(suite.engine, &cell.params, MAX_JOBS);
+            Rc::new((request.placement().to_string().into(), self.hardware.places(&request)))
         };
-        shared.places.entry(Wish::PARAMS.map(text)).or_insert_with(make).clone()
+        shared.places.entry(PlacementRequest::PARAMS.map(text)).or_insert_with(make).clone()
     }
 
     /// Lays `job` out on `place`, or says why it cannot run there.
@@ -213,24 +218,29 @@ impl Expander<'_> {
         }
         let bindings = place.bindings.as_ref().map_err(Blocked::clone)?;
         let node = &inventory.nodes[bindings[0].node as usize];
-        // A saved topology tells little of its GPUs, and its dry run shows the job all the same.
-        let is_described = node.gpus.first().is_some_and(|gpu| gpu.known_memory().is_none());
-        let is_moot =
-            |name: &str, fact: &str| is_described && name == "when" && fact.starts_with("gpu_");
-        if let Some((name, fact)) = cell.unknown.iter().find(|(name, fact)| !is_moot(name, fact)) {
+        // A saved topology lacks most GPU facts. A dry run on one ignores a `when` that needs them,
+        // so that it still shows the job.
+        let is_saved_topology = node.gpus.first().is_some_and(|gpu| gpu.known_memory().is_none());
+        let can_ignore = |name: &str, fact: &str| {
+            is_saved_topology && name == "when" && fact.starts_with("gpu_")
+        };
+        if let Some((name, fact)) = cell.unknown.iter().find(|(name, fact)| !can_ignore(name, fact))
+        {
             return Err(match fact.starts_with("gpu") && node.gpus.is_empty() {
                 true => too_few_gpus(node, &format!("a GPU for `{fact}`"), skip_missing_libraries),
                 false => Blocked::error(format!("`{name}` needs `{fact}`, which is unknown here")),
             });
         }
         let layout = (suite.engine.fit)(&mut job.params, &self.hardware.site(bindings, &job.env))?;
-        (job.ranks, job.sharing, job.route) =
-            (intern(&mut shared.ranks, layout.ranks.into()), layout.sharing, layout.route);
+        job.ranks = intern(&mut shared.ranks, layout.ranks.into());
+        job.sharing = layout.sharing;
+        job.route = layout.route;
         Ok(())
     }
 }
 
-/// Adds what each list demands of a placed job. A limit that cannot be known blocks the job.
+/// Adds each list's limits to a placed job. A limit that needs an unknown fact makes the job an
+/// error.
 pub fn add_limits<'a>(
     job: &mut Job,
     engine: &'static Engine,

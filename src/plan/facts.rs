@@ -2,7 +2,7 @@
 
 use crate::model::{Gpu, Node, Value};
 
-/// A fact of the hardware, of the first node where nodes could differ.
+/// A fact about the hardware. If the nodes differ, it is that of the first node.
 pub struct Fact {
     pub name: &'static str,
     pub help: &'static str,
@@ -15,7 +15,7 @@ pub struct Known<'a> {
     pub nodes: usize,
     /// Selected NICs.
     pub nics: usize,
-    /// Facts for which `node` holds only a stand-in.
+    /// Facts that imported logs do not show, for which `node` holds an assumed value.
     pub unshown: &'a [&'a str],
 }
 
@@ -58,7 +58,7 @@ pub const FACTS: [Fact; 13] = [
         read: |known| {
             // Arm kernels give no name, which on a live node is no reason to skip a job.
             let is_saved = known.node.cpus.is_empty() || known.node.kernel.is_empty();
-            stated(known.node.cpu_model.as_str()).or_else(|| (!is_saved).then(|| "".into()))
+            unless_empty(known.node.cpu_model.as_str()).or_else(|| (!is_saved).then(|| "".into()))
         },
     },
     Fact {
@@ -69,22 +69,22 @@ pub const FACTS: [Fact; 13] = [
     Fact {
         name: "gpu_model",
         help: "The GPU's name.",
-        read: |known| stated(known.gpu()?.model.as_str()),
+        read: |known| unless_empty(known.gpu()?.model.as_str()),
     },
     Fact {
         name: "gpu_memory",
         help: "Bytes of a GPU's memory.",
-        read: |known| stated(known.gpu()?.memory.0),
+        read: |known| unless_empty(known.gpu()?.memory.0),
     },
     Fact {
         name: "gpu_l2",
         help: "Bytes of a GPU's L2 cache.",
-        read: |known| stated(known.gpu()?.l2.0),
+        read: |known| unless_empty(known.gpu()?.l2.0),
     },
     Fact {
         name: "gpu_sms",
         help: "A GPU's multiprocessors.",
-        read: |known| stated(known.gpu()?.multiprocessors),
+        read: |known| unless_empty(known.gpu()?.multiprocessors),
     },
     Fact {
         name: "gpu_pcie_peak",
@@ -96,7 +96,7 @@ pub const FACTS: [Fact; 13] = [
 ];
 
 /// A saved topology leaves empty or zero what it does not say.
-fn stated<T: Default + PartialEq + Into<Value>>(value: T) -> Option<Value> {
+fn unless_empty<T: Default + PartialEq + Into<Value>>(value: T) -> Option<Value> {
     (value != T::default()).then(|| value.into())
 }
 

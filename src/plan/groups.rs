@@ -29,8 +29,9 @@ impl HostGroups {
         setting.check_names(&scope.names().collect::<Vec<_>>())?;
         let problem = |why: String| setting.span.problem(why);
         match setting.fixed(&|name| scope.get(name), |value| Ok(value.clone()))? {
-            Value::Map(groups) => Self::by_hand(&groups).map_err(problem),
-            // What a variable holds until `--set` gives it a path.
+            Value::Map(groups) => Self::from_map(&groups).map_err(problem),
+            // An empty path means no groups, so that a variable can stay empty until `--set` fills
+            // it.
             Value::Text(path) if path.is_empty() => Ok(Self::default()),
             Value::Text(path) => {
                 let origin = match &setting.span.source.origin {
@@ -50,22 +51,23 @@ impl HostGroups {
         self.of_host.is_empty()
     }
 
-    /// Gives a host that was in another group already, where it stays.
+    /// Adds the hosts of `list` to `group`. A host that is already in another group stays there,
+    /// and the first such host is returned.
     fn add(&mut self, group: &Text, list: &str) -> Result<Option<String>, String> {
-        let (hosts, mut taken) = (hostlist::expand(list)?, None);
+        let (hosts, mut duplicate) = (hostlist::expand(list)?, None);
         self.listed += hosts.len();
         if self.listed > MAX_LISTED {
             return Err(format!("the groups may list at most {MAX_LISTED} hosts"));
         }
         for host in hosts {
             if self.of_host.entry(host.clone()).or_insert_with(|| group.clone()) != group {
-                taken.get_or_insert(host);
+                duplicate.get_or_insert(host);
             }
         }
-        Ok(taken)
+        Ok(duplicate)
     }
 
-    fn by_hand(groups: &Params) -> Result<Self, String> {
+    fn from_map(groups: &Params) -> Result<Self, String> {
         let mut all = Self::default();
         for (group, lists) in groups.iter() {
             for list in lists.items() {
@@ -119,12 +121,15 @@ impl HostGroups {
         let mut by_short_name: HashMap<&str, Option<&Text>> = HashMap::new();
         for (host, group) in &self.of_host {
             let known = by_short_name.entry(short_name(host)).or_insert(Some(group));
-            *known = known.filter(|other| *other == group);
+            // A short name that is in two groups matches neither.
+            if *known != Some(group) {
+                *known = None;
+            }
         }
         let mut groups: BTreeMap<String, Vec<u32>> = BTreeMap::new();
         for (index, node) in (0..).zip(&inventory.nodes) {
-            let loosely = || *by_short_name.get(short_name(&node.host))?;
-            if let Some(group) = self.of_host.get(&node.host).or_else(loosely) {
+            let without_domain = || *by_short_name.get(short_name(&node.host))?;
+            if let Some(group) = self.of_host.get(&node.host).or_else(without_domain) {
                 groups.entry(group.to_string()).or_default().push(index);
             }
         }

@@ -1,4 +1,5 @@
-//! Lists of limits, from thresholds and baselines: which jobs they match, and what they then demand.
+//! Lists of limits, from thresholds and baselines: which jobs they match, and the limits that those
+//! jobs get.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -32,17 +33,18 @@ pub struct LimitEntry {
     pub span: Span,
     /// Each key with the values that it accepts, for each engine that could read them.
     matches: Vec<(String, Vec<Value>)>,
-    /// Keys that are no engine's: they can only be free axes of the suite that the entry names.
+    /// Keys that are not a parameter of any engine. They must be free axes of the suite that the
+    /// entry names.
     free_keys: Vec<Key>,
     when: Option<Setting>,
     /// It has matched a placed job.
     is_used: Cell<bool>,
-    terms: Terms,
+    options: EntryOptions,
     metrics: Vec<(Key, Text, Bounds)>,
 }
 
 /// What all the limits of one entry share.
-struct Terms {
+struct EntryOptions {
     source: Text,
     level: LimitLevel,
     advice: Option<Text>,
@@ -100,11 +102,11 @@ impl LimitList {
     }
 
     /// The entries that have matched nothing, if the list is the user's own. A built-in baseline
-    /// serves many plans and machines, so most of its entries are idle in any one run.
-    pub fn idle_entries(&self) -> impl Iterator<Item = &LimitEntry> + Clone {
-        let is_own =
+    /// serves many plans and machines, so most of its entries are unused in any one run.
+    pub fn unused_entries(&self) -> impl Iterator<Item = &LimitEntry> + Clone {
+        let is_user_written =
             self.entries.first().is_some_and(|entry| !entry.span.source.is_built_in_baseline());
-        self.entries.iter().filter(move |entry| is_own && !entry.is_used())
+        self.entries.iter().filter(move |entry| is_user_written && !entry.is_used())
     }
 
     /// A baseline serves any plan, so it sees facts but no variables.
@@ -124,20 +126,20 @@ impl LimitList {
             &EntryContext { engines: &ENGINES, free_axes: &[], scope: &scope },
             problems,
         );
-        list.entries.iter().for_each(|entry| problems.note(entry.check_alone(&scope)));
+        list.entries.iter().for_each(|entry| problems.note(entry.check_baseline_entry(&scope)));
         Some(list)
     }
 
     /// The limits that `subject` gets from this list: for each metric, bound and level, the last match's.
     pub fn apply(&self, subject: &Subject, limits: &mut Vec<Limit>) -> Result<(), Stop> {
-        let own = limits.len();
+        let first_of_this_list = limits.len();
         for entry in self.candidates(subject) {
             if entry.matches(subject)? {
                 entry.is_used.set(true);
                 for limit in entry.limits(&subject.engine.metrics_of(subject.params), &|name| {
                     subject.name(name)
                 })? {
-                    match limits[own..].iter_mut().find(|other| {
+                    match limits[first_of_this_list..].iter_mut().find(|other| {
                         other.metric == limit.metric
                             && other.bound == limit.bound
                             && other.level == limit.level
@@ -217,7 +219,7 @@ impl LimitEntry {
             free_keys,
             when,
             is_used: Cell::new(false),
-            terms: Terms::new(file, context.scope)?,
+            options: EntryOptions::new(file, context.scope)?,
             metrics,
         })
     }
@@ -244,12 +246,13 @@ impl LimitEntry {
         self.when.as_ref().map(|when| when.span.unquoted())
     }
 
-    /// The lower bounds that it would set for `subject`, as far as they can be told, with where.
+    /// The lower bounds that it would set for `subject`, each with its source position. Those that
+    /// need an unknown fact are left out.
     pub fn floors(&self, subject: &Subject) -> Vec<(&Span, Limit)> {
         let (known, mut floors) = (subject.engine.metrics_of(subject.params), Vec::new());
         for (key, name, bounds) in &self.metrics {
             let info = known.iter().find(|metric| metric.name == key.name);
-            let limits = bounds.resolve(name, info, &|name| subject.name(name), &self.terms);
+            let limits = bounds.resolve(name, info, &|name| subject.name(name), &self.options);
             let lower = limits.into_iter().flatten().filter(|limit| limit.bound == Bound::Min);
             floors.extend(lower.map(|limit| (&bounds.settings()[0].span, limit)));
         }
@@ -257,15 +260,15 @@ impl LimitEntry {
     }
 
     /// Checks a baseline's entry against the engines that it can match.
-    fn check_alone(&self, scope: &Scope) -> Result<(), Problem> {
+    fn check_baseline_entry(&self, scope: &Scope) -> Result<(), Problem> {
         let wanted = |engine: &&Engine| {
             self.wants("engine").is_none_or(|all| all.contains(&engine.name.into()))
         };
         let known = ENGINES.into_iter().filter(wanted).flat_map(|engine| engine.metrics);
         let known: Vec<MetricInfo> =
             known.chain(catalog::sampling::SOAK_METRICS).cloned().collect();
-        // Only a command has metrics of its own naming.
-        let is_open = self.wants("engine").map_or(
+        // A command names its own metrics, so those cannot be checked here.
+        let may_be_a_command = self.wants("engine").map_or(
             self.wants("suite").or(self.wants("tag")).is_some(),
             |all| {
                 all.iter()
@@ -273,7 +276,7 @@ impl LimitEntry {
                     .any(|name| catalog::traits(name).runs_a_program)
             },
         );
-        if !is_open {
+        if !may_be_a_command {
             self.check_metrics(&known)?;
         }
         self.check_figures(&known, &|name| {
@@ -300,14 +303,14 @@ impl LimitEntry {
         }
     }
 
-    /// Fails on each figure that is wrong on any hardware.
+    /// Rejects a figure that is invalid whatever the hardware.
     pub fn check_figures(&self, known: &[MetricInfo], names: Names) -> Result<(), Problem> {
         self.metrics.iter().try_for_each(|(key, name, bounds)| {
             match bounds.resolve(
                 name,
                 known.iter().find(|metric| metric.name == key.name),
                 names,
-                &self.terms,
+                &self.options,
             ) {
                 Err(Stop::Invalid(problem)) => Err(problem),
                 _ => Ok(()),
@@ -315,7 +318,8 @@ impl LimitEntry {
         })
     }
 
-    /// Whether the entry applies. It is unknown only if nothing that is known rules it out.
+    /// Whether the entry applies. The result is unknown if it needs an unknown fact and no other
+    /// key rules the entry out.
     pub fn matches(&self, subject: &Subject) -> Result<bool, Stop> {
         let is_its_suite = self
             .wants("suite")
@@ -357,10 +361,10 @@ impl LimitEntry {
         }
         if let Some(when) = &self.when {
             // A condition on a parameter that the job's engine lacks is not about this job.
-            let is_foreign = |name: &str| {
+            let is_other_engines_param = |name: &str| {
                 matches!(subject.name(name), Lookup::Unset) && subject.engine.param(name).is_none()
             };
-            if when.names().into_iter().any(|(name, _)| is_foreign(name))
+            if when.names().into_iter().any(|(name, _)| is_other_engines_param(name))
                 || !when.holds(&|name| subject.name(name))?
             {
                 return Ok(false);
@@ -376,14 +380,14 @@ impl LimitEntry {
                 name,
                 known.iter().find(|metric| metric.name == key.name),
                 names,
-                &self.terms,
+                &self.options,
             )?);
         }
         Ok(limits)
     }
 }
 
-impl Terms {
+impl EntryOptions {
     fn new(file: &EntryFile, scope: &Scope) -> Result<Self, Problem> {
         let valid: Vec<&str> = scope.names().collect();
         let text = |setting: &Setting| {
@@ -436,17 +440,18 @@ fn wanted(key: &str, kinds: &[Kind], value: &Value) -> Result<Vec<Value>, String
         (_, []) => return Ok(value.items().iter().cloned().map(Value::with_units).collect()),
         _ => kinds,
     };
+    // A command is a list of words, and that whole list is one value.
+    let items =
+        if matches!(kinds[0], Kind::Words) { std::slice::from_ref(value) } else { value.items() };
     let mut all = Vec::new();
-    for item in
-        if matches!(kinds[0], Kind::Words) { std::slice::from_ref(value) } else { value.items() }
-    {
+    for item in items {
         let (read, errors): (Vec<_>, Vec<_>) =
             kinds.iter().map(|kind| kind.parse(item)).partition(Result::is_ok);
-        match errors
+        // Of several engines' errors, the one that suggests a spelling helps most.
+        let with_suggestion = errors
             .iter()
-            .find(|error| error.as_ref().is_err_and(|why| why.contains("did you mean")))
-            .or(errors.first())
-        {
+            .find(|error| error.as_ref().is_err_and(|why| why.contains("did you mean")));
+        match with_suggestion.or(errors.first()) {
             Some(Err(why)) if read.is_empty() => return Err(why.clone()),
             _ => all.extend(read.into_iter().flatten()),
         }
@@ -486,7 +491,7 @@ impl Bounds {
         metric: &Text,
         info: Option<&MetricInfo>,
         names: Names,
-        terms: &Terms,
+        options: &EntryOptions,
     ) -> Result<Vec<Limit>, Stop> {
         let figure = |setting: &Setting| setting.read(names, |value| target(value, info));
         let limit = |bound: Bound, target: Target, basis: Option<String>| {
@@ -497,9 +502,9 @@ impl Bounds {
                 bound,
                 target,
                 basis: basis.map(Text::from),
-                source: terms.source.clone(),
-                level: terms.level,
-                advice: terms.advice.clone(),
+                source: options.source.clone(),
+                level: options.level,
+                advice: options.advice.clone(),
             }
         };
         match self {
@@ -532,15 +537,19 @@ impl Bounds {
                         }
                         share => Ok(share),
                     })?;
-                // Below zero, the larger multiple is the lower figure.
-                let up = if matches!(centre, Target::Figure { value, .. } if value < 0.0) {
+                // For a negative figure, the larger factor gives the lower bound.
+                let signed_share = if matches!(centre, Target::Figure { value, .. } if value < 0.0)
+                {
                     -share
                 } else {
                     share
                 };
-                let sides =
-                    [(Bound::Min, 1.0 - up, "less"), (Bound::Max, 1.0 + up, "plus")].into_iter();
-                let one = |(bound, factor, word)| {
+                let sides = [
+                    (Bound::Min, 1.0 - signed_share, "less"),
+                    (Bound::Max, 1.0 + signed_share, "plus"),
+                ]
+                .into_iter();
+                let limit_on_side = |(bound, factor, word)| {
                     limit(
                         bound,
                         centre.times(factor),
@@ -549,7 +558,7 @@ impl Bounds {
                 };
                 Ok(sides
                     .filter(|(bound, ..)| guard.is_none_or(|guard| guard == *bound))
-                    .map(one)
+                    .map(limit_on_side)
                     .collect())
             }
         }

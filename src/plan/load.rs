@@ -19,7 +19,7 @@ const MAX_FILES: usize = 256;
 /// A plan as far as it can be resolved without hardware.
 #[derive(Default)]
 pub struct Loaded {
-    /// All but what expansion adds.
+    /// The resolved plan, without the jobs and whatever else depends on hardware.
     pub head: ResolvedPlan,
     pub description: Option<String>,
     pub vars: Vars,
@@ -51,12 +51,12 @@ impl NicFilter {
 pub fn load(source: Rc<Source>, sets: &[String]) -> Result<Loaded, Problems> {
     let (mut problems, mut loaded, mut files) =
         (Problems::default(), Loaded::default(), Vec::new());
-    gather(&source, &mut Vec::new(), &mut loaded.sources, &mut files, &mut problems);
+    read_with_includes(&source, &mut Vec::new(), &mut loaded.sources, &mut files, &mut problems);
     for (key, value) in files.iter_mut().flat_map(|file| std::mem::take(&mut file.vars.0)) {
         problems.note(check_not_a_stray_key(&key, &loaded.sources));
         problems.take(loaded.vars.declare(&key, value.0));
     }
-    // What follows would only report the consequences of these.
+    // Stop on errors so far, because later ones would only be their consequences.
     let mut problems = problems.or(Some(Problems::default()))?;
     for assignment in sets {
         problems.take(loaded.vars.set(assignment).map_err(Problem::from));
@@ -77,7 +77,8 @@ pub fn load(source: Rc<Source>, sets: &[String]) -> Result<Loaded, Problems> {
     problems.or(Some(loaded))
 }
 
-/// In TOML, every line below `[vars]` is a variable, and so is one indented too far in YAML.
+/// Rejects a top-level key that has ended up under `vars`, where it would be ignored. That happens
+/// below `[vars]` in TOML, and with too much indentation in YAML.
 fn check_not_a_stray_key(key: &Key, sources: &[Rc<Source>]) -> Result<(), Problem> {
     const DECIDE_VERDICTS: [&str; 7] =
         ["include", "expect", "baselines", "defaults", "require_limits", "fail_on", "suites"];
@@ -96,7 +97,7 @@ fn check_not_a_stray_key(key: &Key, sources: &[Rc<Source>]) -> Result<(), Proble
 }
 
 /// Adds to `files` what `source` includes, then `source` itself. A file counts once.
-fn gather(
+fn read_with_includes(
     source: &Rc<Source>,
     chain: &mut Vec<Origin>,
     seen: &mut Vec<Rc<Source>>,
@@ -116,11 +117,9 @@ fn gather(
             let origin = source.origin.join(&include.fixed(&|_| Lookup::Unset, parse::text)?);
             let is_same = |other: &Origin| other.identity() == origin.identity();
             if let Some(first) = chain.iter().position(is_same) {
-                let circle: Vec<String> =
+                let cycle: Vec<String> =
                     chain[first..].iter().chain([&origin]).map(Origin::name).collect();
-                return Err(include
-                    .span
-                    .problem(format!("include cycle: {}", circle.join(" -> "))));
+                return Err(include.span.problem(format!("include cycle: {}", cycle.join(" -> "))));
             }
             if seen.len() >= MAX_FILES {
                 return Err(include
@@ -131,7 +130,7 @@ fn gather(
             is_new.then(|| origin.read().map_err(|error| include.span.problem(error))).transpose()
         };
         if let Some(included) = problems.take(included()).flatten() {
-            gather(&included, chain, seen, files, problems);
+            read_with_includes(&included, chain, seen, files, problems);
         }
     }
     chain.pop();
@@ -158,19 +157,19 @@ impl Merger<'_> {
         )
     }
 
-    /// Replaces what `slot` picks, if this file gives a value for it.
+    /// If this file gives a value, parses it and calls `assign` with it.
     fn set<S, T>(
         &mut self,
         leaf: &Option<Leaf<S>>,
         parse: fn(&Value) -> Result<T, String>,
-        slot: impl FnOnce(&mut ResolvedPlan, T),
+        assign: impl FnOnce(&mut ResolvedPlan, T),
     ) {
         if let Some(value) = leaf.as_ref().and_then(|leaf| self.read(leaf, parse)) {
-            slot(&mut self.loaded.head, value);
+            assign(&mut self.loaded.head, value);
         }
     }
 
-    /// Lays one file over those before it.
+    /// Merges one file. Its settings override those of earlier files.
     fn merge(&mut self, file: PlanFile) {
         self.set(&file.name, parse::text, |head, name| head.name = name);
         self.loaded.description = file.description.and_then(|leaf| self.read(&leaf, parse::text));
@@ -187,7 +186,9 @@ impl Merger<'_> {
             });
             self.loaded.head.fail_on.extend(code);
         }
-        file.expect.inspect(|expect| self.merge_expect(expect));
+        if let Some(expect) = &file.expect {
+            self.merge_expect(expect);
+        }
         if let Some(nics) = &file.nics {
             self.loaded.nics = NicFilter {
                 include: self.patterns(&nics.include),
@@ -219,8 +220,8 @@ impl Merger<'_> {
                 head.expect.gpu.pcie_width = Some(lanes)
             });
             self.set(&gpu.driver, driver, |head, wanted| head.expect.gpu.driver = Some(wanted));
-            self.set(&gpu.new_errors, parse::count, |head, most| {
-                head.expect.gpu.new_errors = Some(most)
+            self.set(&gpu.new_errors, parse::count, |head, allowed| {
+                head.expect.gpu.new_errors = Some(allowed)
             });
             self.set(&gpu.memory_bandwidth, parse::quantity, |head, rate| {
                 head.expect.gpu.memory_bandwidth = Some(rate)
@@ -238,8 +239,8 @@ impl Merger<'_> {
             self.set(&nic.pcie_width, parse::count, |head, lanes| {
                 head.expect.nic.pcie_width = Some(lanes)
             });
-            self.set(&nic.new_errors, parse::count, |head, most| {
-                head.expect.nic.new_errors = Some(most)
+            self.set(&nic.new_errors, parse::count, |head, allowed| {
+                head.expect.nic.new_errors = Some(allowed)
             });
             self.set(&nic.link_layer, link_layer, |head, layer| {
                 head.expect.nic.link_layer = Some(layer)

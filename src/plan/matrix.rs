@@ -13,7 +13,7 @@ use crate::plan::expr::Lookup;
 
 pub struct Axis {
     pub name: Text,
-    /// `None` for an axis that is no parameter, and only feeds templates.
+    /// `None` for a free axis: one that is not a parameter, and is only used in templates.
     pub kind: Option<Kind>,
     /// At least one, or the unknown fact that they depend on.
     pub choices: Result<Vec<Choice>, String>,
@@ -36,8 +36,8 @@ pub fn parse_value(kind: Option<Kind>, value: &Value) -> Result<Value, String> {
     kind.map_or_else(|| Ok(value.clone().with_units()), |kind| kind.parse(value))
 }
 
-/// The values of one axis. A repeat is an error if `strict`; else it is dropped, as when a fact
-/// of the hardware happens to equal a value beside it. `cells` is what the axes before it give.
+/// The values of one axis. A duplicate is an error if `strict`. Otherwise it is dropped, as in `[8,
+/// "{{ gpus }}"]` on a node with 8 GPUs. `cells` is the number of combinations of the earlier axes.
 pub fn choices(
     setting: &Setting,
     kind: Option<Kind>,
@@ -45,7 +45,7 @@ pub fn choices(
     strict: bool,
     cells: usize,
 ) -> Result<Vec<Choice>, Stop> {
-    let mut found = Found::new(kind, strict, cells);
+    let mut found = AxisValues::new(kind, strict, cells);
     let is_one_command = |value: &Value| {
         matches!(kind, Some(Kind::Words)) && !matches!(value.items().first(), Some(Value::List(_)))
     };
@@ -76,8 +76,7 @@ pub fn choices(
     }
 }
 
-/// Fails on what is wrong with the parts of a templated axis that `names` settles, whatever the
-/// other parts come to.
+/// Validates those parts of a templated axis that `names` is enough to evaluate.
 pub fn check_known_parts(
     setting: &Setting,
     kind: Option<Kind>,
@@ -89,7 +88,7 @@ pub fn check_known_parts(
     for item in setting.written_items().unwrap_or(std::slice::from_ref(setting)) {
         if item.is_constant() {
             let value = item.fixed(&|_| Lookup::Unset, |value| Ok(value.clone()))?;
-            Found::new(kind, false, 1).add(&value, &item.span)?;
+            AxisValues::new(kind, false, 1).add(&value, &item.span)?;
         } else if let Some(entries) = item.written_entries() {
             let has = |key: &str| entries.iter().any(|(own, _)| &**own == key);
             if kind.map_or(has("from"), |kind| kind.sweeps()) {
@@ -104,18 +103,18 @@ pub fn check_known_parts(
     Ok(())
 }
 
-struct Found {
+struct AxisValues {
     kind: Option<Kind>,
     strict: bool,
     choices: Vec<Choice>,
     labels: HashSet<String>,
     /// The most choices that keep the matrix within the limit on jobs.
-    room: usize,
-    /// Repeats count too, because reading them takes as long.
+    max_choices: usize,
+    /// Duplicates are charged too, because reading them takes as long.
     budget: Budget,
 }
 
-impl Found {
+impl AxisValues {
     fn new(kind: Option<Kind>, strict: bool, cells: usize) -> Self {
         let budget = Budget::new("the values of this axis", 64);
         Self {
@@ -123,7 +122,7 @@ impl Found {
             strict,
             choices: Vec::new(),
             labels: HashSet::new(),
-            room: MAX_JOBS / cells,
+            max_choices: MAX_JOBS / cells,
             budget,
         }
     }
@@ -135,8 +134,8 @@ impl Found {
             (Value::Map(range), kind)
                 if kind.map_or(range.get("from").is_some(), |kind| kind.sweeps()) =>
             {
-                let numbers = sweep(range).map_err(here)?;
-                if numbers.len() > self.room {
+                let numbers = expand_range(range).map_err(here)?;
+                if numbers.len() > self.max_choices {
                     return Err(here(too_many("this matrix gives")));
                 }
                 numbers
@@ -171,7 +170,7 @@ impl Found {
         let mut label = kind.map_or_else(|| value.to_string(), |kind| kind.show(&value));
         secrets::redact_in_place(&mut label);
         match self.labels.insert(label.clone()) {
-            true if self.choices.len() >= self.room => {
+            true if self.choices.len() >= self.max_choices => {
                 Err(span.problem(too_many("this matrix gives")))
             }
             true => {
@@ -211,7 +210,7 @@ impl Range {
         if let Some(key) = keys.iter().find(|key| !KEYS.contains(key)) {
             return Err(names::unknown("key of a range", key, KEYS));
         }
-        let whole = |key: &str| {
+        let integer = |key: &str| {
             known
                 .get(key)
                 .map(|value| parse::quantity::<Bytes>(value).map(|bytes| bytes.0))
@@ -221,7 +220,7 @@ impl Range {
             .get("factor")
             .map(|value| Dimension::Number.parse(&value.figure()?))
             .transpose()?;
-        let (from, to, step) = (whole("from")?, whole("to")?, whole("step")?);
+        let (from, to, step) = (integer("from")?, integer("to")?, integer("step")?);
         let has = |key: &str| keys.contains(&key);
         match (from, to) {
             _ if !has("from") || !has("to") => Err(NEEDS_ENDS.into()),
@@ -244,7 +243,7 @@ impl Range {
 const NEEDS_ENDS: &str = "a range needs `from` and `to`";
 
 /// The numbers of `{ from, to, factor }` or `{ from, to, step }`. With neither, the factor is 2.
-fn sweep(range: &Params) -> Result<Vec<u64>, String> {
+fn expand_range(range: &Params) -> Result<Vec<u64>, String> {
     let keys: Vec<&str> = range.iter().map(|(key, _)| &**key).collect();
     let Range { from, to, step, factor } = Range::read(&keys, range)?;
     let (from, to) = from.zip(to).ok_or(NEEDS_ENDS)?;
@@ -285,7 +284,9 @@ mod tests {
     use proptest::prelude::*;
 
     fn range(pairs: &[(&str, &str)]) -> Result<Vec<u64>, String> {
-        sweep(&pairs.iter().map(|(key, value)| (Text::from(*key), Value::from(*value))).collect())
+        expand_range(
+            &pairs.iter().map(|(key, value)| (Text::from(*key), Value::from(*value))).collect(),
+        )
     }
 
     #[test]

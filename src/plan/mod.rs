@@ -58,7 +58,7 @@ pub struct Plan {
     groups: HostGroups,
 }
 
-const MAX_IDLE_NAMED: usize = 5;
+const MAX_UNUSED_NAMED: usize = 5;
 
 impl Plan {
     /// `name` is a path or a built-in plan's name, and each of `sets` is `NAME=VALUE`.
@@ -114,8 +114,9 @@ impl Plan {
         self.resolve_in_part(inventory, &[], selection, limits)
     }
 
-    /// The same on hardware that is known in part. For the `unshown` facts, `inventory` holds
-    /// stand-ins, on which jobs are laid out, but which excuse no suite and no limit.
+    /// As `resolve`, for hardware that is only partly known. For the `unshown` facts, `inventory`
+    /// holds assumed values. They are used to place jobs, but never to skip a suite or to choose a
+    /// limit.
     pub fn resolve_in_part(
         &self,
         inventory: &Inventory,
@@ -146,7 +147,7 @@ impl Plan {
             baselines: &self.loaded.baselines,
         };
         plan.jobs = expander.jobs(&self.suites)?;
-        plan.notes.extend(self.idle_limits(&plan.jobs));
+        plan.notes.extend(self.unused_limit_notes(&plan.jobs));
         selection.apply(&mut plan);
         plan.notes.extend(notes::on_places(&plan, inventory, !self.groups.is_empty()));
         limits.apply(&mut plan, inventory)?;
@@ -154,8 +155,8 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Valid limits that this hardware leaves without a job, though jobs run that they might be meant for.
-    fn idle_limits(&self, jobs: &[Job]) -> Vec<String> {
+    /// Notes on the limits that match no job on this hardware, though their suite or plan does run.
+    fn unused_limit_notes(&self, jobs: &[Job]) -> Vec<String> {
         let running: HashSet<&str> =
             jobs.iter().filter(|job| job.blocked.is_none()).map(|job| &*job.suite).collect();
         let thresholds = self
@@ -172,8 +173,8 @@ impl Plan {
         let baselines = baselines.filter_map(|list| {
             Some(format!("the baseline {}", list.entries.first()?.span.source.origin.name()))
         });
-        let idle = thresholds.chain(baselines);
-        let idle = idle.map(|what| format!("{what} applies to no job on this hardware"));
+        let unused = thresholds.chain(baselines);
+        let unused = unused.map(|what| format!("{what} applies to no job on this hardware"));
         let suites = || self.suites.iter().map(|suite| &*suite.name);
         let misspelt =
             self.loaded.baselines.iter().flat_map(|list| &list.entries).filter_map(|entry| {
@@ -188,10 +189,13 @@ impl Plan {
             .baselines
             .iter()
             .filter(|list| list.entries.iter().any(limits::LimitEntry::is_used));
-        idle.chain(in_use.filter_map(idle_entries)).chain(misspelt.take(MAX_IDLE_NAMED)).collect()
+        unused
+            .chain(in_use.filter_map(unused_entries))
+            .chain(misspelt.take(MAX_UNUSED_NAMED))
+            .collect()
     }
 
-    /// Replaces the limits of jobs that another plan gave with what this plan's baselines demand.
+    /// Replaces the limits of jobs that another plan gave with those of this plan's baselines.
     pub fn hold_to_baselines(
         &self,
         jobs: &mut [Job],
@@ -236,7 +240,7 @@ fn scope_without(
     Ok(Scope::new(vars, known.as_ref())?)
 }
 
-/// Whether limits can apply to `job`: it is to run, and for a verdict of its own.
+/// Whether limits can apply to `job`: it will run, and is not a follow-up.
 fn takes_limits(job: &&mut Job) -> bool {
     job.blocked.is_none() && job.follow_up.is_none()
 }
@@ -294,7 +298,7 @@ impl Limits {
                     "it matches no job that could run",
                 ));
             } else {
-                plan.notes.extend(idle_entries(list));
+                plan.notes.extend(unused_entries(list));
             }
         }
         Ok(())
@@ -302,10 +306,11 @@ impl Limits {
 }
 
 /// A note on the entries of the user's own baseline that judged nothing.
-fn idle_entries(list: &LimitList) -> Option<String> {
-    let idle = || list.idle_entries();
-    let places: Vec<String> = idle().take(MAX_IDLE_NAMED).map(|entry| entry.span.place()).collect();
-    let more = match idle().count() - places.len() {
+fn unused_entries(list: &LimitList) -> Option<String> {
+    let unused = || list.unused_entries();
+    let places: Vec<String> =
+        unused().take(MAX_UNUSED_NAMED).map(|entry| entry.span.place()).collect();
+    let more = match unused().count() - places.len() {
         0 => String::new(),
         more => format!(" and {more} more"),
     };

@@ -1,4 +1,4 @@
-//! What a plan's places leave out or fall short of, which every report shows.
+//! Notes on the hardware that a plan leaves untested or cannot bind to. Every report shows them.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -9,23 +9,24 @@ use crate::plan::schedule::sampled_partners;
 
 pub fn on_places(plan: &ResolvedPlan, inventory: &Inventory, has_groups: bool) -> Vec<String> {
     let mut notes = untested_parts(plan, inventory);
-    notes.extend(out_of_reach(plan, inventory));
+    notes.extend(ranks_without_local_cpus(plan, inventory));
     notes.extend(sampled(plan, inventory));
     let grouped: HashSet<u32> = plan.host_groups.values().flatten().copied().collect();
-    let loose = (0..inventory.nodes.len() as u32).filter(|node| !grouped.contains(node));
+    let ungrouped = (0..inventory.nodes.len() as u32).filter(|node| !grouped.contains(node));
     if has_groups && grouped.len() < inventory.nodes.len() {
-        notes.push(format!("no host group holds {}", hosts(loose, inventory)));
+        notes.push(format!("no host group holds {}", hosts(ungrouped, inventory)));
     }
     notes
 }
 
-/// For a plan that tests whatever it finds: a port that is down on each of several nodes has no
-/// cable, while one that is down on some is a fault.
+/// Deselects each port that is down on every node, if there are several, as having no cable. A port
+/// that is down on only some nodes is a fault. This is for plans that test whatever they find.
 pub fn leave_out_unplugged(selected: &mut [Vec<u32>], inventory: &Inventory) -> Option<String> {
     let mut states: BTreeMap<(&str, u32), (usize, bool)> = BTreeMap::new();
     for nic in inventory.nodes.iter().flat_map(|node| &node.nics) {
         let (count, is_up) = states.entry((&nic.name, nic.port)).or_default();
-        (*count, *is_up) = (*count + 1, *is_up || nic.active);
+        *count += 1;
+        *is_up |= nic.active;
     }
     states.retain(|_, (count, is_up)| *count > 1 && !*is_up);
     for (own, node) in selected.iter_mut().zip(&inventory.nodes) {
@@ -70,11 +71,11 @@ fn untested_gpus(plan: &ResolvedPlan, node: &Node) -> Option<String> {
             causes.join(" and ")
         ));
     }
-    let is_a_slice = first.form_factor() == Some(FormFactor::Sxm)
+    let is_part_of_a_board = first.form_factor() == Some(FormFactor::Sxm)
         && node.gpus_on_the_bus().unwrap_or(tested) < GPUS_OF_A_BOARD
-        && node.gpus_due().is_none()
+        && node.expected_gpus().is_none()
         && node.health.was_examined();
-    (is_a_slice && plan.expect.gpu.intact).then(|| {
+    (is_part_of_a_board && plan.expect.gpu.intact).then(|| {
         format!("{} tested; the rest of the board is not visible here", counted(tested, "GPU"))
     })
 }
@@ -92,11 +93,11 @@ fn management_ports(node: &Node) -> Option<String> {
         .then(|| format!("{} manage the NVSwitches, and are not NICs", names.join(", ")))
 }
 
-/// Ranks that are to be next to their device, and cannot be.
-fn out_of_reach(plan: &ResolvedPlan, inventory: &Inventory) -> Vec<String> {
+/// Notes on ranks that should run on their device's NUMA node, where benchplan may use no CPU.
+fn ranks_without_local_cpus(plan: &ResolvedPlan, inventory: &Inventory) -> Vec<String> {
     let wants_near =
         |job: &&Job| job.params.get("bind").is_none_or(|bind| bind.as_str() == Some("nearest"));
-    let far = |rank: &Rank| {
+    let numa_without_cpus = |rank: &Rank| {
         let node = &inventory.nodes[rank.binding.node as usize];
         let near = match (rank.gpus.first(), rank.binding.nic) {
             (Some(gpu), _) => node.gpus.get(*gpu as usize)?.numa,
@@ -106,7 +107,7 @@ fn out_of_reach(plan: &ResolvedPlan, inventory: &Inventory) -> Vec<String> {
     };
     let mut nodes_by_numa: BTreeMap<u32, BTreeSet<u32>> = BTreeMap::new();
     for rank in plan.jobs.iter().filter(wants_near).flat_map(|job| job.ranks.iter()) {
-        if let Some(numa) = far(rank) {
+        if let Some(numa) = numa_without_cpus(rank) {
             nodes_by_numa.entry(numa).or_default().insert(rank.binding.node);
         }
     }

@@ -4,14 +4,14 @@ use std::time::{Duration, Instant};
 
 use super::expr::processor_time;
 
-/// Refuses a matrix whose cells are each within the limits on templates, but would take minutes
-/// together. It goes by the pace so far, and so knows after a second or two.
+/// Rejects a matrix that would take minutes to expand, though each cell is within the limits on
+/// templates. It extrapolates from the first second or two.
 pub struct MatrixPace {
     cells: usize,
     done: usize,
-    next_look: Instant,
-    /// The processor time and the cells done at the first look. Most matrices end before it.
-    first_look: Option<(Duration, usize)>,
+    next_check: Instant,
+    /// The processor time and the cells done at the first check. Most matrices end before it.
+    first_check: Option<(Duration, usize)>,
 }
 
 impl MatrixPace {
@@ -21,18 +21,18 @@ impl MatrixPace {
     const MAX_MINUTES: f64 = 5.0;
 
     pub fn new(cells: usize) -> Self {
-        Self { cells, done: 0, next_look: Instant::now() + Self::PERIOD, first_look: None }
+        Self { cells, done: 0, next_check: Instant::now() + Self::PERIOD, first_check: None }
     }
 
     /// Counts one more cell.
     pub fn check(&mut self) -> Result<(), String> {
         self.done += 1;
-        if Instant::now() < self.next_look {
+        if Instant::now() < self.next_check {
             return Ok(());
         }
-        self.next_look = Instant::now() + Self::PERIOD;
+        self.next_check = Instant::now() + Self::PERIOD;
         let Some(now) = processor_time() else { return Ok(()) };
-        let (then, done_then) = *self.first_look.get_or_insert((now, self.done));
+        let (then, done_then) = *self.first_check.get_or_insert((now, self.done));
         let spent = now - then;
         if spent < Self::SAMPLE {
             return Ok(());

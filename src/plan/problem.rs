@@ -6,7 +6,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use super::source::Span;
 
-/// More than this many at once help nobody.
+/// Errors past this many are dropped.
 const MAX_SHOWN: usize = 20;
 
 #[derive(Debug)]
@@ -85,7 +85,7 @@ impl Problems {
         self.take(result);
     }
 
-    /// `value`, unless anything has been noted.
+    /// `value` if there are no problems, or else the problems.
     pub fn or<T>(self, value: Option<T>) -> Result<T, Self> {
         value.filter(|_| self.0.is_empty()).ok_or(self)
     }

@@ -39,7 +39,8 @@ impl Scope {
         Ok(scope)
     }
 
-    /// Evaluates the variable `name` after those that it uses. `chain` led to it.
+    /// Evaluates the variable `name` after those that it uses. `chain` holds the variables that are
+    /// waiting for it, to detect a cycle.
     fn resolve<'a>(
         &mut self,
         name: &'a str,
@@ -121,12 +122,12 @@ impl Vars {
         let (name, old) = self.0.get_key_value(name.trim()).ok_or_else(|| {
             wrong(names::unknown("variable", name, self.0.keys().map(String::as_str)))
         })?;
-        let was = old
+        let replaced = old
             .is_constant()
             .then(|| old.evaluate(&|_| Lookup::Unset).ok())
             .flatten()
             .map(Value::with_units);
-        let value = typed(text, was.as_ref()).map_err(wrong)?;
+        let value = parse_like(text, replaced.as_ref()).map_err(wrong)?;
         self.0.insert(name.clone(), Setting::constant(value, old.span.clone()));
         Ok(())
     }
@@ -137,8 +138,8 @@ fn is_plain_integer(text: &str) -> bool {
     text.parse::<i64>().is_ok_and(|number| number.to_string() == text)
 }
 
-/// Reads `text` as a YAML value that can stand where `was` stood.
-fn typed(text: &str, was: Option<&Value>) -> Result<Value, String> {
+/// Parses the text of a `--set` as YAML, as a value of the same type as `replaced`.
+fn parse_like(text: &str, replaced: Option<&Value>) -> Result<Value, String> {
     let is_bracketed = text.starts_with(['[', '{']);
     let as_yaml = |text: String| {
         let source = Rc::new(Source { origin: Origin::Disk("--set".into()), text });
@@ -148,7 +149,7 @@ fn typed(text: &str, was: Option<&Value>) -> Result<Value, String> {
             .filter(Setting::is_constant)?;
         setting.evaluate(&|_| Lookup::Unset).ok()
     };
-    let value = match was {
+    let value = match replaced {
         Some(Value::Text(_)) if !is_bracketed && !is_plain_integer(text) => text.into(),
         Some(Value::List(_)) if !is_bracketed => {
             as_yaml(format!("[{text}]")).ok_or("expected values with commas between them")?
@@ -161,8 +162,8 @@ fn typed(text: &str, was: Option<&Value>) -> Result<Value, String> {
             .unwrap_or_else(|| text.into()),
     };
     let value = value.with_units();
-    // Text in place of a number would make every comparison with it hold or fail in silence.
-    let check = |item: &Value| match was {
+    // Text in place of a number would make every comparison with it true or false, with no error.
+    let check = |item: &Value| match replaced {
         Some(Value::Bool(_)) => Kind::Flag.parse(item).map(drop),
         Some(Value::Written(written)) if written.dimension == Dimension::Size => {
             Size::KIND.parse(item).map(drop)
@@ -186,17 +187,22 @@ mod tests {
     #[test]
     fn a_set_value_takes_the_type_of_the_one_it_replaces() {
         let size = Value::from("4GiB").with_units();
-        assert_eq!(typed("8", Some(&Value::Int(1))), Ok(Value::Int(8)));
-        assert_eq!(typed("8M", Some(&size)).unwrap().as_number(), Some(8388608.0));
-        assert_eq!(typed("[1K, auto]", Some(&size)).unwrap().items().len(), 2);
-        assert_eq!(typed("a: b # c", Some(&"x".into())), Ok("a: b # c".into()));
-        assert_eq!(typed("read,write", Some(&Value::List([].into()))).unwrap().items().len(), 2);
-        assert_eq!(typed("007", Some(&"x".into())).unwrap().to_string(), "007");
-        assert!(typed("eight", Some(&Value::Int(1))).is_err());
-        assert!(typed("8Mb", Some(&size)).is_err());
-        assert!(typed("yes", Some(&Value::Bool(false))).is_err());
+        assert_eq!(parse_like("8", Some(&Value::Int(1))), Ok(Value::Int(8)));
+        assert_eq!(parse_like("8M", Some(&size)).unwrap().as_number(), Some(8388608.0));
+        assert_eq!(parse_like("[1K, auto]", Some(&size)).unwrap().items().len(), 2);
+        assert_eq!(parse_like("a: b # c", Some(&"x".into())), Ok("a: b # c".into()));
+        assert_eq!(
+            parse_like("read,write", Some(&Value::List([].into()))).unwrap().items().len(),
+            2
+        );
+        assert_eq!(parse_like("007", Some(&"x".into())).unwrap().to_string(), "007");
+        assert!(parse_like("eight", Some(&Value::Int(1))).is_err());
+        assert!(parse_like("8Mb", Some(&size)).is_err());
+        assert!(parse_like("yes", Some(&Value::Bool(false))).is_err());
         assert!(
-            typed("48", Some(&Value::from("1 GB/s").with_units())).unwrap_err().contains("no unit")
+            parse_like("48", Some(&Value::from("1 GB/s").with_units()))
+                .unwrap_err()
+                .contains("no unit")
         );
     }
 }

@@ -25,8 +25,8 @@ impl JobFilter {
         }
     }
 
-    /// A whole id stands for itself alone, whatever characters it holds.
-    fn pin_to_an_id(&mut self, jobs: &[Job]) {
+    /// A filter that is exactly a job's id matches only that job, even if it has glob characters.
+    fn make_literal_if_an_id(&mut self, jobs: &[Job]) {
         if jobs.iter().any(|job| *job.id == self.text) {
             self.glob = None;
         }
@@ -46,12 +46,13 @@ impl Selection {
     }
 
     /// Drops the jobs that are not selected. An `--only` or `--tag` that matches no job makes the
-    /// run an error, because a slip in one of several would otherwise leave a part untested.
+    /// run an error, because a typo in one of several would otherwise leave a part untested.
     pub fn apply(mut self, plan: &mut ResolvedPlan) {
-        let (jobs, all) = (&mut plan.jobs, |flag: &str, texts: Vec<&String>| {
-            texts.iter().map(|text| format!("{flag} {text}")).collect::<Vec<_>>()
-        });
-        self.only.iter_mut().chain(&mut self.skip).for_each(|pattern| pattern.pin_to_an_id(jobs));
+        let jobs = &mut plan.jobs;
+        self.only
+            .iter_mut()
+            .chain(&mut self.skip)
+            .for_each(|pattern| pattern.make_literal_if_an_id(jobs));
         let has_tag = |job: &Job, tag: &String| job.tags.iter().any(|own| **own == **tag);
         for pattern in
             self.only.iter().filter(|pattern| !jobs.iter().any(|job| pattern.matches(job)))
@@ -81,15 +82,10 @@ impl Selection {
                 && (self.tags.is_empty() || self.tags.iter().any(|tag| has_tag(job, tag)))
                 && !self.skip.iter().any(|pattern| pattern.matches(job))
         });
-        let texts = |patterns: &'_ [JobFilter], flag: &str| {
-            all(flag, patterns.iter().map(|pattern| &pattern.text).collect())
-        };
-        let flags = [
-            texts(&self.only, "--only"),
-            texts(&self.skip, "--skip"),
-            all("--tag", self.tags.iter().collect()),
-        ]
-        .concat();
+        let mut flags = Vec::new();
+        flags.extend(self.only.iter().map(|pattern| format!("--only {}", pattern.text)));
+        flags.extend(self.skip.iter().map(|pattern| format!("--skip {}", pattern.text)));
+        flags.extend(self.tags.iter().map(|tag| format!("--tag {tag}")));
         if !flags.is_empty() {
             plan.notes.push(format!(
                 "{} selects {} of {}",

@@ -101,7 +101,7 @@ impl Setting {
         }
     }
 
-    /// Each name that its templates look up, with where.
+    /// Each name that its templates look up, with its source position.
     pub fn names(&self) -> Vec<(&str, &Span)> {
         let mut templates = Vec::new();
         self.templates(&mut templates);
@@ -136,7 +136,7 @@ impl Setting {
         self.evaluate_within(names, &mut Budget::new("this value", 64))
     }
 
-    /// Evaluates it, and takes what its templates give from `budget`.
+    /// Evaluates it, and charges `budget` for the output of its templates.
     pub fn evaluate_within(&self, names: Names, budget: &mut Budget) -> Result<Value, Stop> {
         Ok(match &self.form {
             SettingKind::Constant(value) => value.clone(),

@@ -80,7 +80,7 @@ impl Origin {
         path
     }
 
-    /// The file that this one names by `relative`.
+    /// Resolves `relative` against this file's folder.
     pub fn join(&self, relative: &str) -> Self {
         let joined = self.path().parent().unwrap_or(Path::new("")).join(relative);
         if let Self::Disk(_) = self {
@@ -98,7 +98,7 @@ impl Origin {
         Self::BuiltIn(plain)
     }
 
-    /// The same for every path to one file.
+    /// The canonical path, which is equal for all paths to one file.
     pub fn identity(&self) -> Self {
         match self {
             Self::Disk(path) => Self::Disk(path.canonicalize().unwrap_or_else(|_| path.clone())),

@@ -8,6 +8,10 @@ use crate::catalog::{Engine, Kind};
 use crate::model::{FormFactor, Inventory, Job, Params, Text, Value};
 use crate::plan::expr::Lookup;
 
+/// Where the keys that need a placed job begin in `KEYS`, and those about the first rank's node.
+const FIRST_PLACED_KEY: usize = 4;
+const FIRST_NODE_KEY: usize = 6;
+
 /// What a limit can match on, beside parameters. All but the first four are unknown until a job is placed.
 pub const KEYS: [&str; 14] = [
     "engine",
@@ -31,7 +35,7 @@ pub struct Subject<'a> {
     pub engine: &'static Engine,
     pub tags: &'a [Text],
     pub params: &'a Params,
-    /// Parameters whose value waits for a fact, each with that fact.
+    /// Parameters that depend on a fact not known yet, each with the name of that fact.
     pub unknown: &'a [(Text, String)],
     pub placed: Option<(&'a Job, &'a Inventory)>,
     pub scope: &'a Scope,
@@ -55,7 +59,7 @@ impl Subject<'_> {
         }
     }
 
-    /// What a parameter that is not set behaves as.
+    /// The effective value of a parameter that is not set.
     fn implied(&self, name: &str) -> Lookup {
         match self.engine.param(name) {
             _ if name == "placement" => Lookup::Value(
@@ -82,7 +86,7 @@ impl Subject<'_> {
         })
     }
 
-    /// For `match`, where hardware means the job's own.
+    /// For `match`. Hardware keys describe the job's own node and GPU, not the run's first node.
     pub fn key(&self, name: &str) -> Lookup {
         if let Some(found) = self.param(name) {
             return found;
@@ -96,7 +100,7 @@ impl Subject<'_> {
             ("ranks", None) if self.engine.traits.measures_one_memory => Value::Int(1),
             ("nodes", Some((job, _))) => job.nodes().len().into(),
             ("nic_rate", Some((job, inventory))) => Value::number(nic_rate(job, inventory)),
-            (_, Some((job, inventory))) if KEYS[6..].contains(&name) => {
+            (_, Some((job, inventory))) if KEYS[FIRST_NODE_KEY..].contains(&name) => {
                 let Some((rank, node)) = job.ranks.first().and_then(|rank| {
                     Some((rank, inventory.nodes.get(rank.binding.node as usize)?))
                 }) else {
@@ -120,7 +124,9 @@ impl Subject<'_> {
                     (_, None) => return Lookup::Unset,
                 }
             }
-            (_, None) if KEYS[4..].contains(&name) => return Lookup::Unknown(name.into()),
+            (_, None) if KEYS[FIRST_PLACED_KEY..].contains(&name) => {
+                return Lookup::Unknown(name.into());
+            }
             _ => return self.implied(name),
         })
     }
@@ -133,8 +139,8 @@ fn gpus_on_first_node(job: &Job) -> Vec<u32> {
     gpus.into_iter().collect()
 }
 
-/// Bytes a second that the job's NICs on one node have trained to, together. It is of the best
-/// node, so that a port that has trained down lowers no limit.
+/// The summed link rate of the job's NICs on one node, in bytes a second. The fastest node counts,
+/// so that a port that has trained down does not lower a limit.
 fn nic_rate(job: &Job, inventory: &Inventory) -> f64 {
     let ports = job.ranks.iter().filter_map(|rank| Some((rank.binding.node, rank.binding.nic?)));
     let mut by_node: BTreeMap<u32, f64> = BTreeMap::new();

@@ -108,12 +108,12 @@ impl Suite {
             .chain(free_axes.iter().copied())
             .chain(["suite", "engine"]);
         let job_names: Vec<&str> = job_names.chain(scope_names.iter().copied()).collect();
-        let once = suite
+        let evaluated_once = suite
             .axes
             .iter()
             .map(|(.., setting)| setting)
             .chain(suite.exclude.iter().flatten().map(|(_, setting)| setting));
-        once.for_each(|setting| problems.note(setting.check_names(&scope_names)));
+        evaluated_once.for_each(|setting| problems.note(setting.check_names(&scope_names)));
         suite
             .job_settings()
             .chain(&suite.when)
@@ -190,11 +190,10 @@ impl Suite {
                 key.name = target.name.into();
             }
         }
-        if let Some((_, (key, ..))) =
-            self.axes.iter().enumerate().find(|(at, (key, ..))| {
-                self.axes[..*at].iter().any(|(own, ..)| own.name == key.name)
-            })
-        {
+        let keys: Vec<&Key> = self.axes.iter().map(|(key, ..)| key).collect();
+        let repeats_an_earlier =
+            |at: &usize| keys[..*at].iter().any(|key| key.name == keys[*at].name);
+        if let Some(key) = (0..keys.len()).find(repeats_an_earlier).map(|at| keys[at]) {
             problems
                 .push(key.span.problem(format!("give `{}` or a file of them, not both", key.name)));
         }
@@ -210,8 +209,8 @@ impl Suite {
         .unwrap_or(&self.span)
     }
 
-    /// Whether `when` is already known to hold, before any parameter is. If it is not, a template
-    /// that fails may be one that it guards against.
+    /// Whether the suite has a `when` that uses no parameter and is not known to be true. A
+    /// template's error is then tolerated, because `when` may be there to prevent it.
     pub fn may_be_off(&self, scope: &Scope) -> bool {
         let is_of_job = |name: &str| {
             self.engine.param(name).is_some() || self.axes.iter().any(|(key, ..)| key.name == name)
@@ -237,7 +236,7 @@ impl Suite {
         let mut axes: Vec<Axis> = Vec::new();
         for (key, kind, setting) in &self.axes {
             if strict {
-                // `when` may be there to guard against a variable's value, but not against a constant.
+                // `when` can excuse an invalid value of a variable, but not an invalid constant.
                 let is_guarded = self.may_be_off(scope);
                 let names = |name: &str| {
                     if is_guarded { Lookup::Unknown(name.into()) } else { scope.get(name) }

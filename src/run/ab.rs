@@ -1,7 +1,7 @@
 //! `ab`: one plan on two sides by turns, until each job is decided or the budget ends.
 //!
 //! One set of agents serves both sides. A turn is the open jobs of one suite on one side, in new
-//! workers, so that no side keeps the luck of where its memory fell.
+//! workers, so that neither side keeps a lucky memory placement.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -13,19 +13,19 @@ use super::recorder::Recorder;
 use super::rounds::Runner;
 use super::store::Folder;
 use super::{Failure, Options, Request, Watcher, git_commit, name_the_nodes, refuse, resolve};
-use crate::catalog::sampling::company;
+use crate::catalog::sampling::together_group;
 use crate::evaluate;
 use crate::evaluate::compare::diff::{Certainty, Diff, Lineup};
 use crate::execute::{Cluster, Session};
 use crate::model::{DiffRules, Env, Inventory, JobId, Pairing, Run, Side, Text, Verdict};
 
-/// The budget, unless one is given or `USUAL_PAIRS` take longer.
-const USUAL_BUDGET: Duration = Duration::from_secs(110);
+/// The budget, unless one is given or `DEFAULT_PAIRS` take longer.
+const DEFAULT_BUDGET: Duration = Duration::from_secs(110);
 /// Enough to prove a clear loss in one of a thousand jobs.
-const USUAL_PAIRS: u32 = 20;
-/// For one part in this many of the budget, a job stays open until a loss of the minimum effect is
-/// ruled out. After that, ruling out one of the resolution decides it.
-const THOROUGH_PART: u32 = 5;
+const DEFAULT_PAIRS: u32 = 20;
+/// During the first fifth of the budget, a job is measured until a loss of the minimum effect is
+/// ruled out. After that, it is enough to rule out a loss of the resolution.
+const THOROUGH_DIVISOR: u32 = 5;
 /// Each pair adds lines and logs to the runs, however short its job.
 const MAX_PAIRS: u32 = 5000;
 
@@ -48,7 +48,7 @@ pub struct AbOptions {
     pub fail_fast: bool,
 }
 
-/// Whoever watches an `ab`.
+/// Receives the progress of an `ab`.
 pub trait AbWatcher: Watcher {
     /// After `pairs` passes, these of the `jobs` are still open.
     fn judged(&mut self, pairs: u32, open: &[JobId], jobs: usize);
@@ -136,28 +136,28 @@ fn alternate(
         .extend(sides[1].suites.iter().filter(|own| !sides[0].rounds.contains_key(*own)).cloned());
     let all = sides.iter().flat_map(|side| &side.recorder.run.record.plan.jobs);
     let mut open: HashSet<JobId> = all.map(|job| job.id.clone()).collect();
-    let mut budget = options.budget.unwrap_or(USUAL_BUDGET);
-    let (thorough, mut next_look) = (budget / THOROUGH_PART, 1);
+    let mut budget = options.budget.unwrap_or(DEFAULT_BUDGET);
+    let (thorough, mut next_comparison) = (budget / THOROUGH_DIVISOR, 1);
 
     for pair in 1..=MAX_PAIRS {
         for suite in &suites {
             if watcher.is_interrupted() || pair > options.min_pairs && began.elapsed() >= budget {
                 return Ok(());
             }
-            // A coin for each pair, and not a fixed pattern, is what makes the test exact.
+            // The significance test is exact only if the order within each pair is random.
             let first = usize::from(random::<1>()?[0] & 1);
             for side in [first, 1 - first] {
                 sides[side].take_turn(suite, &open, session, watcher)?;
             }
         }
         if pair == 1 && options.budget.is_none() {
-            budget = budget.max(began.elapsed() * USUAL_PAIRS);
+            budget = budget.max(began.elapsed() * DEFAULT_PAIRS);
         }
         // Judging reads every pair so far, so it is done less often as they grow.
-        if pair < next_look {
+        if pair < next_comparison {
             continue;
         }
-        next_look = pair + 1 + pair / 30;
+        next_comparison = pair + 1 + pair / 30;
         let diff = compare(sides, options.rules);
         let wanted =
             if began.elapsed() < thorough { Certainty::Settled } else { Certainty::Coarse };
@@ -224,8 +224,9 @@ impl SideRun {
         let job = |at: &usize| &record.plan.jobs[*at];
         let is_open = |at: &&usize| open.contains(&job(at).id);
         let needed: HashSet<Text> =
-            round.iter().filter(is_open).filter_map(|at| company(job(at))).collect();
-        let is_needed = |at: &&usize| company(job(at)).is_some_and(|name| needed.contains(&name));
+            round.iter().filter(is_open).filter_map(|at| together_group(job(at))).collect();
+        let is_needed =
+            |at: &&usize| together_group(job(at)).is_some_and(|name| needed.contains(&name));
         let is_sound = |at: &&usize| {
             let last = attempts[**at].last();
             last.is_none_or(|last| last.error.is_none() && last.reading.mismatch.is_none())

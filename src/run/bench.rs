@@ -15,7 +15,7 @@ pub struct Flags {
     pub timeout: Option<String>,
 }
 
-/// Text as a YAML scalar that no template reads.
+/// Text as a YAML scalar, escaped so that it is not read as a template.
 fn scalar(text: &str) -> String {
     let is_plain = text.starts_with(char::is_alphanumeric)
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-+.%".contains(c));
@@ -121,12 +121,10 @@ impl Flags {
             let quote = if is_template { "\"" } else { "" };
             with.push(format!("placement: {quote}{}{quote}", defaults.placement));
         }
-        with.extend((!self.command.is_empty()).then(|| {
-            format!(
-                "command: [{}]",
-                self.command.iter().map(|word| scalar(word)).collect::<Vec<_>>().join(", ")
-            )
-        }));
+        if !self.command.is_empty() {
+            let words: Vec<String> = self.command.iter().map(|word| scalar(word)).collect();
+            with.push(format!("command: [{}]", words.join(", ")));
+        }
         let env = self
             .env
             .iter()

@@ -37,7 +37,7 @@ use crate::run::store::Folder;
 pub enum Failure {
     /// Bad usage or an invalid file. Nothing ran.
     Invalid(Problems),
-    /// The machine let the run down.
+    /// An I/O or system error.
     Broken(io::Error),
     Interrupted,
 }
@@ -131,7 +131,7 @@ pub struct Options {
     pub directory: Option<String>,
 }
 
-/// Whoever watches a run, and can interrupt it.
+/// Receives a run's progress, and can interrupt it.
 pub trait Watcher: Observer {
     fn began(&mut self, _jobs: usize, _folder: Option<&Path>) {}
 
@@ -155,7 +155,8 @@ impl Observer for NoticePrinter {
     }
 }
 
-/// Gives `failure` once no other copy that a launcher started is left waiting for this one.
+/// Returns `failure`. If a launcher started other copies of benchplan, it first lets them connect,
+/// so that they exit and do not wait for a timeout.
 pub fn refuse(cluster: &Cluster, failure: Failure) -> Failure {
     if let Start::Lead(_) = cluster.start {
         let _ = Session::open(cluster, &Unwatched);
@@ -163,7 +164,7 @@ pub fn refuse(cluster: &Cluster, failure: Failure) -> Failure {
     failure
 }
 
-/// What the machines hold.
+/// Takes the inventory of the cluster.
 pub fn survey(cluster: &Cluster) -> Result<Inventory, Failure> {
     Ok(Session::open(cluster, &NoticePrinter)?.1)
 }
@@ -215,7 +216,8 @@ pub fn execute(
     options: Options,
     watcher: &mut dyn Watcher,
 ) -> Result<Report, Failure> {
-    // Before any node is asked, so that a second run aimed at the folder disturbs none.
+    // Before any node is asked, so that a second run on the same folder fails without disturbing
+    // the first.
     let (mut folder, mut stored) = claim_folder(&options.keep)
         .map_err(|why| refuse(&options.cluster, Failure::invalid(why)))?;
     let (mut session, inventory) = Session::open(&options.cluster, watcher)?;

@@ -15,7 +15,8 @@ use crate::report::{self, Format};
 use crate::run::store::{self, Folder};
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
-/// A large report is refreshed so seldom that this takes a twentieth of the run at most.
+/// After a refresh, the next waits this many times as long as it took, so that a large report costs
+/// at most 5% of the run.
 const REFRESH_COST_MULTIPLE: u32 = 20;
 
 pub struct Recorder {
@@ -32,7 +33,8 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// From here on, the JUnit report is valid and shows each job as unfinished until it is not.
+    /// From here on, the JUnit report is valid and shows each job as unfinished until it has a
+    /// result.
     pub fn begin(run: Run, folder: Option<Folder>, junit: Option<PathBuf>) -> io::Result<Self> {
         let junit_paths =
             folder.iter().map(|folder| folder.path.join(store::JUNIT)).chain(junit).collect();
@@ -170,7 +172,7 @@ impl Recorder {
         lacks_repeats(record, &record.plan.jobs[number], &attempts[number])
     }
 
-    /// Adds the way out to an error in storing the run.
+    /// Adds to a storage error how to resume the run.
     pub fn explain(&self, error: io::Error) -> io::Error {
         let Some(folder) = &self.folder else { return error };
         let folder = folder.path.display();
@@ -190,7 +192,7 @@ impl Recorder {
     }
 
     fn refresh(&mut self) -> io::Result<Report> {
-        // The report never says more than the folder holds.
+        // Sync first, so that the report shows no result that a crash could lose.
         if let Some(folder) = &self.folder {
             folder.sync()?;
             if std::mem::take(&mut self.record_is_stale) {
@@ -208,7 +210,8 @@ impl Recorder {
     /// Records that the `ab` which this run is a side of has come to its end.
     pub fn finish_pairing(&mut self) {
         if let Some(pairing) = &mut self.run.record.pairing {
-            (pairing.finished, self.record_is_stale) = (true, true);
+            pairing.finished = true;
+            self.record_is_stale = true;
         }
     }
 

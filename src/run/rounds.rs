@@ -20,7 +20,7 @@ pub struct Runner<'a> {
     pub has_failed: bool,
 }
 
-/// The jobs that lack a result, or a repeat, each after its round.
+/// The round and the index of each job that lacks a result or a repeat, sorted by round.
 pub fn due(run: &Run) -> Vec<(u32, usize)> {
     let jobs = run.record.plan.jobs.iter().zip(&run.attempts).zip(0..);
     let mut due: Vec<(u32, usize)> = jobs
@@ -40,7 +40,7 @@ pub fn has_failed_already(record: &RunRecord) -> bool {
 }
 
 impl<'a> Runner<'a> {
-    /// One that holds no job for a debugger, and has seen nothing fail.
+    /// A runner with no `--hold` patterns and no failure so far.
     pub fn new(
         session: &'a mut Session,
         recorder: &'a mut Recorder,
@@ -57,7 +57,7 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// Measures the jobs of these rounds once more, in workers that serve nothing afterwards.
+    /// Measures the jobs of these rounds once more, and then ends their workers.
     pub fn take_turn(mut self, rounds: Vec<Vec<usize>>) -> io::Result<()> {
         for round in rounds {
             if !self.must_stop() {

@@ -78,7 +78,7 @@ impl Transfer {
         self.executor.gpu().into_iter().chain(self.ends().filter_map(Memory::gpu))
     }
 
-    /// It with only the memories that are on `rank`, if it has any there.
+    /// A copy with only the sources and destinations on `rank`. `None` if there are none.
     pub fn on(&self, rank: u32) -> Option<Self> {
         let own = |ends: &Vec<Memory>, at: u32| if at == rank { ends.clone() } else { Vec::new() };
         let part = Self {
@@ -89,7 +89,7 @@ impl Transfer {
         Some(part).filter(|part| part.ends().next().is_some())
     }
 
-    /// Whether a GPU brings it in from host memory.
+    /// Whether a GPU executes it and a source is host memory.
     pub fn is_to_device(&self) -> bool {
         self.executor.gpu().is_some() && self.sources.iter().any(|end| end.is_host())
     }
@@ -115,7 +115,7 @@ impl Transfer {
     }
 
     /// Why no NVIDIA machine can run this, if none can.
-    pub fn impossibility(&self) -> Option<&'static str> {
+    pub fn why_impossible(&self) -> Option<&'static str> {
         let any = |test: fn(Memory) -> bool| self.ends().any(test);
         let Ranks { source, executor, destination } = self.ranks;
         match self.executor {
@@ -203,7 +203,7 @@ impl FromStr for Transfer {
             let words: Vec<&str> = text.split(' ').flat_map(|word| word.split("->")).collect();
             let [sources, executor, destinations, units, bytes] = words[..] else { return None };
             let [(source, sources), (rank, executor), (destination, destinations)] =
-                [ranked(sources)?, ranked(executor)?, ranked(destinations)?];
+                [split_rank(sources)?, split_rank(executor)?, split_rank(destinations)?];
             let executor = match executor.split_at_checked(1)? {
                 ("C", numa) => Executor::Cpu(numa.parse().ok()?),
                 ("G", gpu) => Executor::Kernel(gpu.parse().ok()?),
@@ -228,7 +228,7 @@ impl FromStr for Transfer {
 }
 
 /// A part of a path without its rank, and that rank.
-fn ranked(part: &str) -> Option<(u32, &str)> {
+fn split_rank(part: &str) -> Option<(u32, &str)> {
     let Some(rest) = part.strip_prefix('R') else { return Some((0, part)) };
     let (rank, rest) = rest.split_at(rest.find(char::is_alphabetic)?);
     Some((rank.parse().ok()?, rest))

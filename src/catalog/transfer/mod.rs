@@ -219,21 +219,22 @@ fn check(params: &mut Params, reach: Reach) -> Result<(), Misfit> {
 impl Transfers {
     /// A spec names its own devices, so its placement only says which nodes its ranks are.
     fn place_spec(&self, params: &mut Params) -> Result<(), Misfit> {
-        let last = self.spec.as_ref().and_then(Spec::last_rank);
-        let spans_nodes = match (Placing::read(params)?.placement, last) {
+        let last_rank_named = self.spec.as_ref().and_then(Spec::last_rank);
+        let spans_nodes = match (Placing::read(params)?.placement, last_rank_named) {
             (None, None | Some(0)) => false,
             (None, Some(u32::MAX)) => {
                 params.set("placement", Placement::Cluster.to_string());
                 true
             }
-            (None, Some(last)) if last >= MAX_RANKS => {
+            (None, Some(last_rank_named)) if last_rank_named >= MAX_RANKS => {
                 return misfit(
                     "spec",
-                    format!("a line may name ranks below {MAX_RANKS}, not {last}"),
+                    format!("a line may name ranks below {MAX_RANKS}, not {last_rank_named}"),
                 );
             }
-            (None, Some(last)) => {
-                let nodes: Vec<String> = (0..=last).map(|node| format!("n{node}")).collect();
+            (None, Some(last_rank_named)) => {
+                let nodes: Vec<String> =
+                    (0..=last_rank_named).map(|node| format!("n{node}")).collect();
                 params.set("placement", nodes.join("+"));
                 true
             }
@@ -261,7 +262,8 @@ impl Transfers {
     }
 
     pub fn keeps_busy(&self) -> bool {
-        // Fan-outs can queue for one copy engine, where rates taken apart would not add up.
+        // The copies of a fan-out may queue for one copy engine, so their separate rates must not
+        // be added.
         let fans_out = |direction| {
             matches!(direction, Direction::AllToOne | Direction::OneToAll | Direction::AllToAll)
         };
@@ -274,8 +276,10 @@ impl Transfers {
 
     /// Whether a GPU's two directions to the host run on alternate warps of one kernel.
     pub fn interleaves(&self) -> bool {
-        let is_open = self.blocks.is_none() && self.streams != Some(Streams::Each);
-        self.direction == Some(Direction::Bidirectional) && self.mover() == Mover::Kernel && is_open
+        let is_left_to_the_engine = self.blocks.is_none() && self.streams != Some(Streams::Each);
+        self.direction == Some(Direction::Bidirectional)
+            && self.mover() == Mover::Kernel
+            && is_left_to_the_engine
     }
 
     fn mover(&self) -> Mover {
@@ -293,7 +297,12 @@ impl Transfers {
         self.initiator.unwrap_or(by_default)
     }
 
-    fn directed(&self, direction: Direction, site: &Site, bytes: u64) -> Vec<Transfer> {
+    fn transfers_in_direction(
+        &self,
+        direction: Direction,
+        site: &Site,
+        bytes: u64,
+    ) -> Vec<Transfer> {
         let host = |binding: &Binding| match self.host_memory {
             Some(HostMemory::Pageable) => Memory::Pageable(binding.numa),
             _ => Memory::Pinned(binding.numa),
@@ -370,7 +379,7 @@ impl Transfers {
                     Blocked::error(format!("the line has more than {MAX_TRANSFERS} transfers"))
                 }
             })?,
-            (None, Some(direction)) => self.directed(direction, site, bytes),
+            (None, Some(direction)) => self.transfers_in_direction(direction, site, bytes),
             (None, None) => Vec::new(),
         };
         match transfers.is_empty() {
@@ -383,7 +392,8 @@ impl Transfers {
     }
 }
 
-/// The binding of each rank: one for each node. Across nodes, no one GPU says where a rank belongs.
+/// The binding of each rank: one for each node. Across nodes, a rank may use several GPUs, so it is
+/// not bound to any one.
 fn rank_bindings(site: &Site) -> Vec<Binding> {
     let mut bindings = site.bindings.to_vec();
     bindings.dedup_by_key(|binding| binding.node);
@@ -424,7 +434,8 @@ fn fit(params: &mut Params, site: &Site) -> Result<Layout, Blocked> {
         size = size
             .min(asked.size.resolve(auto, demand.free, demand.buffers).map_err(Blocked::error)?);
     }
-    let transfers = asked.expand(site, &members, size & !3)?;
+    // Transfers move whole 4-byte elements.
+    let transfers = asked.expand(site, &members, size / 4 * 4)?;
     let obstacles = transfers.iter().filter_map(|one| obstacle(one, &members, site.expects_nvlink));
     if let Some(blocked) = obstacles.min_by_key(|blocked| std::cmp::Reverse(blocked.verdict)) {
         return Err(blocked);

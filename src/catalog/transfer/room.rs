@@ -44,7 +44,8 @@ pub fn obstacle(
     Some(if is_fault { Blocked::error(reason) } else { Blocked::skip(reason) })
 }
 
-/// Whether `gpu` has NVLinks, and they are not all known to end at GPUs but `other`, as in a mesh.
+/// Whether `gpu` has NVLinks, and one of them may lead to `other`. In a mesh, all may be known to
+/// lead elsewhere.
 fn could_link(gpu: &Gpu, other: u32) -> bool {
     let end_elsewhere = |links: &Nvlinks| {
         links.to_gpus.get(other as usize) == Some(&0)
@@ -56,7 +57,7 @@ fn could_link(gpu: &Gpu, other: u32) -> bool {
     }
 }
 
-/// What the buffers of some transfers take of one memory.
+/// How much of one memory a set of transfers needs.
 pub struct Demand {
     pub place: String,
     pub buffers: u64,
@@ -72,7 +73,8 @@ pub fn demands(transfers: &[Transfer], node: &Node) -> Vec<Demand> {
     let mut add = |place: String, bytes: u64, free: Option<Bytes>, room: Option<Bytes>| {
         let demand =
             all.entry(place.clone()).or_insert(Demand { place, buffers: 0, bytes: 0, free, room });
-        (demand.buffers, demand.bytes) = (demand.buffers + 1, demand.bytes.saturating_add(bytes));
+        demand.buffers += 1;
+        demand.bytes = demand.bytes.saturating_add(bytes);
     };
     for (end, bytes) in
         transfers.iter().flat_map(|transfer| transfer.ends().map(|end| (end, transfer.bytes)))

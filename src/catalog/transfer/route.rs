@@ -1,4 +1,4 @@
-//! What a set of transfers crosses.
+//! The links and memories that limit a set of transfers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,11 +8,11 @@ use crate::catalog::Site;
 use crate::catalog::stream::ASSUMED_HOST_CACHE;
 use crate::model::{Bytes, Leg, Medium, Node, Route};
 
-/// One direction of a link, or a memory.
-type Lane = (Medium, Option<u32>, bool);
+/// One direction of a link, or a memory: the medium, its GPU, and whether data leaves that GPU.
+type Channel = (Medium, Option<u32>, bool);
 
-/// The lanes that bound `transfer` where it leaves and where it arrives, and its share of each.
-fn bounds(transfer: &Transfer, node: &Node, site: &Site) -> ([Lane; 2], f64) {
+/// The channels that limit `transfer` where it leaves and where it arrives, and its share of each.
+fn bottlenecks(transfer: &Transfer, node: &Node, site: &Site) -> ([Channel; 2], f64) {
     let executor = transfer.executor.gpu();
     let remote = |ends: &[Memory]| {
         ends.iter().filter_map(|end| end.gpu()).find(|gpu| Some(*gpu) != executor)
@@ -75,25 +75,25 @@ fn through_nics(transfers: &[Transfer]) -> Route {
 }
 
 fn within_node(transfers: &[Transfer], node: &Node, site: &Site) -> Route {
-    let bounds: Vec<([Lane; 2], f64)> =
-        transfers.iter().map(|one| bounds(one, node, site)).collect();
+    let bottlenecks: Vec<([Channel; 2], f64)> =
+        transfers.iter().map(|one| bottlenecks(one, node, site)).collect();
     let side = |side: usize| {
-        let mut paths: BTreeMap<[Lane; 2], f64> = BTreeMap::new();
-        for (ends, share) in &bounds {
-            let most = paths.entry(*ends).or_default();
-            *most = most.max(*share);
+        let mut paths: BTreeMap<[Channel; 2], f64> = BTreeMap::new();
+        for (ends, share) in &bottlenecks {
+            let largest = paths.entry(*ends).or_default();
+            *largest = largest.max(*share);
         }
         // In a mesh, the paths to several peers take different links, up to all of them.
-        let mut lanes: BTreeMap<Lane, f64> = BTreeMap::new();
+        let mut channels: BTreeMap<Channel, f64> = BTreeMap::new();
         for (ends, share) in paths {
-            let sum = lanes.entry(ends[side]).or_default();
+            let sum = channels.entry(ends[side]).or_default();
             *sum = (*sum + share).min(1.0);
         }
-        lanes
+        channels
     };
     // Seven GPUs that write to one are bound by its one link, and not by their seven.
-    let lanes = [side(0), side(1)].into_iter().min_by_key(BTreeMap::len).unwrap_or_default();
-    let mut legs: Vec<Leg> = lanes
+    let channels = [side(0), side(1)].into_iter().min_by_key(BTreeMap::len).unwrap_or_default();
+    let mut legs: Vec<Leg> = channels
         .into_iter()
         .map(|((medium, gpu, _), share)| Leg { medium, gpu, nic: None, share })
         .collect();
@@ -104,7 +104,7 @@ fn within_node(transfers: &[Transfer], node: &Node, site: &Site) -> Route {
 
     let touched = |transfer: &Transfer| transfer.bytes * transfer.ends().count() as u64;
     let mut by_memory: BTreeMap<Option<u32>, u64> = BTreeMap::new();
-    for (transfer, ([(medium, gpu, _), _], _)) in transfers.iter().zip(&bounds) {
+    for (transfer, ([(medium, gpu, _), _], _)) in transfers.iter().zip(&bottlenecks) {
         if matches!(medium, Medium::GpuMemory | Medium::HostMemory) {
             *by_memory.entry(*gpu).or_default() += touched(transfer);
         }
@@ -113,7 +113,8 @@ fn within_node(transfers: &[Transfer], node: &Node, site: &Site) -> Route {
         Some(gpu) => (bytes, node.gpus[gpu as usize].l2),
         None => (bytes, node.cache_of(&node.cpus).unwrap_or(ASSUMED_HOST_CACHE)),
     };
-    // The memory whose cache covers most of its traffic decides whether the total is to be trusted.
+    // Report the memory with the smallest working set for its cache, since that one decides
+    // `cache-resident`.
     match by_memory.into_iter().map(with_cache).min_by_key(|(bytes, cache)| bytes / cache.0.max(1))
     {
         Some((bytes, cache)) => Route { legs, working_set: Bytes(bytes), cache: Some(cache) },

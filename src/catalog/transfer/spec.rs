@@ -7,10 +7,10 @@ use crate::model::Bytes;
 /// The most transfers that run at once, after wildcards.
 pub const MAX_TRANSFERS: usize = 256;
 const MAX_UNITS: u32 = 65_535;
-/// The most readings of one entry's wildcards, whether they can run or not.
+/// The most combinations of one entry's wildcards, whether they can run or not.
 const MAX_COMBINATIONS: usize = 1 << 16;
 
-/// One line, before its wildcards meet a machine.
+/// One line, before its wildcards are expanded for a machine.
 #[derive(Clone, Debug)]
 pub struct Spec {
     /// The line with single spaces and its brackets in place, which job ids hold.
@@ -76,7 +76,8 @@ impl Spec {
         for entry in &self.entries {
             let is_placed = entry.terms().all(|term| term.ranks.is_some() || term.follows_memory());
             let before = transfers.len();
-            for local in 0..if is_placed { 1 } else { members.len() as u32 } {
+            let local_ranks = if is_placed { 1 } else { members.len() as u32 };
+            for local in 0..local_ranks {
                 entry.expand(members, local, size, &mut transfers)?;
             }
             if transfers.len() == before {
@@ -116,7 +117,7 @@ impl SpecEntry {
             entry.terms().map(|term| term.only_pick(local)).collect();
         let picked = picked
             .unwrap_or_else(|| vec![IndexSelection { rank: 0, index: 0 }; entry.terms().count()]);
-        match entry.with(&picked, 0, |_| None) {
+        match entry.to_transfer(&picked, 0, |_| None) {
             Err(reason) => Err(format!("`{}` cannot run: {reason}", entry.path)),
             Ok(_) => Ok(entry),
         }
@@ -156,7 +157,7 @@ impl SpecEntry {
                 picked.insert(0, picks[number % picks.len()]);
                 number /= picks.len();
             }
-            match self.with(&picked, size, numa_of) {
+            match self.to_transfer(&picked, size, numa_of) {
                 Ok(transfer @ Transfer { executor: Executor::Nic(_), .. }) => {
                     let [from, to] = [0, 1].map(|end| self.nics(end, &transfer, members));
                     let (from, to) = (from?, to?);
@@ -209,7 +210,7 @@ impl SpecEntry {
     }
 
     /// The transfer with one pick for each of `terms`, or why no machine can run it.
-    fn with(
+    fn to_transfer(
         &self,
         picked: &[IndexSelection],
         size: u64,
@@ -224,12 +225,13 @@ impl SpecEntry {
         };
         let (before, rest) = picked.split_at(self.sources.len());
         let (IndexSelection { mut rank, index }, after) = (rest[0], &rest[1..]);
-        if let (None, true, [source, ..]) =
-            (&self.executor.ranks, self.executor.follows_memory(), before)
+        if self.executor.ranks.is_none()
+            && self.executor.follows_memory()
+            && let Some(source) = before.first()
         {
             rank = source.rank;
         }
-        // If one is elsewhere, that one speaks for all, so that `impossibility` sees it.
+        // If any end is on another rank, use that rank, so that `why_impossible` sees it.
         let rank_of = |ends: &[IndexSelection]| {
             ends.iter().map(|end| end.rank).find(|own| *own != rank).unwrap_or(rank)
         };
@@ -246,7 +248,7 @@ impl SpecEntry {
             units: self.units,
             bytes: if self.bytes == 0 { size } else { self.bytes },
         };
-        transfer.impossibility().map_or(Ok(transfer), Err)
+        transfer.why_impossible().map_or(Ok(transfer), Err)
     }
 }
 

@@ -21,14 +21,14 @@ pub struct Term {
     indices: Vec<Indices>,
 }
 
-/// One way to read a term.
+/// One of the devices that a term can stand for.
 #[derive(Clone, Copy, Debug)]
 pub struct IndexSelection {
     pub rank: u32,
     pub index: u32,
 }
 
-/// Why a line cannot run. A missing part is named after its rank.
+/// Why a line cannot run. A missing device is given as its rank, then its index.
 #[derive(Debug, PartialEq)]
 pub enum Absent {
     Rank(u32),
@@ -36,7 +36,7 @@ pub enum Absent {
     Numa(u32, u32),
     /// By its index, or any at all.
     Nic(u32, Option<u32>),
-    /// No reading of this entry's wildcards can run.
+    /// No combination of this entry's wildcards can run.
     Reading(String),
     TooMany,
 }
@@ -50,7 +50,7 @@ impl Term {
         }
     }
 
-    /// Whether it is a NIC that follows from the memory.
+    /// Whether it is a bare `N`: the NIC nearest to the memory.
     pub fn follows_memory(&self) -> bool {
         self.indices.is_empty()
     }
@@ -90,7 +90,7 @@ impl Term {
     }
 }
 
-/// The `wanted` of `present`: at least one.
+/// The `wanted` indices, which must all be `present`, or for `*` all that are. It is never empty.
 fn within(
     wanted: &Indices,
     present: Vec<u32>,
@@ -118,7 +118,7 @@ fn memory_letter(letter: char) -> Result<(), String> {
     }
 }
 
-/// The memories of `G0G[1..3]`, without those that are none.
+/// The memories of `G0G[1..3]`, without any `N`, which means no memory.
 pub fn memories(word: &str) -> Result<Vec<Term>, String> {
     let mut terms = Vec::new();
     for (ranks, letter, rest) in split(word)? {
@@ -199,8 +199,10 @@ fn index_list(text: &str) -> Option<Vec<u32>> {
     for part in list.strip_suffix(']')?.split(',') {
         let (first, last) = part.split_once("..").unwrap_or((part, part));
         let (first, last): (u32, u32) = (first.parse().ok()?, last.parse().ok()?);
-        (first <= last && last < 1024 && indices.len() < 1024)
-            .then(|| indices.extend(first..=last))?;
+        if first > last || last >= 1024 || indices.len() >= 1024 {
+            return None;
+        }
+        indices.extend(first..=last);
     }
     Some(indices)
 }

@@ -11,7 +11,7 @@ pub const TRAITS: Traits = Traits {
     bench_defaults,
     nominal_path,
     devices_of,
-    // `auto` asks only for enough to get past the caches, and a finding sees to that.
+    // With `auto`, any size will do. One that fits in a cache gets `cache-resident`.
     accepts_other_size: |asked, _| asked.auto_size,
     ..Traits::USUAL
 };

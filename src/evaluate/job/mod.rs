@@ -11,7 +11,7 @@ pub use verdict::decide_all;
 use super::attempts::{are_readable, cover_both_sides, is_finite, medians};
 use super::diagnose::{self, Evidence};
 use super::limits::{peak, planned_limits};
-use crate::catalog::{self, MetricInfo, sampling::company};
+use crate::catalog::{self, MetricInfo, sampling::together_group};
 use crate::model::{
     Code, Effect, EngineErrorKind, Finding, Job, JudgedJob, JudgedLimit, Measurement, Metric,
     Metrics, Params, ResolvedPlan, RunRecord, Target, Verdict, secrets, share_with_last,
@@ -295,7 +295,7 @@ impl RepeatedParts {
 /// A job that is `together` would be measured again without the others' load.
 pub fn wants_another_attempt(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> bool {
     if !record.plan.holds_to_a_limit(job)
-        || company(job).is_some()
+        || together_group(job).is_some()
         || attempts.len() >= ATTEMPTS_WHEN_MARGINAL
         || !attempts.iter().all(Measurement::is_sound)
     {

@@ -1,13 +1,13 @@
 //! The command that runs one job again.
 
-use crate::catalog::sampling::company;
+use crate::catalog::sampling::together_group;
 use crate::model::{Job, RunRecord};
 
 /// The command that runs `job` alone. A baseline that says nothing of it is left out, because a
 /// baseline that matches no job is an error. A job that is `together` needs the others' load.
 pub fn command(record: &RunRecord, job: &Job) -> Option<String> {
     record.command.first()?;
-    if company(job).is_some() {
+    if together_group(job).is_some() {
         let words = record.command_with(record.selection.clone());
         return shlex::try_join(words.iter().map(String::as_str)).ok();
     }

@@ -94,7 +94,8 @@ impl Gpu {
         is_model(&self.model, "MIG")
     }
 
-    /// `None` if that is unknown. Only NVML tells the free memory, and it would have told of links.
+    /// `None` if that is unknown. If `free_memory` is set, NVML answered, so a GPU with no links
+    /// listed has none.
     pub fn nvlinks_up(&self) -> Option<u32> {
         self.nvlinks.as_ref().map(|links| links.up).or(self.free_memory.map(|_| 0))
     }
@@ -134,31 +135,31 @@ impl Node {
         }
     }
 
-    /// How many GPUs the board should have, if it is a board that NVLinks show and it has fewer.
+    /// How many GPUs an NVLink board should have. `None` unless some are missing.
     ///
     /// A virtual machine gets 1, 2, 4 or 8 GPUs of a board with working NVLinks, and no other number.
-    pub fn gpus_due(&self) -> Option<usize> {
+    pub fn expected_gpus(&self) -> Option<usize> {
         let linked = self.gpus.iter().find(|gpu| gpu.nvlinks_up() > Some(0) && !gpu.is_card())?;
         let present = self.gpus_on_the_bus()?;
         let is_whole_board = self.is_bare_metal() && linked.form_factor() == Some(FormFactor::Sxm);
         let fewest =
             if is_whole_board && linked.has_switch_links() { GPUS_OF_A_SWITCHED_BOARD } else { 1 };
-        let due = present.next_power_of_two().max(fewest);
+        let expected = present.next_power_of_two().max(fewest);
         // Boards of the V100 and before also came with three and six GPUs.
-        (present < due && !(1..80).contains(&linked.capability)).then_some(due)
+        (present < expected && !(1..80).contains(&linked.capability)).then_some(expected)
     }
 
     /// How many NVLinks of `gpu` should be up.
-    pub fn nvlinks_due(&self, gpu: &Gpu) -> u32 {
+    pub fn expected_nvlinks(&self, gpu: &Gpu) -> u32 {
         let siblings = || self.gpus.iter().filter(|other| other.model == gpu.model);
-        let most_up = siblings().filter_map(Gpu::nvlinks_up).max().unwrap_or(0);
+        let max_up = siblings().filter_map(Gpu::nvlinks_up).max().unwrap_or(0);
         let own_up = gpu.nvlinks_up().unwrap_or(0);
         let is = |model: &str| is_model(&gpu.model, model);
         let total = siblings().find_map(|other| other.nvlinks.as_ref()?.total);
         let built_with = match total {
             Some(total) if is("A800") || is("H800") => total.min(LINKS_OF_AN_EXPORT_MODEL),
             Some(total) if is("H100 NVL") => total.min(LINKS_OF_AN_H100_NVL),
-            total => total.unwrap_or(most_up),
+            total => total.unwrap_or(max_up),
         };
         match gpu.form_factor() {
             // MIG turns a GPU's NVLinks off.
@@ -166,39 +167,43 @@ impl Node {
             // A card without a bridge looks like one whose bridge is dead.
             _ if gpu.is_card() && own_up == 0 => 0,
             Some(FormFactor::Nvl) => built_with,
-            Some(FormFactor::Pcie) => most_up.next_multiple_of(LINKS_OF_A_BRIDGE).min(built_with),
+            Some(FormFactor::Pcie) => max_up.next_multiple_of(LINKS_OF_A_BRIDGE).min(built_with),
             _ if siblings().any(Gpu::has_switch_links) => built_with,
             Some(FormFactor::Sxm) if self.is_bare_metal() => built_with.max(1),
-            _ if most_up == 0 => {
+            _ if max_up == 0 => {
                 // A virtual machine with one GPU has no link up, and one with a few may have none.
                 let modules = siblings().count();
-                let are_due = modules >= GPUS_OF_A_SWITCHED_BOARD || modules > 1 && total.is_some();
-                if are_due { built_with.max(1) } else { 0 }
+                let are_expected =
+                    modules >= GPUS_OF_A_SWITCHED_BOARD || modules > 1 && total.is_some();
+                if are_expected { built_with.max(1) } else { 0 }
             }
             // Part of a V100 board's uneven mesh leaves its GPUs with different numbers of links.
             _ if gpu.capability < 80 => own_up,
             // A virtual machine may have half of a mesh, whose links to the other half are down.
-            _ if self.gpus_on_the_bus() < Some(GPUS_OF_A_SWITCHED_BOARD / 2) => most_up,
+            _ if self.gpus_on_the_bus() < Some(GPUS_OF_A_SWITCHED_BOARD / 2) => max_up,
             _ => built_with,
         }
     }
 
-    /// Each GPU that has fewer NVLinks up than it should, with how many are up and how many due.
-    /// Links that are down because the GPU at their far end has failed are that GPU's fault.
+    /// Each GPU that has fewer NVLinks up than it should, as its index, the links that are up and
+    /// the links expected. Links that are down because the GPU at their far end has failed are that
+    /// GPU's fault.
     pub fn gpus_with_dead_nvlinks(&self) -> impl Iterator<Item = (u32, u32, u32)> {
         (0..).zip(&self.gpus).filter_map(|(index, gpu)| {
-            let (up, due) = (gpu.nvlinks_up()?, self.nvlinks_due(gpu));
+            let (up, expected) = (gpu.nvlinks_up()?, self.expected_nvlinks(gpu));
             let to_failed_gpus = self.nvlinks_to_each_peer(gpu).unwrap_or(0) * self.failed_gpus();
-            (up + to_failed_gpus < due).then_some((index, up, due))
+            (up + to_failed_gpus < expected).then_some((index, up, expected))
         })
     }
 
     /// How many GPUs are off the bus, unusable, or cut off from all others. Each is a fault itself.
     fn failed_gpus(&self) -> u32 {
-        let lost =
-            self.gpus_due().zip(self.gpus_on_the_bus()).map_or(0, |(due, present)| due - present);
+        let lost = self
+            .expected_gpus()
+            .zip(self.gpus_on_the_bus())
+            .map_or(0, |(expected, present)| expected - present);
         let unusable = self.other_gpus_that_are(OtherGpuState::Unusable).count();
-        let is_cut_off = |gpu: &&Gpu| gpu.nvlinks_up() == Some(0) && self.nvlinks_due(gpu) > 0;
+        let is_cut_off = |gpu: &&Gpu| gpu.nvlinks_up() == Some(0) && self.expected_nvlinks(gpu) > 0;
         (lost + unusable + self.gpus.iter().filter(is_cut_off).count()) as u32
     }
 
@@ -208,16 +213,18 @@ impl Node {
             || gpu.nvlinks.iter().flat_map(|links| &links.to_gpus).filter(|links| **links > 0);
         let most = *direct().max()?;
         match gpu.form_factor()? {
-            FormFactor::Sxm => Some(most.max(self.nvlinks_due(gpu) / PEERS_ON_A_MESH)),
+            FormFactor::Sxm => Some(most.max(self.expected_nvlinks(gpu) / PEERS_ON_A_MESH)),
             _ => (direct().count() > 1).then_some(most),
         }
     }
 
-    /// The NVLinks that are wired from `a` to `b`. One that is down at both is taken to join them,
-    /// so that it does not lower their peak, unless they have all the links that a pair can have.
+    /// The NVLinks that are wired from `a` to `b`. If both GPUs have a link down, it is assumed to
+    /// be between them, so that a dead link does not lower their peak. The result is capped at what
+    /// one pair can have.
     fn nvlinks_wired_between(&self, a: u32, b: u32) -> u32 {
         let [from, to] = [a, b].map(|gpu| &self.gpus[gpu as usize]);
-        let down = |gpu: &Gpu| self.nvlinks_due(gpu).saturating_sub(gpu.nvlinks_up().unwrap_or(0));
+        let down =
+            |gpu: &Gpu| self.expected_nvlinks(gpu).saturating_sub(gpu.nvlinks_up().unwrap_or(0));
         let wired = from.direct_links_to(b) + down(from).min(down(to));
         wired.min(self.nvlinks_to_each_peer(from).unwrap_or(u32::MAX))
     }
@@ -244,7 +251,7 @@ impl Node {
             _ if first.is_card() && are_all_linked => Interconnect::Bridge,
             _ if first.is_card() => Interconnect::Pcie,
             _ if are_all_linked => Interconnect::Mesh,
-            _ if !has_direct_links && self.nvlinks_due(first) == 0 => Interconnect::Pcie,
+            _ if !has_direct_links && self.expected_nvlinks(first) == 0 => Interconnect::Pcie,
             _ => Interconnect::Unknown,
         }
     }
@@ -259,7 +266,7 @@ impl Node {
                 let others = among.iter().filter(|other| **other != gpu);
                 others.map(|other| self.nvlinks_wired_between(gpu, *other)).sum()
             }
-            Interconnect::Switch => self.nvlinks_due(&self.gpus[gpu as usize]),
+            Interconnect::Switch => self.expected_nvlinks(&self.gpus[gpu as usize]),
             Interconnect::Pcie | Interconnect::Unknown => return 1.0,
         };
         match links.total.unwrap_or(links.up) {

@@ -135,15 +135,15 @@ impl Node {
     }
 
     /// The bridges that traffic between two devices crosses, if it can stay below the host bridge.
-    /// These are the ones on which ACS would turn it away.
+    /// ACS on any of these would redirect it to the root complex.
     pub fn bridges_between(&self, a: &str, b: &str) -> Option<Vec<&PciDevice>> {
-        let (up_a, up_b, meeting) = self.meeting(a, b)?;
+        let (up_a, up_b, common_ancestor) = self.common_ancestor(a, b)?;
         let (from_a, from_b) = (self.pcie_path(a).take(up_a + 1), self.pcie_path(b).take(up_b));
-        (!meeting.is_host_bridge()).then(|| from_a.skip(1).chain(from_b.skip(1)).collect())
+        (!common_ancestor.is_host_bridge()).then(|| from_a.skip(1).chain(from_b.skip(1)).collect())
     }
 
-    /// The lowest part of the tree that holds both, and the steps up to it from each.
-    fn meeting(&self, a: &str, b: &str) -> Option<(usize, usize, &PciDevice)> {
+    /// The steps up from `a` and from `b` to the lowest bridge above both, and that bridge.
+    fn common_ancestor(&self, a: &str, b: &str) -> Option<(usize, usize, &PciDevice)> {
         let from_b = self.pcie_path(b);
         self.pcie_path(a).enumerate().find_map(|(up_a, device)| {
             let up_b = from_b.clone().position(|other| std::ptr::eq(device, other))?;
@@ -168,10 +168,12 @@ impl Node {
             return Distance::Nvlink(links);
         }
         let ((bus_a, numa_a), (bus_b, numa_b)) = (self.location(a), self.location(b));
-        match (self.meeting(bus_a, bus_b), numa_a.zip(numa_b)) {
+        match (self.common_ancestor(bus_a, bus_b), numa_a.zip(numa_b)) {
             // A virtual machine may hang the devices of all its NUMA nodes from one host bridge.
             (_, Some((a, b))) if a != b => Distance::System,
-            (Some((.., meeting)), _) if meeting.is_host_bridge() => Distance::HostBridge,
+            (Some((.., common_ancestor)), _) if common_ancestor.is_host_bridge() => {
+                Distance::HostBridge
+            }
             // A switch is two steps up: its downstream port, then its upstream port.
             (Some((..=2, ..=2, _)), _) => Distance::OneSwitch,
             (Some(_), _) => Distance::Switches,
@@ -188,8 +190,8 @@ impl Node {
         })
     }
 
-    /// The NIC of `among` that is nearest to `gpu`. GPUs that are equally near to several take
-    /// turns. A port that is down counts like any other, so that its rail fails and is not moved.
+    /// The NIC of `among` that is nearest to `gpu`. GPUs with the same nearest NICs are given them
+    /// in turn. A port that is down counts like any other, so that its rail fails and is not moved.
     pub fn nearest_nic(&self, gpu: u32, among: &[u32]) -> Option<u32> {
         self.gpus.get(gpu as usize)?;
         let nearest = |gpu: u32| {

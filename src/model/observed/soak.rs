@@ -57,9 +57,9 @@ impl Soak {
         if self.unit == Dimension::Time { 1.0 / window.value } else { window.value }
     }
 
-    /// The median speed, or the better of the two there, so that a dip is never compared with
-    /// itself.
-    fn usual_speed(&self, windows: &[Window]) -> f64 {
+    /// The median speed. Of two in the middle it takes the faster, so that a dip is never its own
+    /// reference.
+    fn median_speed(&self, windows: &[Window]) -> f64 {
         middle_item(windows.iter().map(|window| self.speed(window)), highest_first)
             .unwrap_or(f64::NAN)
     }
@@ -69,12 +69,12 @@ impl Soak {
     /// window cannot set the reference.
     pub fn shortfalls(&self) -> Vec<f64> {
         let tenths = self.windows.chunks_exact(self.windows.len().div_ceil(10).max(3));
-        let speeds = tenths.map(|tenth| self.usual_speed(tenth));
-        let usual = speeds.fold(self.usual_speed(&self.windows), f64::max);
-        self.windows.iter().map(|window| 1.0 - self.speed(window) / usual).collect()
+        let speeds = tenths.map(|tenth| self.median_speed(tenth));
+        let reference = speeds.fold(self.median_speed(&self.windows), f64::max);
+        self.windows.iter().map(|window| 1.0 - self.speed(window) / reference).collect()
     }
 
-    /// The worst window's shortfall. One window alone has nothing to fall short of.
+    /// The worst window's shortfall. `None` if there is only one window.
     pub fn dip(&self) -> Option<f64> {
         self.shortfalls().into_iter().reduce(f64::max).filter(|_| self.windows.len() > 1)
     }
@@ -83,7 +83,7 @@ impl Soak {
     pub fn drift(&self) -> Option<f64> {
         let (count, tenth) = (self.windows.len(), self.windows.len().div_ceil(10));
         let [first, last] = [&self.windows[..tenth], &self.windows[count - tenth..]]
-            .map(|own| self.usual_speed(own));
+            .map(|own| self.median_speed(own));
         (count > 1).then_some(1.0 - last / first)
     }
 

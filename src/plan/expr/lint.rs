@@ -1,5 +1,5 @@
-//! What can be told from an expression's text. minijinja compares text with numbers in silence:
-//! they are never equal, and `'8' > 10` holds.
+//! Mistakes that show in an expression's source. minijinja compares text with numbers without an
+//! error: they are never equal, and `'8' > 10` holds.
 
 use std::sync::LazyLock;
 
@@ -12,7 +12,8 @@ pub const TEXT_AND_NUMBER: &str = "this compares text with a number; write numbe
 /// `env.NAME` with no filter after it.
 const BARE_VARIABLE: &str = r"env\.\w+\s*(?:$|[^|\w\s]|\s\w)";
 
-/// Whether it orders quoted digits or an environment variable, or equates the latter with digits.
+/// Whether it applies `<` or `>` to a quoted number or an environment variable, or `==` to an
+/// environment variable and a number.
 pub fn orders_text(source: &str) -> bool {
     static FOUND: LazyLock<Regex> = LazyLock::new(|| {
         let quoted = r#"[<>]=?\s*['"]\d|\d\s*[A-Za-z/]*['"]\s*[<>]"#;
@@ -26,7 +27,8 @@ pub fn orders_text(source: &str) -> bool {
 pub const PART_OF_A_MODEL: &str =
     "`gpu_model` is a whole name, like `NVIDIA H200`; write `'H200' in gpu_model`";
 
-/// Whether it equates the GPU's name with one word, which `match` accepts and no name is.
+/// Whether it compares `gpu_model` with a single word, as in `gpu_model == 'H200'`. That works in
+/// `match`, but no GPU's full name is one word.
 pub fn equates_part_of_a_model(source: &str) -> bool {
     static FOUND: LazyLock<Regex> = LazyLock::new(|| {
         let word = r#"['"][\w-]+['"]"#;
@@ -67,11 +69,14 @@ pub fn conjuncts(source: &str) -> Vec<&str> {
             (")" | "]" | "}", _) => depth -= 1,
             ("or" | "if", 0) => return Vec::new(),
             ("and", 0) => {
-                parts.push(&source[std::mem::replace(&mut start, token.end())..token.start()])
+                parts.push(&source[start..token.start()]);
+                start = token.end();
             }
             _ => {}
         }
     }
-    parts.extend((start > 0).then(|| &source[start..]));
+    if start > 0 {
+        parts.push(&source[start..]);
+    }
     parts
 }

@@ -1,4 +1,4 @@
-//! Templates and conditions, on minijinja, with its silent failures made loud.
+//! Templates and conditions, on minijinja, with errors where minijinja itself would give none.
 
 mod lint;
 mod watchdog;
@@ -52,7 +52,7 @@ static BLOCK: LazyLock<Regex> = LazyLock::new(|| {
 /// What a name stands for, where a template is evaluated.
 pub enum Lookup {
     Value(Value),
-    /// A valid name whose value cannot be known here, and the fact that it waits for.
+    /// A valid name whose value cannot be known here, and the fact that it depends on.
     Unknown(String),
     /// A parameter that the job does not set.
     Unset,
@@ -206,9 +206,9 @@ impl Template {
             TemplateKind::Expression(expression) => expression
                 .eval(context())
                 .map_err(explain)
-                .and_then(|value| import(&value, &mut { MAX_ITEMS }, 0)),
+                .and_then(|value| from_jinja(&value, &mut { MAX_ITEMS }, 0)),
             TemplateKind::Text(environment) => {
-                let mut text = Bounded(Vec::new());
+                let mut text = BoundedOutput(Vec::new());
                 let rendered = environment.get_template("").and_then(|template| {
                     template.render_captured_to(context(), &mut text).map(drop)
                 });
@@ -256,9 +256,9 @@ fn explain(error: minijinja::Error) -> String {
 const UNDEFINED: &str =
     "a value here is undefined; for one that may be, write `env.NAME | default('x')`";
 
-struct Bounded(Vec<u8>);
+struct BoundedOutput(Vec<u8>);
 
-impl std::io::Write for Bounded {
+impl std::io::Write for BoundedOutput {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         if self.0.len() + bytes.len() > MAX_TEXT {
             Err(std::io::ErrorKind::FileTooLarge.into())
@@ -272,7 +272,7 @@ impl std::io::Write for Bounded {
     }
 }
 
-/// It answers for one name at a time and cannot be listed, so no template copies a secret by accident.
+/// `env` in templates. It cannot be iterated, so no template copies a secret by accident.
 #[derive(Debug)]
 struct ProcessEnvironment;
 
@@ -287,7 +287,7 @@ struct TemplateValues {
     seen: Mutex<NamesRead>,
 }
 
-/// What an evaluation really looked at: `gpus > 0 and gpu_l2 > 0` needs no L2 without a GPU.
+/// What an evaluation actually read: `gpus > 0 and gpu_l2 > 0` needs no L2 without a GPU.
 #[derive(Default)]
 struct NamesRead {
     unknown: Option<String>,
@@ -308,7 +308,7 @@ impl Object for TemplateValues {
             Lookup::Value(value @ Value::Written(_)) if name != key => {
                 Some(value.to_string().into())
             }
-            Lookup::Value(value) => Some(export(value, &mut seen)),
+            Lookup::Value(value) => Some(to_jinja(value, &mut seen)),
             Lookup::Unknown(fact) => {
                 seen.unknown.get_or_insert_with(|| fact.clone());
                 None
@@ -318,7 +318,7 @@ impl Object for TemplateValues {
     }
 }
 
-fn export(value: &Value, seen: &mut NamesRead) -> minijinja::Value {
+fn to_jinja(value: &Value, seen: &mut NamesRead) -> minijinja::Value {
     match value {
         Value::Bool(flag) => (*flag).into(),
         Value::Int(number) => (*number).into(),
@@ -328,23 +328,27 @@ fn export(value: &Value, seen: &mut NamesRead) -> minijinja::Value {
             if matches!(written.dimension, Dimension::Rate | Dimension::Time) {
                 seen.dimension = Some(written.dimension);
             }
-            export(&Value::number(written.number), seen)
+            to_jinja(&Value::number(written.number), seen)
         }
         Value::List(items) => {
-            items.iter().map(|item| export(item, seen)).collect::<Vec<_>>().into()
+            items.iter().map(|item| to_jinja(item, seen)).collect::<Vec<_>>().into()
         }
         Value::Map(map) => minijinja::Value::from_pairs(
-            map.iter().map(|(key, item)| (key.clone(), export(item, seen))),
+            map.iter().map(|(key, item)| (key.clone(), to_jinja(item, seen))),
         ),
     }
 }
 
-/// `room` counts down the items that may still come.
-fn import(value: &minijinja::Value, room: &mut usize, depth: usize) -> Result<Value, String> {
+/// `items_left` counts down to the limit on the size of the result.
+fn from_jinja(
+    value: &minijinja::Value,
+    items_left: &mut usize,
+    depth: usize,
+) -> Result<Value, String> {
     if depth > MAX_DEPTH {
         return Err(too_deep());
     }
-    *room = room
+    *items_left = items_left
         .checked_sub(1)
         .ok_or_else(|| format!("the template gives more than {MAX_ITEMS} values"))?;
     Ok(match value.kind() {
@@ -361,14 +365,14 @@ fn import(value: &minijinja::Value, room: &mut usize, depth: usize) -> Result<Va
             value
                 .try_iter()
                 .map_err(explain)?
-                .map(|item| import(&item, room, depth + 1))
+                .map(|item| from_jinja(&item, items_left, depth + 1))
                 .collect::<Result<_, _>>()?,
         ),
         ValueKind::Map => {
             let pair = |key: minijinja::Value| {
                 Ok((
                     key.to_string().into(),
-                    import(&value.get_item(&key).map_err(explain)?, room, depth + 1)?,
+                    from_jinja(&value.get_item(&key).map_err(explain)?, items_left, depth + 1)?,
                 ))
             };
             Value::Map(Arc::new(

@@ -14,13 +14,13 @@ const MAX_KIB: u64 = 256 << 10;
 
 static ON_RUNAWAY: OnceLock<fn(&str) -> !> = OnceLock::new();
 static STATE: Mutex<WatchdogState> =
-    Mutex::new(WatchdogState { running: None, begun: 0, ticks: 0, is_watched: false });
+    Mutex::new(WatchdogState { running: None, evaluations: 0, ticks: 0, is_watched: false });
 
 struct WatchdogState {
     /// Where the template that is being evaluated is written.
     running: Option<Arc<str>>,
-    /// Counts evaluations, which tells a long one from many short ones.
-    begun: u64,
+    /// How many have started. If it is unchanged after a period, one evaluation is still running.
+    evaluations: u64,
     ticks: u64,
     is_watched: bool,
 }
@@ -29,18 +29,18 @@ fn state() -> MutexGuard<'static, WatchdogState> {
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Turns the watch on. `end` gets the message, on another thread, and must end the process.
+/// Enables the watchdog. `end` gets the message, on another thread, and must end the process.
 pub fn on_runaway_template(end: fn(&str) -> !) {
     ON_RUNAWAY.get_or_init(|| end);
 }
 
-/// Runs `evaluate`, for the template at `place`, under the watch.
+/// Runs `evaluate`, for the template at `place`, under the watchdog.
 pub fn watched<T>(place: &Arc<str>, evaluate: impl FnOnce() -> T) -> T {
     let Some(&end) = ON_RUNAWAY.get() else { return evaluate() };
     {
         let mut state = state();
         state.running = Some(place.clone());
-        state.begun += 1;
+        state.evaluations += 1;
         if !state.is_watched {
             state.is_watched = std::thread::Builder::new().spawn(move || watch(end)).is_ok();
         }
@@ -52,7 +52,7 @@ pub fn watched<T>(place: &Arc<str>, evaluate: impl FnOnce() -> T) -> T {
 
 /// Returns after a period with no evaluation, so that no thread wakes while jobs are measured.
 fn watch(end: fn(&str) -> !) {
-    let mut begun = state().begun;
+    let mut evaluations = state().evaluations;
     let Some(mut first) = Usage::now() else { return };
     let mut last = first;
     loop {
@@ -60,7 +60,9 @@ fn watch(end: fn(&str) -> !) {
         let Some(now) = Usage::now() else { return };
         let mut state = state();
         match state.running.clone() {
-            _ if state.begun != begun => (begun, first) = (state.begun, now),
+            _ if state.evaluations != evaluations => {
+                (evaluations, first) = (state.evaluations, now)
+            }
             None => {
                 state.is_watched = false;
                 return;

@@ -27,7 +27,7 @@ pub fn read_as<T: FromDocument>(source: &Rc<Source>, problems: &mut Problems) ->
 
 /// A type that a node of a file can be read as.
 pub trait FromDocument: Sized {
-    /// Gives `None` only after noting a problem.
+    /// Returns `None` only after adding to `problems`.
     fn read(node: &DocumentNode, problems: &mut Problems) -> Option<Self>;
 
     /// The value of a key that is left out, if it may be.
@@ -122,7 +122,7 @@ impl<T: FromDocument> FromDocument for Table<T> {
     }
 }
 
-/// A key with nothing after it is usually a slip of indentation, so it is never taken as absent.
+/// A key with nothing after it is usually an indentation mistake, so it is an error.
 fn read_entry<T: FromDocument>(
     key: &Key,
     node: &DocumentNode,
@@ -156,7 +156,7 @@ fn read_field<T: FromDocument>(
     }
 }
 
-/// A map's first key, which marks it better than its opening does.
+/// Where an error about a whole map points: at its first key.
 fn start_of(map: &DocumentNode) -> Span {
     map.entries().unwrap_or_default().first().map_or(&map.span, |(key, _)| &key.span).clone()
 }
@@ -230,7 +230,7 @@ record! {
     #[schemars(rename = "Plan")]
     pub struct PlanFile {
         /// The format's version. Default: 1.
-        #[expect(dead_code, reason = "`Version::check` reads it from the document")]
+        #[expect(dead_code, reason = "`FormatVersion::check` reads it from the document")]
         version: Option<FormatVersion>,
         /// Default: the file's name.
         name: Option<Leaf<String>>,
@@ -391,7 +391,7 @@ record! {
     #[schemars(rename = "Baseline")]
     pub struct BaselineFile {
         /// The format's version. Default: 1.
-        #[expect(dead_code, reason = "`Version::check` reads it from the document")]
+        #[expect(dead_code, reason = "`FormatVersion::check` reads it from the document")]
         version: Option<FormatVersion>,
         #[expect(dead_code, reason = "reports name a baseline by its file and line")]
         name: Option<Leaf<String>>,
@@ -436,22 +436,23 @@ pub struct EntryFile {
 
 impl FromDocument for EntryFile {
     fn read(node: &DocumentNode, problems: &mut Problems) -> Option<Self> {
-        const OWN: [&str; 5] = ["match", "when", "source", "level", "advice"];
+        const FIXED_KEYS: [&str; 5] = ["match", "when", "source", "level", "advice"];
         // A command may have a metric named `level` or `advice`.
         let is_metric = |name: &str| match name {
             "level" | "advice" => node.get(name).is_some_and(has_bound),
-            _ => !OWN.contains(&name),
+            _ => !FIXED_KEYS.contains(&name),
         };
         let mut metrics = Vec::new();
         for entry in problems.take(node.entries())?.iter().filter(|(key, _)| is_metric(&key.name)) {
             let (key, value) = entry;
-            match names::nearest(&key.name, OWN).filter(|_| !has_bound(value)) {
+            match names::nearest(&key.name, FIXED_KEYS).filter(|_| !has_bound(value)) {
                 Some(_) => problems.push(
-                    key.span.problem(names::unknown("key", &key.name, OWN) + ", or a metric"),
+                    key.span
+                        .problem(names::unknown("key", &key.name, FIXED_KEYS) + ", or a metric"),
                 ),
                 None if value.entries().is_err() => problems.push(key.span.problem(format!(
                     "a limit is written like `{}: {{ min: 48 GB/s }}`",
-                    if has_metric(&key.name) { &key.name } else { "bandwidth" }
+                    if could_be_a_metric(&key.name) { &key.name } else { "bandwidth" }
                 ))),
                 None => metrics.push(entry),
             }
@@ -481,6 +482,6 @@ fn has_bound(node: &DocumentNode) -> bool {
     ["min", "max", "expect"].iter().any(|bound| node.get(bound).is_some())
 }
 
-fn has_metric(name: &str) -> bool {
+fn could_be_a_metric(name: &str) -> bool {
     !["min", "max", "expect", "tolerance"].contains(&name)
 }

@@ -1,5 +1,5 @@
-//! Limits that are valid and likely wrong: above what the hardware can do, or so far below it
-//! that they would pass anything. Both are usually slips of a unit.
+//! Limits that are valid and likely wrong: above what the hardware can do, or so far below it that
+//! they would pass anything. Both usually come from a wrong unit.
 
 mod peaks;
 #[cfg(test)]
@@ -19,10 +19,11 @@ use crate::catalog::{ENGINES, Engine, Kind, Param};
 use crate::model::quantity::{GIB, MIB, show_percent, significant};
 use crate::model::{Dimension, Expect, Limit, Params, Target, Value};
 
-/// Bits for bytes is the smallest slip of a unit.
-const SLIP: f64 = 8.0;
-/// A floor this many times under that of an entry that differs only in its hardware is a slip.
-const AMONG_SIBLINGS: f64 = 100.0;
+/// The smallest factor that a wrong unit causes: bits for bytes.
+const WRONG_UNIT_FACTOR: f64 = 8.0;
+/// A minimum that is this many times lower than the same limit for other hardware likely has a
+/// wrong unit.
+const MAX_RATIO_TO_OTHER_HARDWARE: f64 = 100.0;
 
 /// Warnings for a plan and its baselines, or for a baseline. None for a file that is invalid.
 pub fn warnings(name: &str, sets: &[String]) -> Vec<Problem> {
@@ -32,7 +33,7 @@ pub fn warnings(name: &str, sets: &[String]) -> Vec<Problem> {
     let (mut linter, mut idle) = (Linter::default(), Vec::new());
     if let Ok(plan) = Plan::read(source.clone(), sets) {
         linter.plan(&plan);
-        idle = idle_entries(&plan);
+        idle = unused_entries(&plan);
     } else if let Some(list) = LimitList::baseline(&source, &mut Problems::default()) {
         linter.baseline(&list, &Expect::default());
     }
@@ -40,12 +41,12 @@ pub fn warnings(name: &str, sets: &[String]) -> Vec<Problem> {
 }
 
 /// The entries of the plan's baselines that match none of its jobs, on any hardware.
-fn idle_entries(plan: &Plan) -> Vec<Problem> {
+fn unused_entries(plan: &Plan) -> Vec<Problem> {
     let lists = &plan.loaded.baselines;
     let Ok(scope) = Scope::new(&plan.loaded.vars, None) else { return Vec::new() };
     for suite in &plan.suites {
         let open: Vec<&LimitList> =
-            lists.iter().filter(|list| list.idle_entries().next().is_some()).collect();
+            lists.iter().filter(|list| list.unused_entries().next().is_some()).collect();
         if open.is_empty() {
             break;
         }
@@ -56,27 +57,28 @@ fn idle_entries(plan: &Plan) -> Vec<Problem> {
             Ok(())
         });
     }
-    let idle = lists.iter().flat_map(LimitList::idle_entries);
+    let idle = lists.iter().flat_map(LimitList::unused_entries);
     idle.map(|entry| {
         entry.span.problem("this entry matches no job of the plan, so it judges nothing")
     })
     .collect()
 }
 
-/// What the jobs that one written figure applies to say of it.
-struct Doubt {
+/// The warnings about one figure in a file, over all the jobs that it applies to.
+struct FigureWarnings {
     span: Span,
-    /// One job that it is out of reach for is enough.
+    /// Set if any one job could not reach it.
     too_high: Option<String>,
-    /// It must be too low for every job: a sweep's floor has to suit its smallest size.
+    /// Set only if it is too low for every job, because a sweep's minimum has to suit its smallest
+    /// size.
     too_low: Option<String>,
-    among_siblings: Option<String>,
+    far_below_other_hardware: Option<String>,
 }
 
 #[derive(Default)]
 struct Linter {
     /// By file and position.
-    doubts: BTreeMap<(String, usize), Doubt>,
+    figures: BTreeMap<(String, usize), FigureWarnings>,
 }
 
 impl Linter {
@@ -93,7 +95,7 @@ impl Linter {
                     .thresholds
                     .entries
                     .iter()
-                    .for_each(|entry| self.weigh(entry, &subject, expect));
+                    .for_each(|entry| self.check_entry(entry, &subject, expect));
                 Ok(())
             });
         }
@@ -108,7 +110,7 @@ impl Linter {
             let [suite, tag] = ["suite", "tag"]
                 .map(|key| first(key).and_then(Value::as_str).unwrap_or_default().into());
             let tags = [tag];
-            for (at, (engine, params)) in stand_ins(entry).iter().enumerate() {
+            for (at, (engine, params)) in example_jobs(entry).iter().enumerate() {
                 let subject = Subject {
                     suite: &suite,
                     engine,
@@ -118,11 +120,11 @@ impl Linter {
                     placed: None,
                     scope: &scope,
                 };
-                self.weigh(entry, &subject, expect);
+                self.check_entry(entry, &subject, expect);
                 for (span, limit) in entry.floors(&subject).into_iter().filter(|_| at == 0) {
                     if let Target::Figure { value, .. } = limit.target {
                         siblings
-                            .entry(kind(entry, &limit))
+                            .entry(key_without_hardware(entry, &limit))
                             .or_default()
                             .push((span.clone(), value));
                     }
@@ -130,23 +132,29 @@ impl Linter {
             }
         }
         for family in siblings.values() {
-            let most = family.iter().map(|(_, value)| *value).fold(0.0, f64::max);
-            let is_slip = |value: f64| value > 0.0 && value * AMONG_SIBLINGS <= most;
-            for (span, value) in family.iter().filter(|(_, value)| is_slip(*value)) {
-                self.doubt(span, None).among_siblings = Some(format!(
+            let highest = family.iter().map(|(_, value)| *value).fold(0.0, f64::max);
+            let is_far_below =
+                |value: f64| value > 0.0 && value * MAX_RATIO_TO_OTHER_HARDWARE <= highest;
+            for (span, value) in family.iter().filter(|(_, value)| is_far_below(*value)) {
+                self.figure(span, None).far_below_other_hardware = Some(format!(
                     "the same limit for other hardware is {} times this one; is a unit wrong?",
-                    significant(most / value, 2)
+                    significant(highest / value, 2)
                 ));
             }
         }
     }
 
-    fn doubt(&mut self, span: &Span, too_low: Option<String>) -> &mut Doubt {
-        let new = || Doubt { span: span.clone(), too_high: None, too_low, among_siblings: None };
-        self.doubts.entry((span.source.origin.name(), span.range.start)).or_insert_with(new)
+    fn figure(&mut self, span: &Span, too_low: Option<String>) -> &mut FigureWarnings {
+        let new = || FigureWarnings {
+            span: span.clone(),
+            too_high: None,
+            too_low,
+            far_below_other_hardware: None,
+        };
+        self.figures.entry((span.source.origin.name(), span.range.start)).or_insert_with(new)
     }
 
-    fn weigh(&mut self, entry: &LimitEntry, subject: &Subject, expect: &Expect) {
+    fn check_entry(&mut self, entry: &LimitEntry, subject: &Subject, expect: &Expect) {
         if !matches!(entry.matches(subject), Ok(true) | Err(Stop::Unknown(_))) {
             return;
         }
@@ -154,31 +162,41 @@ impl Linter {
             let peaks = Peaks::of(entry, subject, &limit.metric, expect);
             let too_low = too_low(&limit, &peaks).filter(|_| peaks::can_saturate(subject));
             let is_fine = too_low.is_none();
-            let doubt = self.doubt(span, too_low);
-            doubt.too_low.take_if(|_| is_fine);
-            if doubt.too_high.is_none() {
-                doubt.too_high = too_high(&limit, &peaks);
+            let figure = self.figure(span, too_low);
+            if is_fine {
+                figure.too_low = None;
+            }
+            if figure.too_high.is_none() {
+                figure.too_high = too_high(&limit, &peaks);
             }
         }
     }
 
     fn finish(self) -> Vec<Problem> {
-        let warning = |doubt: Doubt| {
-            Some(doubt.span.problem(doubt.too_high.or(doubt.too_low).or(doubt.among_siblings)?))
-        };
-        self.doubts.into_values().filter_map(warning).collect()
+        let warning =
+            |figure: FigureWarnings| {
+                Some(figure.span.problem(
+                    figure.too_high.or(figure.too_low).or(figure.far_below_other_hardware)?,
+                ))
+            };
+        self.figures.into_values().filter_map(warning).collect()
     }
 }
 
 fn too_high(limit: &Limit, peaks: &Peaks) -> Option<String> {
+    // In-network reduction (NVLS, SHARP) can take busbw up to twice the link rate.
+    let max_share = if &*limit.metric == "busbw" { 2.0 } else { 1.0 };
     match limit.target {
-        // Switches that reduce take busbw past the rate of the links.
-        Target::ShareOfPeak(share) if share > 1.0 && &*limit.metric != "busbw" || share > 2.0 => {
+        Target::ShareOfPeak(share) if share > max_share => {
             Some(format!("{} is more than the hardware can do, so no job could pass", limit.target))
         }
         Target::Figure { value, unit: Dimension::Rate } => {
             let peak = peaks.highest.as_ref().filter(|peak| value > peak.rate)?;
-            let hint = if value / SLIP < peak.rate { "; B is bytes, and b is bits" } else { "" };
+            let hint = if value / WRONG_UNIT_FACTOR < peak.rate {
+                "; B is bytes, and b is bits"
+            } else {
+                ""
+            };
             Some(format!(
                 "{} is above the peak of {peak}, so no job could pass{hint}",
                 limit.target
@@ -197,7 +215,8 @@ fn too_low(limit: &Limit, peaks: &Peaks) -> Option<String> {
             show_percent((share * 100.0).min(1.0))
         )),
         Target::Figure { value, unit: Dimension::Rate } => {
-            let peak = peaks.lowest.as_ref().filter(|peak| value * SLIP < peak.rate)?;
+            let peak =
+                peaks.lowest.as_ref().filter(|peak| value * WRONG_UNIT_FACTOR < peak.rate)?;
             Some(format!(
                 "{} is {}% of the peak of {peak}, {advice}; is a unit wrong?",
                 limit.target,
@@ -208,8 +227,8 @@ fn too_low(limit: &Limit, peaks: &Peaks) -> Option<String> {
     }
 }
 
-/// The same for limits that differ only in the hardware that they are for.
-fn kind(entry: &LimitEntry, limit: &Limit) -> String {
+/// A key that is equal for limits that differ only in their GPU or CPU model.
+fn key_without_hardware(entry: &LimitEntry, limit: &Limit) -> String {
     let mut keys: Vec<_> =
         entry.wanted().iter().filter(|(key, _)| !key.ends_with("_model")).collect();
     keys.sort_by_key(|(key, _)| key);
@@ -217,7 +236,7 @@ fn kind(entry: &LimitEntry, limit: &Limit) -> String {
 }
 
 /// Jobs that a baseline's entry could match: one for each engine, direction and size that it allows.
-fn stand_ins(entry: &LimitEntry) -> Vec<(&'static Engine, Params)> {
+fn example_jobs(entry: &LimitEntry) -> Vec<(&'static Engine, Params)> {
     let is_allowed = |engine: &&Engine| {
         entry.wants("engine").is_none_or(|names| names.contains(&engine.name.into()))
     };
@@ -262,7 +281,9 @@ fn stand_ins(entry: &LimitEntry) -> Vec<(&'static Engine, Params)> {
             for direction in &directions {
                 let mut params = named.clone();
                 params.set("size", size.clone());
-                direction.iter().for_each(|&direction| params.set("direction", direction.clone()));
+                if let Some(direction) = *direction {
+                    params.set("direction", direction.clone());
+                }
                 all.push((engine, params));
             }
         }

@@ -1,4 +1,4 @@
-//! What a job's path can carry, as far as a file alone tells: from `expect`, or the GPU's model.
+//! What a job's path can carry, judged without hardware: from `expect`, or the GPU's model.
 
 use std::fmt;
 
@@ -26,7 +26,8 @@ const MODELS: [Model; 4] = [
 ];
 /// The one H100 whose memory is faster than the SXM's.
 const H100_NVL: Model = Model { name: "H100 NVL", memory: 3938.0, pcie: 63.0, nvlink: 300.0 };
-/// For a file that names no model, or one not listed: beyond any data-centre GPU's either way.
+/// For a file that names no model, or one not listed: a lower and an upper bound on any data-centre
+/// GPU.
 const ANY_MODEL: [Model; 2] = [
     Model { name: "a slow GPU", memory: 200.0, pcie: 4.0, nvlink: 0.0 },
     Model { name: "any GPU known", memory: 8000.0, pcie: 128.0, nvlink: 900.0 },
@@ -45,7 +46,7 @@ impl fmt::Display for Peak {
     }
 }
 
-/// The range that the peak is in.
+/// A lower and an upper estimate of a job's peak.
 #[derive(Default)]
 pub struct Peaks {
     pub lowest: Option<Peak>,
@@ -58,10 +59,10 @@ fn text(subject: &Subject, key: &str) -> String {
 
 /// Whether the job is one that a healthy path runs at a good share of its peak.
 pub fn can_saturate(subject: &Subject) -> bool {
-    let (size, least) = (subject.params.size(), subject.engine.traits.saturating_size);
-    let holds_back = ["occupancy", "blocks_per_sm", "block_size", "blocks", "threads"];
-    size.is_none_or(|size| size.0 >= least)
-        && holds_back.iter().all(|name| subject.params.get(name).is_none())
+    let (size, saturating_size) = (subject.params.size(), subject.engine.traits.saturating_size);
+    let limiting_params = ["occupancy", "blocks_per_sm", "block_size", "blocks", "threads"];
+    size.is_none_or(|size| size.0 >= saturating_size)
+        && limiting_params.iter().all(|name| subject.params.get(name).is_none())
         && !subject.params.shares_a_gpu()
         && text(subject, "host_memory") != "pageable"
 }
@@ -79,7 +80,7 @@ fn models(entry: &LimitEntry, expect: &Expect) -> [&'static Model; 2] {
     found.sort_by(|a, b| a.memory.total_cmp(&b.memory));
     match found[..] {
         [] => ANY_MODEL.each_ref(),
-        // A floor for several models has to suit the slowest of them.
+        // A minimum for several models has to suit the slowest of them.
         [slowest, ..] => [slowest; 2],
     }
 }

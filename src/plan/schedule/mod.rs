@@ -8,5 +8,5 @@ mod rounds;
 mod tests;
 
 pub use pairing::sampled_partners;
-pub use places::{BoundPlace, Hardware, Wish};
+pub use places::{BoundPlace, Hardware, PlacementRequest};
 pub use rounds::{assign_rounds, estimate};

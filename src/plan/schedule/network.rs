@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::pairing;
-use super::places::{BoundPlace, Hardware, Wish, absence, gather};
+use super::places::{BoundPlace, Hardware, PlacementRequest, absence, gather};
 use crate::catalog::RankShape;
 use crate::catalog::placement::{Device, Directions, Pairs, Placement, Spot};
 use crate::model::{Binding, Blocked, Component, NodePart, Place};
@@ -48,61 +48,67 @@ impl Hardware<'_> {
         found
     }
 
-    pub(super) fn paired_places(&self, wish: &Wish) -> Vec<BoundPlace> {
-        let which = wish.placing.pairs.unwrap_or(Pairs::Any);
-        let mut pairs =
-            pairing::choose(&self.group_of_each(), which, wish.placing.partners, wish.most);
+    pub(super) fn paired_places(&self, request: &PlacementRequest) -> Vec<BoundPlace> {
+        let which = request.placing.pairs.unwrap_or(Pairs::Any);
+        let mut pairs = pairing::choose(
+            &self.group_of_each(),
+            which,
+            request.placing.partners,
+            request.max_places,
+        );
         if pairs.is_empty() {
             let needs = if which == Pairs::WithinGroups { "one host group" } else { "two groups" };
             let reason = format!("`pairs: {which}` needs 2 of the run's nodes in {needs}");
-            return vec![BoundPlace::skipped(wish.placement(), reason)];
+            return vec![BoundPlace::skipped(request.placement(), reason)];
         }
-        if !wish.sits_on_gpus() {
+        if !request.runs_on_gpus() {
             pairing::direct(&mut pairs, self.inventory.nodes.len());
-            if wish.placing.directions == Some(Directions::Both) {
+            if request.placing.directions == Some(Directions::Both) {
                 pairing::add_reversed(&mut pairs);
             }
         }
-        let is_by_nic = wish.rank_shape == RankShape::NicPairs
-            && !(wish.names_a_nic && *wish.placement() == Placement::NodePairs);
-        if is_by_nic {
-            return self.nic_places(&pairs, wish);
+        let pairs_nics = request.rank_shape == RankShape::NicPairs
+            && !(request.names_a_nic && *request.placement() == Placement::NodePairs);
+        if pairs_nics {
+            return self.nic_places(&pairs, request);
         }
         let place = |[from, to]: [u32; 2]| {
-            let spots = [self.whole(from, wish), self.whole(to, wish)].concat();
-            self.place(Place::of([from, to].map(NodePart::whole)), &spots, wish)
+            let spots = [self.whole(from, request), self.whole(to, request)].concat();
+            self.place(Place::of([from, to].map(NodePart::whole)), &spots, request)
         };
         pairs.into_iter().map(place).collect()
     }
 
-    fn nic_places(&self, pairs: &[[u32; 2]], wish: &Wish) -> Vec<BoundPlace> {
-        let is_on_rails = *wish.placement() != Placement::NicPairs;
+    fn nic_places(&self, pairs: &[[u32; 2]], request: &PlacementRequest) -> Vec<BoundPlace> {
+        let is_on_rails = *request.placement() != Placement::NicPairs;
         let nodes = 0..self.inventory.nodes.len() as u32;
         let ends: Vec<Vec<BoundNic>> =
-            nodes.map(|node| self.ends(node, is_on_rails, wish)).collect();
+            nodes.map(|node| self.ends(node, is_on_rails, request)).collect();
         let mut places = Vec::new();
         for pair in pairs {
-            if places.len() > wish.most {
+            if places.len() > request.max_places {
                 break;
             }
             let [from, to] = pair.map(|node| &ends[node as usize]);
             let width = from.len().max(to.len());
             if from.is_empty() || to.is_empty() {
-                let lacking = pair.iter().filter(|node| ends[**node as usize].is_empty());
-                let bindings = gather(lacking.map(|node| Err(self.no_nic(*node))));
+                let without_nics = pair.iter().filter(|node| ends[**node as usize].is_empty());
+                let bindings = gather(without_nics.map(|node| Err(self.no_nic(*node))));
                 let name =
                     Place::of(pair.map(|node| NodePart { node, component: Component::AllNics }));
                 places.push(BoundPlace { name, bindings });
             } else if is_on_rails {
-                let on = |node: u32, rail: usize| {
+                let end_on_rail = |node: u32, rail: usize| {
                     let found = ends[node as usize].get(rail).cloned();
                     found.unwrap_or_else(|| self.missing_end(node, rail))
                 };
                 let mut seen = HashSet::new();
-                let along = (0..width).map(|rail| join(&on(pair[0], rail), &on(pair[1], rail)));
-                places.extend(along.filter(|place| seen.insert(place.name.clone())));
+                let on_each_rail = (0..width)
+                    .map(|rail| join(&end_on_rail(pair[0], rail), &end_on_rail(pair[1], rail)));
+                places.extend(on_each_rail.filter(|place| seen.insert(place.name.clone())));
             } else {
-                // Within one shift no NIC has two jobs, so they run at once.
+                // Each shift pairs NIC i with NIC i + shift. No NIC is used twice in a shift, so
+                // its jobs can run at once.
                 for shift in 0..width {
                     let shifted = from.iter().zip(shift..);
                     places.extend(
@@ -115,14 +121,14 @@ impl Hardware<'_> {
     }
 
     /// A node's end on each rail, or on each of its selected NICs.
-    fn ends(&self, node: u32, is_on_rails: bool, wish: &Wish) -> Vec<BoundNic> {
+    fn ends(&self, node: u32, is_on_rails: bool, request: &PlacementRequest) -> Vec<BoundNic> {
         let rails = self.rails(node);
         let end = |nic: u32, rail: Option<usize>| {
             let spot = Spot { node, device: Some((Device::Nic, nic)) };
             let gpu = self.gpu_on(node, rail);
             BoundNic {
                 name: spot.into(),
-                binding: self.binding(spot, wish).map(|own| Binding { gpu, ..own }),
+                binding: self.binding(spot, request).map(|own| Binding { gpu, ..own }),
             }
         };
         match is_on_rails {

@@ -1,4 +1,4 @@
-//! The places that a placement gives, each with its bindings bound to CPUs and memory.
+//! The places that a placement gives, each bound to CPUs and memory.
 
 use std::collections::BTreeMap;
 
@@ -36,27 +36,27 @@ pub struct Hardware<'a> {
     pub expects_nvlink: bool,
 }
 
-/// What a job asks of its place.
-pub struct Wish {
+/// What decides a job's places.
+pub struct PlacementRequest {
     pub placing: Placing,
     pub rank_shape: RankShape,
     /// Its parameters name its NIC, so a pair of nodes is one place and not one for each rail.
     pub names_a_nic: bool,
-    /// More places than this are of no use, so a placement may stop just past it.
-    pub most: usize,
+    /// A placement may stop once it has more places than this, because the plan is then too large.
+    pub max_places: usize,
 }
 
-impl Wish {
-    /// The parameters that a wish depends on.
+impl PlacementRequest {
+    /// The parameters that a request depends on.
     pub const PARAMS: [&str; 6] =
         ["placement", "bind", "partners", "pairs", "directions", "device"];
 
-    pub fn of(engine: &Engine, params: &Params, most: usize) -> Self {
+    pub fn of(engine: &Engine, params: &Params, max_places: usize) -> Self {
         Self {
             placing: Placing::read(params).unwrap_or_default(),
             rank_shape: engine.rank_shape,
             names_a_nic: params.get("device").is_some(),
-            most,
+            max_places,
         }
     }
 
@@ -68,7 +68,7 @@ impl Wish {
         self.placing.bind.as_ref().unwrap_or(&Bind::Nearest)
     }
 
-    pub(super) fn sits_on_gpus(&self) -> bool {
+    pub(super) fn runs_on_gpus(&self) -> bool {
         matches!(self.rank_shape, RankShape::Gpus | RankShape::OrderedGpus)
     }
 }
@@ -85,28 +85,29 @@ impl<'a> Hardware<'a> {
         }
     }
 
-    /// What an engine is shown of a place.
+    /// A place, as an engine's `fit` takes it.
     pub fn site(&self, bindings: &'a [Binding], env: &'a Env) -> Site<'a> {
         let Self { inventory, nics, skip_missing_libraries, expects_nvlink, .. } = *self;
         Site { inventory, bindings, nics, skip_missing_libraries, expects_nvlink, env }
     }
 
-    /// At least one place: what the hardware cannot give is a place that is blocked.
-    pub fn places(&self, wish: &Wish) -> Vec<BoundPlace> {
+    /// Always at least one place. Where the hardware lacks something, the place is blocked with the
+    /// reason.
+    pub fn places(&self, request: &PlacementRequest) -> Vec<BoundPlace> {
         let nodes = 0..self.inventory.nodes.len() as u32;
-        let joined = |spots: &[Spot]| self.joined(spots, wish);
+        let joined = |spots: &[Spot]| self.joined(spots, request);
         let all_of = |node: u32, component: Component| Place::of([NodePart { node, component }]);
-        match wish.placement() {
+        match request.placement() {
             Placement::Explicit(spots) => vec![joined(spots)],
             Placement::Host => nodes.map(|node| joined(&[Spot { node, device: None }])).collect(),
             Placement::AllGpus => nodes
                 .map(|node| {
-                    self.place(all_of(node, Component::AllGpus), &self.all_gpus(node), wish)
+                    self.place(all_of(node, Component::AllGpus), &self.all_gpus(node), request)
                 })
                 .collect(),
             Placement::Cluster => {
-                let spots: Vec<Spot> = nodes.flat_map(|node| self.whole(node, wish)).collect();
-                vec![self.place(Place::Cluster, &spots, wish)]
+                let spots: Vec<Spot> = nodes.flat_map(|node| self.whole(node, request)).collect();
+                vec![self.place(Place::Cluster, &spots, request)]
             }
             Placement::EachGpu => {
                 nodes.flat_map(|node| self.all_gpus(node)).map(|spot| joined(&[spot])).collect()
@@ -130,7 +131,8 @@ impl<'a> Hardware<'a> {
                 let each = |node: u32| {
                     let all = self.node(node).numa_nodes.iter();
                     let ids = all.filter(|numa| numa.memory != Some(Bytes(0))).map(|numa| numa.id);
-                    // A node that tells of none still gets a spot, which is blocked with the reason.
+                    // A node that reports no NUMA node still gets a spot, which is blocked with the
+                    // reason.
                     let unknown = self.node(node).numa_nodes.is_empty().then_some(0);
                     spots(node, Device::Numa, ids.chain(unknown))
                 };
@@ -140,7 +142,7 @@ impl<'a> Hardware<'a> {
                 let each = |node: u32| {
                     let count = self.node(node).gpus.len() as u32;
                     let gpus = spots(node, Device::Gpu, 0..count.max(2));
-                    pairs(&gpus, wish.rank_shape == RankShape::OrderedGpus && count >= 2)
+                    pairs(&gpus, request.rank_shape == RankShape::OrderedGpus && count >= 2)
                 };
                 nodes.flat_map(each).map(|pair| joined(&pair)).collect()
             }
@@ -148,12 +150,12 @@ impl<'a> Hardware<'a> {
                 let reason = format!("needs 2 nodes; the run has {}", nodes.len());
                 vec![BoundPlace::skipped(placement, reason)]
             }
-            placement if placement.pairs_nodes(wish.rank_shape) => self.paired_places(wish),
+            placement if placement.pairs_nodes(request.rank_shape) => self.paired_places(request),
             _ => {
                 let rail = |gpu: u32| {
                     let on_rail = |node| Spot { node, device: Some((Device::Gpu, gpu)) };
                     let spots: Vec<Spot> = nodes.clone().map(on_rail).collect();
-                    self.place(Place::Rail(gpu), &spots, wish)
+                    self.place(Place::Rail(gpu), &spots, request)
                 };
                 let rails = nodes.clone().map(|node| self.all_gpus(node).len()).max();
                 (0..rails.unwrap_or(1) as u32).map(rail).collect()
@@ -170,9 +172,9 @@ impl<'a> Hardware<'a> {
         spots(node, Device::Gpu, 0..self.node(node).gpus.len().max(1) as u32)
     }
 
-    /// What a job that takes a whole node sits on there.
-    pub fn whole(&self, node: u32, wish: &Wish) -> Vec<Spot> {
-        if wish.sits_on_gpus() { self.all_gpus(node) } else { vec![Spot { node, device: None }] }
+    /// The spots of a job that takes a whole node: each GPU, or else the node itself.
+    pub fn whole(&self, node: u32, request: &PlacementRequest) -> Vec<Spot> {
+        if request.runs_on_gpus() { self.all_gpus(node) } else { vec![Spot { node, device: None }] }
     }
 
     pub(super) fn no_nic(&self, node: u32) -> Blocked {
@@ -182,20 +184,20 @@ impl<'a> Hardware<'a> {
         })
     }
 
-    fn joined(&self, spots: &[Spot], wish: &Wish) -> BoundPlace {
-        self.place(Place::of(spots.iter().copied()), spots, wish)
+    fn joined(&self, spots: &[Spot], request: &PlacementRequest) -> BoundPlace {
+        self.place(Place::of(spots.iter().copied()), spots, request)
     }
 
-    pub fn place(&self, name: Place, spots: &[Spot], wish: &Wish) -> BoundPlace {
-        let mut bindings = gather(spots.iter().map(|spot| self.binding(*spot, wish)));
-        if wish.sits_on_gpus() && spots.iter().any(|spot| spot.node != spots[0].node) {
+    pub fn place(&self, name: Place, spots: &[Spot], request: &PlacementRequest) -> BoundPlace {
+        let mut bindings = gather(spots.iter().map(|spot| self.binding(*spot, request)));
+        if request.runs_on_gpus() && spots.iter().any(|spot| spot.node != spots[0].node) {
             for binding in bindings.iter_mut().flatten() {
                 let selected = &self.nics[binding.node as usize];
                 binding.nic =
                     binding.gpu.and_then(|gpu| self.node(binding.node).nearest_nic(gpu, selected));
             }
         }
-        if wish.rank_shape == RankShape::NicPairs {
+        if request.rank_shape == RankShape::NicPairs {
             for binding in bindings.iter_mut().flatten().filter(|binding| binding.nic.is_some()) {
                 let rail =
                     self.rails(binding.node).into_iter().position(|nic| Some(nic) == binding.nic);
@@ -205,7 +207,11 @@ impl<'a> Hardware<'a> {
         BoundPlace { name, bindings }
     }
 
-    pub(super) fn binding(&self, spot: Spot, wish: &Wish) -> Result<Binding, Blocked> {
+    pub(super) fn binding(
+        &self,
+        spot: Spot,
+        request: &PlacementRequest,
+    ) -> Result<Binding, Blocked> {
         let nodes = &self.inventory.nodes;
         let too_few = || {
             Blocked::skip(format!(
@@ -215,14 +221,16 @@ impl<'a> Hardware<'a> {
             ))
         };
         let node = nodes.get(spot.node as usize).ok_or_else(too_few)?;
-        absence(node).map_or(Ok(()), Err)?;
+        if let Some(blocked) = absence(node) {
+            return Err(blocked);
+        }
         let lacks = || Blocked::skip(format!("{} has no {spot}", node.host));
         let mut binding =
             Binding { node: spot.node, cpus: node.cpus.clone(), ..Binding::default() };
         let near = match spot.device {
             // The engine chooses a device, and binds to that.
-            None if matches!(wish.rank_shape, RankShape::HostPairs | RankShape::NicPairs)
-                && *wish.bind() == Bind::Farthest =>
+            None if matches!(request.rank_shape, RankShape::HostPairs | RankShape::NicPairs)
+                && *request.bind() == Bind::Farthest =>
             {
                 return Ok(binding);
             }
@@ -245,33 +253,36 @@ impl<'a> Hardware<'a> {
             Some((Device::Numa, id)) => Some(node.numa(id).ok_or_else(lacks)?.id),
         };
         let is_memory = matches!(spot.device, Some((Device::Numa, _)));
-        wish.bind().apply(&mut binding, node, near, is_memory).map_err(Blocked::skip)?;
-        // The place is that node's memory, wherever the CPUs are.
-        binding.numa = if is_memory { near } else { binding.numa };
+        request.bind().apply(&mut binding, node, near, is_memory).map_err(Blocked::skip)?;
+        // A NUMA place tests that node's memory, whichever CPUs `bind` chose.
+        if is_memory {
+            binding.numa = near;
+        }
         Ok(binding)
     }
 }
 
-/// Nothing is known of a node whose agent never reported, so none of its jobs is merely skipped.
+/// The error for the jobs of a node whose agent never reported. They must not be skips, because
+/// nothing is known of the node.
 pub(super) fn absence(node: &Node) -> Option<Blocked> {
     let fault = node.fault.as_ref()?;
     let says_where = fault.contains(&node.host);
     Some(Blocked::error(if says_where { fault.clone() } else { format!("{}: {fault}", node.host) }))
 }
 
-/// All the bindings, or the gravest reason that one is missing.
+/// All the bindings, or why one is missing. An error outranks a skip.
 pub(super) fn gather(
     bindings: impl Iterator<Item = Result<Binding, Blocked>>,
 ) -> Result<Vec<Binding>, Blocked> {
-    let (mut found, mut gravest) = (Vec::with_capacity(bindings.size_hint().0), None::<Blocked>);
+    let (mut found, mut worst) = (Vec::with_capacity(bindings.size_hint().0), None::<Blocked>);
     for binding in bindings {
         match binding {
             Ok(binding) => found.push(binding),
-            Err(why) if gravest.as_ref().is_some_and(|other| other.verdict >= why.verdict) => {}
-            Err(why) => gravest = Some(why),
+            Err(why) if worst.as_ref().is_some_and(|other| other.verdict >= why.verdict) => {}
+            Err(why) => worst = Some(why),
         }
     }
-    gravest.map_or(Ok(found), Err)
+    worst.map_or(Ok(found), Err)
 }
 
 fn spots(node: u32, device: Device, indices: impl Iterator<Item = u32>) -> Vec<Spot> {
@@ -280,5 +291,7 @@ fn spots(node: u32, device: Device, indices: impl Iterator<Item = u32>) -> Vec<S
 
 fn pairs<T: Copy>(items: &[T], ordered: bool) -> Vec<[T; 2]> {
     let all = (0..items.len()).flat_map(|a| (0..items.len()).map(move |b| (a, b)));
-    all.filter(|(a, b)| a < b || ordered && a > b).map(|(a, b)| [items[a], items[b]]).collect()
+    all.filter(|(a, b)| if ordered { a != b } else { a < b })
+        .map(|(a, b)| [items[a], items[b]])
+        .collect()
 }

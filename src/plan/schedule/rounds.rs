@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::catalog::placement::Device;
-use crate::catalog::sampling::{Sampling, company};
+use crate::catalog::sampling::{Sampling, together_group};
 use crate::model::{Job, Medium, Rank, Seconds, Sharing};
 
 /// The first round in which a node, and each of its devices, is free.
 #[derive(Default)]
-struct Free {
+struct FreeFrom {
     /// After every job on the node so far.
     node: u32,
     /// After the last job that had the node to itself.
@@ -24,25 +24,28 @@ fn claims(rank: &Rank, sharing: Sharing) -> impl Iterator<Item = (Device, u32)> 
 
 /// How full each round is, against the lowest `concurrency` of its jobs.
 #[derive(Default)]
-struct Room {
+struct RoundCapacity {
     /// The jobs in each round, and the most that it may hold.
     rounds: Vec<(u32, u32)>,
     /// For a `concurrency` and a round that is too full for it, a later round to try.
-    onward: HashMap<(u32, u32), u32>,
+    skip_to: HashMap<(u32, u32), u32>,
 }
 
-impl Room {
-    /// Takes a place in the first round from `earliest` on that has one.
+impl RoundCapacity {
+    /// Adds a job to the first round from `earliest` on that is not full, and returns that round.
     fn take(&mut self, earliest: u32, concurrency: Option<u32>) -> u32 {
-        let (most, mut round, mut passed) = (concurrency.unwrap_or(u32::MAX), earliest, Vec::new());
-        while self.rounds.get(round as usize).is_some_and(|(jobs, cap)| *jobs >= most.min(*cap)) {
-            passed.push(round);
-            round = self.onward.get(&(most, round)).copied().unwrap_or(round + 1);
+        let (max_jobs, mut round, mut full_rounds) =
+            (concurrency.unwrap_or(u32::MAX), earliest, Vec::new());
+        while self.rounds.get(round as usize).is_some_and(|(jobs, cap)| *jobs >= max_jobs.min(*cap))
+        {
+            full_rounds.push(round);
+            round = self.skip_to.get(&(max_jobs, round)).copied().unwrap_or(round + 1);
         }
-        self.onward.extend(passed.into_iter().map(|full| ((most, full), round)));
+        self.skip_to.extend(full_rounds.into_iter().map(|full| ((max_jobs, full), round)));
         self.rounds.resize(self.rounds.len().max(round as usize + 1), (0, u32::MAX));
         let (jobs, cap) = &mut self.rounds[round as usize];
-        (*jobs, *cap) = (*jobs + 1, most.min(*cap));
+        *jobs += 1;
+        *cap = max_jobs.min(*cap);
         round
     }
 }
@@ -51,23 +54,26 @@ impl Room {
 /// that can share warm workers and a communicator run one after another. Jobs that are `together`
 /// take one round, whatever they claim. A job that cannot run takes no time, and is in round 0.
 pub fn assign_rounds(jobs: &mut [Job]) {
-    let (mut first_seen, mut companies) = (HashMap::new(), HashMap::new());
-    // Each job after the first of its kind, and the first of those that start with it.
+    let (mut first_seen, mut first_of_group) = (HashMap::new(), HashMap::new());
+    // Sort keys of three job indices: the first job that can share its workers, the first job of
+    // its `together` group, and the job itself.
     let mut order: Vec<(usize, usize, usize)> = Vec::new();
     for (at, job) in jobs.iter().enumerate().filter(|(_, job)| job.blocked.is_none()) {
         let groups = job.params.get("groups").map(ToString::to_string);
-        order.push(match company(job).map(|name| *companies.entry(name).or_insert(at)) {
-            Some(first) => (first, first, at),
-            None => (
-                *first_seen.entry((&job.suite, &job.env, &job.ranks, groups)).or_insert(at),
-                at,
-                at,
-            ),
-        });
+        order.push(
+            match together_group(job).map(|name| *first_of_group.entry(name).or_insert(at)) {
+                Some(first) => (first, first, at),
+                None => (
+                    *first_seen.entry((&job.suite, &job.env, &job.ranks, groups)).or_insert(at),
+                    at,
+                    at,
+                ),
+            },
+        );
     }
     order.sort_unstable();
 
-    let (mut free, mut room) = (HashMap::<u32, Free>::new(), Room::default());
+    let (mut free, mut capacity) = (HashMap::<u32, FreeFrom>::new(), RoundCapacity::default());
     for at_once in order.chunk_by(|a, b| a.1 == b.1) {
         let mut earliest = 0;
         for job in at_once.iter().map(|(.., at)| &jobs[*at]) {
@@ -83,7 +89,7 @@ pub fn assign_rounds(jobs: &mut [Job]) {
         }
         // For `concurrency`, jobs that are together count as one.
         let concurrency = at_once.iter().filter_map(|(.., at)| jobs[*at].concurrency).min();
-        let round = room.take(earliest, concurrency);
+        let round = capacity.take(earliest, concurrency);
         for (.., at) in at_once {
             let (job, after) = (&mut jobs[*at], round + 1);
             job.round = round;
@@ -117,7 +123,7 @@ pub fn estimate(jobs: &[Job]) -> Seconds {
             job.ranks.iter().any(|rank| rank.binding.node != job.ranks[0].binding.node);
         let overhead = match job.route.working_set.0 {
             0 => 0.002,
-            // Ranks must meet, and a network's rate takes longer to settle.
+            // Ranks must connect, and a network's rate takes longer to settle.
             _ if spans_nodes => 0.5,
             _ => 0.04,
         };
@@ -178,12 +184,12 @@ mod tests {
         fn no_two_jobs_of_a_round_conflict(
             claims in prop::collection::vec((0u32..2, 0u32..4, 0u32..4, 0usize..3, 1u32..9), 1..40)
         ) {
-            let make = |&(node, gpu, nic, sharing, most): &(u32, u32, u32, usize, u32)| {
+            let make = |&(node, gpu, nic, sharing, max_jobs): &(u32, u32, u32, usize, u32)| {
                 let binding = Binding { node, nic: Some(nic), ..Binding::default() };
                 Job {
                     ranks: [Rank { binding, gpus: vec![gpu], ..Rank::default() }].into(),
                     sharing: [Sharing::OwnNodes, Sharing::OwnGpus, Sharing::OwnNics][sharing],
-                    concurrency: Some(most).filter(|most| *most < 4),
+                    concurrency: Some(max_jobs).filter(|max_jobs| *max_jobs < 4),
                     ..Job::default()
                 }
             };

@@ -30,7 +30,12 @@ fn placed(
         skip_missing_libraries: false,
         expects_nvlink: false,
     }
-    .places(&Wish { placing, rank_shape, names_a_nic: false, most: usize::MAX })
+    .places(&PlacementRequest {
+        placing,
+        rank_shape,
+        names_a_nic: false,
+        max_places: usize::MAX,
+    })
 }
 
 fn places(inventory: &Inventory, placement: &str, bind: &str) -> Vec<BoundPlace> {

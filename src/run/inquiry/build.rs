@@ -5,12 +5,12 @@ use crate::catalog::sampling::Sampling;
 use crate::catalog::{self, Engine, RankShape};
 use crate::evaluate::blame::{FollowUpChange, FollowUpRequest, PairEnd, ScoredJob};
 use crate::model::{Binding, FollowUp, Job, Place, Rank, RunRecord, Seconds, Sharing, Value};
-use crate::plan::schedule::{Hardware, Wish};
+use crate::plan::schedule::{Hardware, PlacementRequest};
 
-/// A job with a `duration` is followed up for this long at most.
+/// The longest `duration` of a follow-up.
 const MAX_DURATION: Seconds = Seconds(5.0);
-/// Any other that took longer than this is not run again.
-const MAX_JOB_DURATION: f64 = 30.0;
+/// A job that would still take more seconds than this gets no follow-up, unless it broke.
+const MAX_JOB_SECONDS: f64 = 30.0;
 
 /// The job, with an id that still lacks its number, unless it cannot run or would take too long.
 pub fn job(record: &RunRecord, request: &FollowUpRequest, scored: &ScoredJob) -> Option<Job> {
@@ -33,11 +33,11 @@ pub fn job(record: &RunRecord, request: &FollowUpRequest, scored: &ScoredJob) ->
         seconds = (seconds - duration.0).max(0.0) + MAX_DURATION.0;
     }
     if !scored.is_broken() {
-        if seconds > MAX_JOB_DURATION {
+        if seconds > MAX_JOB_SECONDS {
             return None;
         }
         // New partners may be unable to reach each other, which must not cost minutes.
-        let enough = MAX_JOB_DURATION + 10.0 * seconds + source.seconds_for_many_ranks();
+        let enough = MAX_JOB_SECONDS + 10.0 * seconds + source.seconds_for_many_ranks();
         job.timeout = Seconds(job.timeout.0.min(enough));
     }
 
@@ -45,10 +45,10 @@ pub fn job(record: &RunRecord, request: &FollowUpRequest, scored: &ScoredJob) ->
     match &request.change {
         FollowUpChange::Nothing => {}
         FollowUpChange::Ends(ends) => {
-            let wish = Wish::of(engine, &job.params, 1);
+            let placing = PlacementRequest::of(engine, &job.params, 1);
             let spots = |end: &PairEnd| match end.nic {
                 Some(nic) => vec![Spot { node: end.node, device: Some((Device::Nic, nic)) }],
-                None => hardware.whole(end.node, &wish),
+                None => hardware.whole(end.node, &placing),
             };
             let spots: Vec<Spot> = ends.iter().flat_map(spots).collect();
             lay_out(&mut job, engine, &spots, &hardware)?;
@@ -81,7 +81,7 @@ pub fn job(record: &RunRecord, request: &FollowUpRequest, scored: &ScoredJob) ->
             if job.route.working_set <= source.route.working_set {
                 return None;
             }
-            job.timeout = Seconds(source.timeout.0.min(2.0 * MAX_JOB_DURATION));
+            job.timeout = Seconds(source.timeout.0.min(2.0 * MAX_JOB_SECONDS));
         }
     }
     job.sharing = Sharing::OwnNodes;
@@ -116,8 +116,9 @@ fn spots_of(job: &Job, engine: &Engine) -> Vec<Spot> {
 
 /// Fits `job` to these spots as planning would.
 fn lay_out(job: &mut Job, engine: &Engine, spots: &[Spot], hardware: &Hardware) -> Option<()> {
-    let bindings =
-        hardware.place(job.id.place().clone(), spots, &Wish::of(engine, &job.params, 1)).bindings;
+    let bindings = hardware
+        .place(job.id.place().clone(), spots, &PlacementRequest::of(engine, &job.params, 1))
+        .bindings;
     let bindings = bindings.ok().filter(|bindings| !bindings.is_empty())?;
     let layout = (engine.fit)(&mut job.params, &hardware.site(&bindings, &job.env)).ok()?;
     (job.ranks, job.route) = (layout.ranks.into(), layout.route);

@@ -15,7 +15,7 @@ use crate::plan::schedule;
 const MAX_SECONDS: f64 = 600.0;
 const MAX_JOBS: usize = 2000;
 const MAX_EXPERIMENTS: usize = 16;
-/// How many candidates are looked at for those, since many may come to the same job.
+/// How many candidate experiments are considered. Many turn out to be the same job.
 const MAX_CANDIDATES: usize = 1000;
 /// Up to this many jobs run one at a time, with nothing else on the network.
 const MAX_ONE_AT_A_TIME: usize = 6;
@@ -24,7 +24,7 @@ const ROUNDS: usize = 4;
 /// From this many nodes, this many jobs at once leave the network as good as idle.
 const LARGE_CLUSTER: usize = 256;
 const CONCURRENCY_IN_A_LARGE_CLUSTER: usize = 8;
-/// The most rounds between two looks at the time.
+/// The most rounds in one batch. `MAX_SECONDS` is checked only between batches.
 const MAX_ROUNDS: u32 = 48;
 
 pub struct Inquiry {

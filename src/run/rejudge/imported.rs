@@ -14,8 +14,8 @@ const IGNORED_PARAMS: [&str; 4] = ["library", "verify", "tolerance", "config"];
 /// Those that every engine takes, and that a log must show if the plan sets them.
 const COMPARED_COMMON_PARAMS: [&str; 2] = ["bind", "duration"];
 
-/// Each job that is asked for, once for every imported job that answers it, since all of those
-/// must hold; and then the imported jobs that answer none.
+/// Returns the planned jobs, and the imported jobs that match none of them. A planned job appears
+/// once for each imported job that matches it, because all of those must pass.
 pub fn pair(
     asked: Vec<Job>,
     recorded: Vec<JobWithAttempts>,
@@ -27,7 +27,7 @@ pub fn pair(
         by_place.entry(place(job)).or_default().push(at);
     }
     let asked_places: HashSet<EngineAndDevices> = asked.iter().map(place).collect();
-    let (mut paired, mut is_taken) = (Vec::new(), vec![false; recorded.len()]);
+    let (mut paired, mut is_matched) = (Vec::new(), vec![false; recorded.len()]);
     for mut job in asked {
         let Some(engine) = catalog::engine(&job.engine).ok().filter(|_| job.blocked.is_none())
         else {
@@ -35,47 +35,48 @@ pub fn pair(
             paired.push((job, Vec::new()));
             continue;
         };
-        // Where a placement pairs many nodes once each, it leaves the direction to chance.
+        // If a placement tests each pair in one arbitrary direction, a log of either direction will
+        // do.
         let is_either_way = job.nodes().len() == 2
             && !job.placement.contains('+')
             && !asked_places.contains(&reversed(&job));
         let places = [Some(place(&job)), is_either_way.then(|| reversed(&job))];
-        let here: Vec<usize> = places
+        let at_this_place: Vec<usize> = places
             .iter()
             .flatten()
             .filter_map(|place| by_place.get(place))
             .flatten()
             .copied()
             .collect();
-        let mut answers: Vec<usize> = here
+        let mut matching: Vec<usize> = at_this_place
             .iter()
             .copied()
             .filter(|at| differences(engine, &job, &recorded[*at]).next().is_none())
             .collect();
-        // Where any size would do, the plan's own is the one to judge. So too with its placement:
+        // Of several matches, prefer those with the plan's size, and then those with its placement:
         // on one GPU, nvbandwidth's tests of each GPU and of all at once have the same place.
         let has_its_size =
             |ran: &Job| !job.auto_size || ran.params.get("size") == job.params.get("size");
         let has_its_placement = |ran: &Job| ran.placement == job.placement;
         for is_closer in [&has_its_size as &dyn Fn(&Job) -> bool, &has_its_placement] {
-            if answers.iter().any(|at| is_closer(&recorded[*at].0)) {
-                answers.retain(|at| is_closer(&recorded[*at].0));
+            if matching.iter().any(|at| is_closer(&recorded[*at].0)) {
+                matching.retain(|at| is_closer(&recorded[*at].0));
             }
         }
-        for at in &answers {
+        for at in &matching {
             let (ran, attempts) = &recorded[*at];
-            is_taken[*at] = true;
-            paired.push((answer(&job, ran, answers.len() > 1), attempts.clone()));
+            is_matched[*at] = true;
+            paired.push((as_planned_job(&job, ran, matching.len() > 1), attempts.clone()));
         }
-        if answers.is_empty() {
-            let nearest = here
+        if matching.is_empty() {
+            let nearest = at_this_place
                 .iter()
                 .map(|at| &recorded[*at])
                 .min_by_key(|ran| differences(engine, &job, ran).count());
             let why = nearest.map(|ran| {
-                let said: Vec<String> =
+                let texts: Vec<String> =
                     differences(engine, &job, ran).map(|one| one.to_string()).collect();
-                format!("; the nearest, {}, has {}", ran.0.id, said.join(", and "))
+                format!("; the nearest, {}, has {}", ran.0.id, texts.join(", and "))
             });
             let other_way = by_place
                 .contains_key(&reversed(&job))
@@ -85,17 +86,17 @@ pub fn pair(
             paired.push((job, Vec::new()));
         }
     }
-    let others = recorded.into_iter().zip(is_taken).filter(|(_, is_taken)| !is_taken);
+    let others = recorded.into_iter().zip(is_matched).filter(|(_, is_matched)| !is_matched);
     (paired, others.map(|(tried, _)| tried).collect())
 }
 
-/// Takes over the peaks that were stated at the import, and refuses logs that answer nothing.
+/// Keeps the peaks that were given to `import`, and adds an error if the logs match no planned job.
 pub fn apply_import_settings(
     own: &mut ResolvedPlan,
-    theirs: &ResolvedPlan,
+    imported: &ResolvedPlan,
     asked_for: &[Vec<Measurement>],
 ) {
-    let (expect, stated) = (&mut own.expect, &theirs.expect);
+    let (expect, stated) = (&mut own.expect, &imported.expect);
     for (own, stated) in [
         (&mut expect.gpu.memory_bandwidth, stated.gpu.memory_bandwidth),
         (&mut expect.gpu.pcie_bandwidth, stated.gpu.pcie_bandwidth),
@@ -105,10 +106,10 @@ pub fn apply_import_settings(
     ] {
         *own = own.or(stated);
     }
-    // The advice is to run a plan on this machine, which logs are not of.
+    // Suggesting another plan for this machine makes no sense for logs from elsewhere.
     own.alternative = None;
     // A log that holds no result is an error under any plan.
-    own.checks.extend(theirs.checks.iter().filter(|check| check.id.starts_with("log/")).cloned());
+    own.checks.extend(imported.checks.iter().filter(|check| check.id.starts_with("log/")).cloned());
     if asked_for.iter().all(Vec::is_empty) {
         own.checks.push(Check::error("run", "the logs answer none of the plan's jobs"));
     }
@@ -126,7 +127,7 @@ fn skip_as_error(blocked: Blocked) -> Blocked {
 }
 
 /// What the log measured, under the plan's name and limits.
-fn answer(asked: &Job, ran: &Job, is_one_of_several: bool) -> Job {
+fn as_planned_job(asked: &Job, ran: &Job, is_one_of_several: bool) -> Job {
     let own = ran.limits.iter().filter(|limit| !asked.limits.contains(limit));
     let limits = asked.limits.iter().chain(own).cloned().collect();
     let id = if is_one_of_several {
@@ -135,14 +136,14 @@ fn answer(asked: &Job, ran: &Job, is_one_of_several: bool) -> Job {
     } else {
         asked.id.clone()
     };
-    // Axes of the plan's own naming, which baselines may match on.
+    // Keep the plan's free axes, which baselines may match on.
     let mut params = ran.params.clone();
-    let is_free =
+    let is_free_axis =
         |name: &Text| catalog::engine(&asked.engine).is_ok_and(|engine| !is_known(engine, name));
     asked
         .params
         .iter()
-        .filter(|(name, _)| is_free(name))
+        .filter(|(name, _)| is_free_axis(name))
         .for_each(|(name, value)| params.set(name.clone(), value.clone()));
     let tags = asked.tags.iter().chain(ran.tags.iter()).cloned().collect();
     Job {
@@ -231,9 +232,10 @@ fn differences<'a>(
             asked: Some(show(wanted)),
         })
     };
-    // As `protocol` udp: the native engine has no such test.
-    let foreign = ran.params.iter().filter(move |(name, _)| !is_known(engine, name));
-    let foreign = foreign.map(|(name, value)| ParamDifference {
+    // A parameter that the engine lacks, such as iperf3's `protocol` udp, makes it a different
+    // test.
+    let unknown_params = ran.params.iter().filter(move |(name, _)| !is_known(engine, name));
+    let unknown_params = unknown_params.map(|(name, value)| ParamDifference {
         name: name.clone(),
         ran: Some(value.to_string()),
         asked: None,
@@ -256,7 +258,7 @@ fn differences<'a>(
         asked: Some("every".into()),
     });
     let own = engine.visible_params().filter(compared).filter_map(differs);
-    own.chain(foreign).chain(env).chain(unchecked)
+    own.chain(unknown_params).chain(env).chain(unchecked)
 }
 
 fn is_same_size(asked: &Job, ran: &Job) -> bool {
@@ -264,7 +266,8 @@ fn is_same_size(asked: &Job, ran: &Job) -> bool {
         || (catalog::traits(&asked.engine).accepts_other_size)(asked, &ran.params)
 }
 
-/// Each is a path, its sub-executors and its bytes. The plan's 0 leaves sub-executors open.
+/// Each is a path, its sub-executors and its bytes. If the plan has 0 sub-executors, any number
+/// matches.
 fn are_same_transfers(asked: &Value, ran: &Value) -> bool {
     let is_same = |(asked, ran): (&Value, &Value)| {
         let (asked, ran) = (asked.to_string(), ran.to_string());

@@ -26,61 +26,61 @@ pub fn hold_to_plan(run: Run, plan: &Plan, limits: &Limits) -> Result<Run, Probl
         false => record.inventory.clone(),
     };
     let unshown = if is_imported { import::unshown_facts(&record.inventory) } else { Vec::new() };
-    let mut own =
+    let mut new_plan =
         plan.resolve_in_part(&inventory, &unshown, Selection::default(), &Limits::default())?;
-    let mut theirs = std::mem::take(&mut record.plan);
-    let recorded = theirs.jobs.drain(..).zip(attempts).filter(|(job, _)| job.blocked.is_none());
+    let mut old_plan = std::mem::take(&mut record.plan);
+    let recorded = old_plan.jobs.drain(..).zip(attempts).filter(|(job, _)| job.blocked.is_none());
     let (follow_ups, recorded): (Vec<JobWithAttempts>, Vec<JobWithAttempts>) =
         recorded.partition(|(job, _)| job.follow_up.is_some());
 
-    // The limits that each job has on its own account, whether or not the plan asks for it.
+    // The plan's baselines apply to every recorded job, whether or not the plan asks for it.
     let (mut jobs, attempts): (Vec<Job>, Vec<_>) = recorded.into_iter().unzip();
-    plan.hold_to_baselines(&mut jobs, &own, &inventory)?;
+    plan.hold_to_baselines(&mut jobs, &new_plan, &inventory)?;
     let recorded =
         jobs.into_iter().map(|job| Job { required: false, ..job }).zip(attempts).collect();
 
-    let asked = std::mem::take(&mut own.jobs);
+    let asked = std::mem::take(&mut new_plan.jobs);
     let (asked, others) =
         if is_imported { imported::pair(asked, recorded) } else { pair(asked, recorded) };
-    let asked_for = asked.len();
+    let planned_count = asked.len();
     let (jobs, attempts): (_, Vec<_>) = asked.into_iter().chain(others).chain(follow_ups).unzip();
-    own.jobs = jobs;
-    for follow_up in own.jobs.iter_mut().filter(|job| job.follow_up.is_some()) {
+    new_plan.jobs = jobs;
+    for follow_up in new_plan.jobs.iter_mut().filter(|job| job.follow_up.is_some()) {
         follow_up.limits = Default::default();
     }
-    limits.apply(&mut own, &inventory)?;
+    limits.apply(&mut new_plan, &inventory)?;
     if is_imported {
-        imported::apply_import_settings(&mut own, &theirs, &attempts[..asked_for]);
+        imported::apply_import_settings(&mut new_plan, &old_plan, &attempts[..planned_count]);
     }
     let source = if is_imported {
         "imported logs".into()
     } else {
-        format!("a run of plan `{}`", theirs.name)
+        format!("a run of plan `{}`", old_plan.name)
     };
-    own.notes.insert(0, format!("{source}, judged by plan `{}`", own.name));
+    new_plan.notes.insert(0, format!("{source}, judged by plan `{}`", new_plan.name));
     let prefix = if is_imported { "" } else { "the run itself had: " };
-    let baselines = theirs.limit_flags.baselines.iter();
+    let baselines = old_plan.limit_flags.baselines.iter();
     let baseline_notes: Vec<String> =
         baselines.map(|path| LimitFlags::baseline_note(path)).collect();
-    own.notes.extend(theirs.notes.iter().map(|note| match baseline_notes.contains(note) {
+    new_plan.notes.extend(old_plan.notes.iter().map(|note| match baseline_notes.contains(note) {
         true => format!("the run itself had: {note}, which is not applied here"),
         false => format!("{prefix}{note}"),
     }));
-    record.plan = ResolvedPlan { hash: theirs.hash, ..own };
+    record.plan = ResolvedPlan { hash: old_plan.hash, ..new_plan };
     hold_to_peak(&mut record, &attempts);
 
     // `require_limits` cannot demand a limit for a sound job that the plan did not ask for.
 
     let requires_limits = record.plan.require_limits;
     let all = std::mem::take(&mut record.plan.jobs).into_iter().zip(attempts);
-    let stays = |(at, (job, tried)): &(usize, JobWithAttempts)| {
-        *at < asked_for
+    let stays = |(at, (job, job_attempts)): &(usize, JobWithAttempts)| {
+        *at < planned_count
             || !requires_limits
             || record.plan.holds_to_a_limit(job)
             || job.follow_up.is_some()
             || job.blocked.is_some()
-            || tried.is_empty()
-            || !tried.iter().all(Measurement::is_sound)
+            || job_attempts.is_empty()
+            || !job_attempts.iter().all(Measurement::is_sound)
     };
     let (jobs, attempts) = all.enumerate().filter(stays).map(|(_, pair)| pair).unzip();
     record.plan.jobs = jobs;
@@ -115,8 +115,8 @@ pub fn hold_to_peak(record: &mut RunRecord, attempts: &[Vec<Measurement>]) {
     }
 }
 
-/// Each job that is asked for with the attempts of the run's job of that id, or else of one with
-/// the same settings and place; and then the run's other jobs.
+/// Returns the planned jobs with their recorded attempts, and the run's other jobs. Jobs are
+/// matched by id, or else by settings and place.
 fn pair(
     asked: Vec<Job>,
     recorded: Vec<JobWithAttempts>,
@@ -127,11 +127,11 @@ fn pair(
     let mut found: Vec<Option<JobWithAttempts>> =
         asked.iter().map(|job| recorded[*by_id.get(&job.id)?].take()).collect();
 
-    let is_open = |(job, found): &(&Job, &mut Option<JobWithAttempts>)| {
+    let is_unmatched = |(job, found): &(&Job, &mut Option<JobWithAttempts>)| {
         found.is_none() && job.blocked.is_none()
     };
-    let mut open = asked.iter().zip(&mut found).filter(is_open).peekable();
-    if open.peek().is_some() {
+    let mut still_unmatched = asked.iter().zip(&mut found).filter(is_unmatched).peekable();
+    if still_unmatched.peek().is_some() {
         let identity = |job: &Job| (job.ranks.clone(), settings(job));
         let mut by_identity = HashMap::<_, Vec<usize>>::new();
         for (at, unmatched) in recorded.iter().enumerate().rev() {
@@ -139,13 +139,13 @@ fn pair(
                 by_identity.entry(identity(job)).or_default().push(at);
             }
         }
-        for (job, found) in open {
+        for (job, found) in still_unmatched {
             *found =
                 by_identity.get_mut(&identity(job)).and_then(|same| recorded[same.pop()?].take());
         }
     }
 
-    let answered = |(mut job, found): (Job, Option<JobWithAttempts>)| {
+    let with_attempts = |(mut job, found): (Job, Option<JobWithAttempts>)| {
         if job.blocked.is_none() {
             let why = found
                 .as_ref()
@@ -156,10 +156,14 @@ fn pair(
             found.filter(|_| job.blocked.is_none()).map_or(Vec::new(), |(_, attempts)| attempts);
         (job, attempts)
     };
-    (asked.into_iter().zip(found).map(answered).collect(), recorded.into_iter().flatten().collect())
+    (
+        asked.into_iter().zip(found).map(with_attempts).collect(),
+        recorded.into_iter().flatten().collect(),
+    )
 }
 
-/// What a job runs with, in the order of the names. A library's path is the site's own affair.
+/// What a job runs with, in the order of the names. The library's path is left out, because it
+/// differs between sites.
 fn settings(job: &Job) -> BTreeMap<Text, String> {
     // A stored job has lost its secrets.
     let job = secrets::redact_job(job);

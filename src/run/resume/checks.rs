@@ -1,4 +1,5 @@
-//! What a run had against its nodes, which the fresh inventory of a resume would erase.
+//! Carries failed node checks over to a resumed run, whose fresh inventory would otherwise erase
+//! them.
 
 use std::collections::HashSet;
 
@@ -23,7 +24,7 @@ struct EarlierCheck {
     node: Option<u32>,
     is_damage: bool,
     /// A part has been swapped, and that accounts for the check.
-    is_mended: bool,
+    is_repaired: bool,
 }
 
 /// The unmet checks of `old` that `new` does not repeat. Like a job's failure, each stands until
@@ -43,13 +44,13 @@ pub fn carry_over(old: &Run, new: &RunRecord, retry_failed: bool) -> CarriedOver
             check: Check { id, verdict: errors.verdict, reason: errors.reason },
             node: Some(errors.node),
             is_damage: errors.is_damage,
-            is_mended: false,
+            is_repaired: false,
         }
     }));
 
     let (mut carried, mut ids) = (CarriedOver::default(), HashSet::new());
-    for EarlierCheck { check, node, is_damage, is_mended } in earlier {
-        let stands = check.verdict > Verdict::Pass && !is_mended && (is_damage || !retry_failed);
+    for EarlierCheck { check, node, is_damage, is_repaired } in earlier {
+        let stands = check.verdict > Verdict::Pass && !is_repaired && (is_damage || !retry_failed);
         if stands && ids.insert(check.id.clone()) {
             carried.origins.push(CarriedCheck { id: check.id.clone(), node, is_damage });
             carried.checks.push(check);
@@ -66,7 +67,7 @@ fn from_earlier_resumes(old: &RunRecord, changed: &HashSet<u32>) -> Vec<EarlierC
             check: old.plan.checks.iter().find(|check| check.id == origin.id)?.clone(),
             node: origin.node,
             is_damage: origin.is_damage,
-            is_mended: origin.node.is_some_and(|node| changed.contains(&node)),
+            is_repaired: origin.node.is_some_and(|node| changed.contains(&node)),
         })
     };
     old.carried_checks.iter().filter_map(with_check).collect()
@@ -90,7 +91,7 @@ fn no_longer_seen(old: &RunRecord, new: &RunRecord, changed: &HashSet<u32>) -> V
 
     let gone = unmet(&old.plan, &old.inventory).filter(|(_, check)| !unmet_now.contains(&check.id));
     gone.map(|(node, check)| EarlierCheck {
-        is_mended: !unmet_with_new_parts.contains(&check.id),
+        is_repaired: !unmet_with_new_parts.contains(&check.id),
         check: Check { id: CarriedCheck::id_for(&check.id), ..check },
         node,
         is_damage: false,

@@ -56,13 +56,13 @@ fn rises_under_unfinished_jobs(old: &Run, new: &RunRecord) -> BTreeMap<u32, Coun
             };
             let rises = by_node.entry(node).or_default();
             for gpu in &rank.gpus {
-                let risen = || rise(gpu_counters(before, *gpu), gpu_counters(after, *gpu));
-                rises.gpus.entry(*gpu).or_insert_with(risen);
+                let increase = || rise(gpu_counters(before, *gpu), gpu_counters(after, *gpu));
+                rises.gpus.entry(*gpu).or_insert_with(increase);
             }
             if rank.binding.nic.is_some() || spans_nodes {
                 for nic in rank.watched_nics(before) {
-                    let risen = || rise(nic_counters(before, nic), nic_counters(after, nic));
-                    rises.nics.entry(nic).or_insert_with(risen);
+                    let increase = || rise(nic_counters(before, nic), nic_counters(after, nic));
+                    rises.nics.entry(nic).or_insert_with(increase);
                 }
             }
         }
@@ -86,12 +86,12 @@ fn rise(before: DeviceCounters, after: DeviceCounters) -> Counters {
     let Some(((old_id, before), (new_id, after))) = before.zip(after) else {
         return Counters::new();
     };
-    let risen =
+    let increase =
         |(name, now): (&String, &u64)| Some((name.clone(), now.checked_sub(*before.get(name)?)?));
-    if old_id == new_id { after.iter().filter_map(risen).collect() } else { Counters::new() }
+    if old_id == new_id { after.iter().filter_map(increase).collect() } else { Counters::new() }
 }
 
-/// Takes off the errors that a stored result holds.
+/// Subtracts the errors that a stored result already reports.
 fn subtract(rises: &mut BTreeMap<u32, Counters>, stored: &[Watched]) {
     for Watched { index, new_errors, .. } in stored {
         for (name, rise) in rises.get_mut(index).into_iter().flatten() {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::parts;
-use crate::catalog::sampling::company;
+use crate::catalog::sampling::together_group;
 use crate::evaluate::{self, diagnose};
 use crate::model::{
     Job, JobWithAttempts, JudgedJob, Measurement, RunRecord, SetAside, Text, Verdict,
@@ -70,8 +70,8 @@ impl StoredResult<'_> {
         evaluate::judge_job(self.record, self.job, self.attempts)
     }
 
-    /// What no later attempt on the same parts can undo: right data does not undo wrong data, and
-    /// a quiet run does not mend a GPU.
+    /// A fault that no later attempt on the same parts can clear: wrong data, or a GPU hardware
+    /// error.
     fn lasting_fault(&self) -> Option<&'static str> {
         let observed = self.attempts.iter().flat_map(|attempt| &attempt.observed);
         if self.attempts.iter().any(|attempt| attempt.reading.mismatch.is_some()) {
@@ -83,7 +83,8 @@ impl StoredResult<'_> {
         }
     }
 
-    /// Parts with a lasting fault must not escape it by changing places.
+    /// Refuses the resume if parts with a lasting fault were only moved, which would discard their
+    /// failure.
     fn refuse_if_only_moved(&self, new: &RunRecord) -> Result<(), String> {
         match self.lasting_fault() {
             Some(fault) if parts::are_all_in(self.job, self.record, new) => Err(format!(
@@ -142,7 +143,7 @@ fn require_same_limits(stored: &Job, planned: &Job) -> Result<(), String> {
 /// their load, it would pass more easily.
 fn set_aside_companions(old: &RunRecord, jobs: &mut [JobWithAttempts]) -> Vec<SetAside> {
     let groups_and_nodes = |job: &Job| -> Vec<(Text, u32)> {
-        let Some(group) = company(job) else { return Vec::new() };
+        let Some(group) = together_group(job) else { return Vec::new() };
         job.nodes().into_iter().map(|node| (group.clone(), node)).collect()
     };
     let due = jobs.iter().filter(|(job, attempts)| !job.is_finished(attempts));

@@ -1,4 +1,4 @@
-//! Going on with a stored run: which of its results still stand on the hardware that is there now.
+//! Resuming a stored run: which of its results are still valid on the present hardware.
 
 mod checks;
 mod errors;

@@ -39,11 +39,12 @@ impl LogFiles {
         if ranks.is_empty() {
             return Ok(Vec::new());
         }
-        let mut sharing = Vec::new();
+        let mut in_shared_file = Vec::new();
         if ranks.len() > MAX_FILES_OF_AN_ATTEMPT {
             let at_fault = attempt.error.as_ref().and_then(|error| error.ranks.first());
             let at_fault = at_fault.map_or(0, |state| state.rank as usize);
-            (ranks, sharing) = ranks.into_iter().partition(|rank| [0, at_fault].contains(rank));
+            (ranks, in_shared_file) =
+                ranks.into_iter().partition(|rank| [0, at_fault].contains(rank));
         }
         let (folder, job) = (self.folder_with_room()?, file_name(&attempt.job));
         let stem = format!("{folder}/{number}-{job}.attempt{}", attempt.attempt);
@@ -53,10 +54,10 @@ impl LogFiles {
             self.create(&path, |out| out.write_all(secrets::redact(&logs[rank]).as_bytes()))?;
             paths.push(path);
         }
-        if !sharing.is_empty() {
+        if !in_shared_file.is_empty() {
             let path = format!("{stem}.other-ranks.log");
             self.create(&path, |out| {
-                sharing.iter().try_for_each(|rank| {
+                in_shared_file.iter().try_for_each(|rank| {
                     writeln!(
                         out,
                         "==> rank {rank} <==\n{}",

@@ -96,14 +96,15 @@ impl Folder {
 
     /// Ends a last line that is whole, and drops one that a kill or a full disk cut short.
     fn end_last_line(&mut self) -> io::Result<()> {
-        let (mut lines, mut line, mut whole) = (BufReader::new(&self.results), Vec::new(), 0);
+        let (mut lines, mut line, mut complete_bytes) =
+            (BufReader::new(&self.results), Vec::new(), 0);
         while lines.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-            whole += line.len() as u64;
+            complete_bytes += line.len() as u64;
             line.clear();
         }
         match serde_json::from_slice::<Measurement>(&line) {
             Ok(_) => self.results.write_all(b"\n"),
-            Err(_) => self.results.set_len(whole),
+            Err(_) => self.results.set_len(complete_bytes),
         }
     }
 
@@ -132,16 +133,17 @@ impl Folder {
         replace(&self.path.join(RECORD), |out| Ok(serde_json::to_writer(out, &*stored)?))
     }
 
-    /// One write, so that the line survives the end of this process at once.
+    /// One unbuffered write, so that the line survives if this process is killed.
     pub fn append(&mut self, measurement: &Measurement) -> io::Result<()> {
         let whole = serde_json::to_string(measurement)?;
-        // The id comes first, and its `@` may follow a URL without marking a password.
+        // The id comes first and is not redacted: if it holds a URL, the `@` before its place would
+        // be taken for the end of a password.
         let id_end = r#"{"job":"#.len() + serde_json::to_string(&measurement.job)?.len();
         let line = format!("{}{}\n", &whole[..id_end], secrets::redact(&whole[id_end..]));
         at(&self.path.join(RESULTS), self.results.write_all(line.as_bytes()))
     }
 
-    /// Makes the lines so far survive the end of the machine.
+    /// Flushes the results to disk, so that they survive a crash of the machine.
     pub fn sync(&self) -> io::Result<()> {
         at(&self.path.join(RESULTS), self.results.sync_data())
     }

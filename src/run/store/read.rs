@@ -25,8 +25,8 @@ pub struct ResultLine {
 
 #[derive(Default)]
 struct ResultIndex {
-    /// The lines that count, each after its job's position. They are sorted by job, and then as
-    /// they were written.
+    /// The lines that count, each with its job's index. They are sorted by job, and then as they
+    /// were written.
     lines: Vec<(usize, ResultLine)>,
     /// The lines that name no job of the run, each with what is wrong with it.
     strays: Vec<(ResultLine, String)>,
@@ -65,7 +65,7 @@ pub fn runs_under(folders: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
             }
         }
     }
-    // A link such as `latest` gives way to the run's own name.
+    // Prefer a run's own name to a link such as `latest`.
     runs.sort_by_key(|run| run.is_symlink());
     runs.retain(|run| seen.insert(run.canonicalize().unwrap_or(run.clone())));
     runs.sort_by_cached_key(|run| hostlist::natural_order(&run.to_string_lossy()));
@@ -95,7 +95,7 @@ pub fn read_record(path: &Path) -> io::Result<RunRecord> {
     let path = folder_of(path).join(RECORD);
     let text = at(&path, fs::read(&path))?;
     let record = parse::<RunRecord>(&text);
-    // A newer run may not parse at all, and its version is then the cause to give.
+    // A newer run may not parse at all, and its version is then the error to report.
     let version = match &record {
         Ok(record) => record.version,
         Err(_) => parse::<Versioned>(&text).map_or(FORMAT_VERSION, |own| own.version),
@@ -154,10 +154,12 @@ fn visit_with<T>(
             error: Some(damaged(line, why).into()),
             ..Measurement::default()
         });
-        // The attempt that is gone might have been the one to decide.
-        let due = set_aside.get(&attempt.job).unwrap_or(&0) + earlier + 1;
-        if attempt.attempt > due && attempt.error.is_none() {
-            attempt.error = Some(format!("{RESULTS} lacks attempt {due} of this job").into());
+        // A gap in the attempt numbers is an error: the missing attempt might have decided the
+        // verdict.
+        let expected_number = set_aside.get(&attempt.job).unwrap_or(&0) + earlier + 1;
+        if attempt.attempt > expected_number && attempt.error.is_none() {
+            attempt.error =
+                Some(format!("{RESULTS} lacks attempt {expected_number} of this job").into());
         }
         attempt
     };

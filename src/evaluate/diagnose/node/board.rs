@@ -9,17 +9,17 @@ pub fn missing_gpus(node: &Node) -> Vec<Finding> {
     let unusable = node.other_gpus_that_are(OtherGpuState::Unusable);
     let unusable =
         unusable.map(|gpu| format!("the GPU at {} cannot be used: {}", gpu.bus_id, gpu.why));
-    let lost = node.gpus_due().zip(node.gpus_on_the_bus()).map(|(due, present)| {
-        format!("the board has {due} GPUs, and only {present} are on the PCI bus")
+    let lost = node.expected_gpus().zip(node.gpus_on_the_bus()).map(|(expected, present)| {
+        format!("the board has {expected} GPUs, and only {present} are on the PCI bus")
     });
     unusable.chain(lost).map(|message| Finding::with_usual_fix(Code::GpuMissing, message)).collect()
 }
 
 /// Each GPU that has a dead NVLink, with the finding about it.
 pub fn dead_nvlinks(node: &Node) -> impl Iterator<Item = (u32, Finding)> {
-    node.gpus_with_dead_nvlinks().map(|(gpu, up, due)| {
+    node.gpus_with_dead_nvlinks().map(|(gpu, up, expected)| {
         let message = match node.gpus[gpu as usize].nvlinks {
-            Some(_) => format!("gpu{gpu} has {up} of {due} NVLinks up"),
+            Some(_) => format!("gpu{gpu} has {up} of {expected} NVLinks up"),
             None => format!("gpu{gpu} has no NVLink up"),
         };
         (gpu, Finding::with_usual_fix(Code::NvlinkDown, message))

@@ -47,7 +47,7 @@ pub fn findings(inventory: &Inventory) -> Vec<Finding> {
         let mut groups: Vec<_> = groups.into_iter().collect();
         // The largest group comes last. Between equals, the first node's is taken for the usual.
         groups.sort_by_key(|(_, hosts)| (hosts.len(), hosts[0] == nodes[0].0));
-        let (most, odd) = groups.split_last().filter(|(_, odd)| !odd.is_empty())?;
+        let (majority, odd) = groups.split_last().filter(|(_, odd)| !odd.is_empty())?;
         let show = |(value, hosts): &(Option<&String>, Vec<&str>)| {
             format!(
                 "{} on {}",
@@ -55,13 +55,13 @@ pub fn findings(inventory: &Inventory) -> Vec<Finding> {
                 name_hosts(hosts)
             )
         };
-        let mut said: Vec<String> = odd.iter().take(MAX_VALUES).map(show).collect();
+        let mut descriptions: Vec<String> = odd.iter().take(MAX_VALUES).map(show).collect();
         if odd.len() > MAX_VALUES {
-            said.push(counted(odd.len() - MAX_VALUES, "other value"));
+            descriptions.push(counted(odd.len() - MAX_VALUES, "other value"));
         }
         Some(Finding::with_usual_fix(
             Code::NodeDrift,
-            format!("{name}: {}; but {}", said.join("; "), show(most)),
+            format!("{name}: {}; but {}", descriptions.join("; "), show(majority)),
         ))
     };
     names.into_iter().filter_map(drift).collect()

@@ -9,7 +9,7 @@ use crate::model::{
 };
 
 /// The kernel's default, which is enough where nothing pins memory for a NIC.
-const USUAL_MEMLOCK: u64 = 8 * MIB;
+const DEFAULT_MEMLOCK: u64 = 8 * MIB;
 /// RDMA pins whole buffers.
 const RDMA_MEMLOCK: u64 = GIB;
 /// NCCL takes some tens of megabytes for each rank.
@@ -155,7 +155,7 @@ pub fn memlock(CheckedNode { node, nics, .. }: &CheckedNode) -> TopicResult {
     } else {
         ""
     };
-    let needed = if binds_rdma { RDMA_MEMLOCK } else { USUAL_MEMLOCK };
+    let needed = if binds_rdma { RDMA_MEMLOCK } else { DEFAULT_MEMLOCK };
     match limit.0 < needed {
         true => TopicResult::problem(
             Code::MemlockLimit,

@@ -89,7 +89,7 @@ fn a_dead_link_is_named_and_lowers_no_peak() {
 fn the_links_to_a_failed_gpu_of_a_mesh_are_not_held_against_the_others() {
     const H100: &str = "NVIDIA H100 80GB HBM3";
     let lost = live(wired(H100, 3, 18, |_, _| 6), false, 0);
-    assert_eq!((lost.gpus_due(), dead(&lost)), (Some(4), vec![]));
+    assert_eq!((lost.expected_gpus(), dead(&lost)), (Some(4), vec![]));
     assert_eq!(lost.nvlink_share(0, &[0, 1]), 1. / 3.);
 
     let cut_off = live(wired(H100, 4, 18, |a, b| if a == 1 || b == 1 { 0 } else { 6 }), false, 0);
@@ -114,25 +114,25 @@ fn slices_and_cards_without_bridges_have_no_dead_link() {
             0,
         ),
     ] {
-        assert_eq!((dead(&node), node.gpus_due()), (vec![], None), "{}", node.gpu_summary());
+        assert_eq!((dead(&node), node.expected_gpus()), (vec![], None), "{}", node.gpu_summary());
     }
 }
 
 #[test]
 fn a_board_has_lost_a_gpu_only_if_the_bus_shows_too_few() {
     let due = |visible, is_virtual, hidden| {
-        live(switched("NVIDIA H200", visible, 18), is_virtual, hidden).gpus_due()
+        live(switched("NVIDIA H200", visible, 18), is_virtual, hidden).expected_gpus()
     };
     assert_eq!(
         [due(7, false, 0), due(7, true, 0), due(4, false, 0), due(2, false, 5)],
         [Some(8); 4]
     );
     assert_eq!([due(8, false, 0), due(3, false, 5), due(4, true, 0), due(2, true, 0)], [None; 4]);
-    assert_eq!(live(switched("NVIDIA GB200", 4, 18), false, 0).gpus_due(), None);
+    assert_eq!(live(switched("NVIDIA GB200", 4, 18), false, 0).expected_gpus(), None);
 
     let mut unread = live(switched("NVIDIA H200", 3, 18), false, 0);
     unread.other_gpus = None;
-    assert_eq!(unread.gpus_due(), None);
+    assert_eq!(unread.expected_gpus(), None);
 }
 
 #[test]

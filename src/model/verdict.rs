@@ -46,6 +46,11 @@ impl Check {
         self.id.rsplit_once("@n")?.1.parse().ok()
     }
 
+    /// Whether it is about a flag of the command, such as an `--only` that matched no job.
+    pub fn is_about_a_flag(&self) -> bool {
+        self.id.starts_with("--")
+    }
+
     pub fn error(id: impl Into<String>, reason: impl Into<String>) -> Self {
         Self { id: id.into(), verdict: Verdict::Error, reason: reason.into() }
     }

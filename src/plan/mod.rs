@@ -231,7 +231,8 @@ fn scope_without(
     let known = inventory.nodes.iter().position(|node| node.fault.is_none()).map(|at| Known {
         node: &inventory.nodes[at],
         nodes: inventory.nodes.len(),
-        nics: plan.nics.get(at).map_or(0, Vec::len),
+        // One node that has lost its NICs must not switch off the others' network tests.
+        nics: plan.nics.iter().map(Vec::len).find(|count| *count > 0).unwrap_or(0),
         unshown,
     });
     if inventory.nodes.is_empty() {

@@ -132,8 +132,19 @@ fn auto_tests_the_network_but_for_ports_without_a_cable() {
         (network.clone().filter(|job| job.blocked.is_some()).count(), network.count())
     };
     assert_eq!(blocked(&inventory), (0, 14));
+    let mut no_subnet_manager = inventory.clone();
+    no_subnet_manager.nodes.iter_mut().for_each(|node| node.nics[1].state = Some("INIT".into()));
+    assert_eq!(blocked(&no_subnet_manager), (6, 20));
     inventory.nodes[0].nics[1].active = true;
     assert_eq!(blocked(&inventory), (6, 20));
+}
+
+#[test]
+fn auto_tests_the_other_nodes_rails_when_the_first_node_has_no_nic() {
+    let mut inventory = Inventory::sample(3, 2);
+    inventory.nodes[0].nics.clear();
+    let plan = resolve(&Plan::open("auto", &[]).unwrap(), &inventory);
+    assert!(plan.jobs.iter().any(|job| &*job.suite == "rdma" && job.blocked.is_none()));
 }
 
 #[test]

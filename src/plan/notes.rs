@@ -20,15 +20,16 @@ pub fn on_places(plan: &ResolvedPlan, inventory: &Inventory, has_groups: bool) -
 }
 
 /// Deselects each port that is down on every node, if there are several, as having no cable. A port
-/// that is down on only some nodes is a fault. This is for plans that test whatever they find.
+/// that is down on only some nodes is a fault, and so is one that waits for a subnet manager. This
+/// is for plans that test whatever they find.
 pub fn leave_out_unplugged(selected: &mut [Vec<u32>], inventory: &Inventory) -> Option<String> {
     let mut states: BTreeMap<(&str, u32), (usize, bool)> = BTreeMap::new();
     for nic in inventory.nodes.iter().flat_map(|node| &node.nics) {
-        let (count, is_up) = states.entry((&nic.name, nic.port)).or_default();
+        let (count, has_cable) = states.entry((&nic.name, nic.port)).or_default();
         *count += 1;
-        *is_up |= nic.active;
+        *has_cable |= nic.active || nic.state.as_deref().is_some_and(|state| state != "DOWN");
     }
-    states.retain(|_, (count, is_up)| *count > 1 && !*is_up);
+    states.retain(|_, (count, has_cable)| *count > 1 && !*has_cable);
     for (own, node) in selected.iter_mut().zip(&inventory.nodes) {
         let port = |nic: u32| (&*node.nics[nic as usize].name, node.nics[nic as usize].port);
         own.retain(|nic| !states.contains_key(&port(*nic)));

@@ -194,6 +194,7 @@ fn a_resume_keeps_what_was_wrong_with_a_node_until_it_is_asked_to_try_again() {
         let said = site.run("run --resume out").exits(1).out.clone();
         assert_has(said, &["before-resume/expect/gpu.nvlinks@n0", "has 12"]);
     }
+    assert_has(&site.run("report out --plan plan.yaml").exits(1).out, &["has 12"]);
     assert_has(&site.run("run --resume out --failed").exits(0).out, &["has 12"]);
 }
 

@@ -38,6 +38,10 @@ impl Sysfs {
             return None;
         }
         on_the_bus.retain(|bus_id| !is_listed(bus_id) && chips.contains(&chip(bus_id)));
+        // A variable that names as many GPUs as the board has hides none of them.
+        let on_the_board = listed.len() + on_the_bus.len();
+        let variable = visibility.variable.filter(|value| devices_named(value) < on_the_board);
+        let visibility = &Visibility { variable, ..*visibility };
         let describe = |bus_id: String| {
             let (state, why) = self.why_unlisted(&bus_id, listed, visibility);
             OtherGpu { bus_id, state, why }
@@ -68,9 +72,7 @@ impl Sysfs {
             Some(_) => {}
         }
         // CUDA lists fewer GPUs than the variable names if one of those does not work.
-        let names_more_than_listed =
-            |value: &str| value.split(',').filter(is_a_device).count() > listed.len();
-        if visibility.variable.is_some_and(|value| !names_more_than_listed(value)) {
+        if visibility.variable.is_some_and(|value| devices_named(value) <= listed.len()) {
             return (Hidden, "CUDA_VISIBLE_DEVICES".into());
         }
         if (visibility.has_mig)(bus_id) {
@@ -101,10 +103,12 @@ impl Sysfs {
     }
 }
 
-/// An entry like `-1` hides the GPUs after it, and names none.
-fn is_a_device(entry: &&str) -> bool {
-    let entry = entry.trim();
-    entry.parse::<u32>().is_ok() || entry.starts_with("GPU-") || entry.starts_with("MIG-")
+/// How many GPUs `CUDA_VISIBLE_DEVICES` asks for. An entry like `-1` hides the GPUs after it.
+fn devices_named(value: &str) -> usize {
+    let is_a_device = |entry: &&str| {
+        entry.parse::<u32>().is_ok() || entry.starts_with("GPU-") || entry.starts_with("MIG-")
+    };
+    value.split(',').map(str::trim).take_while(is_a_device).count()
 }
 
 fn driver_of(device: &Path) -> Option<String> {
@@ -173,6 +177,8 @@ mod tests {
     fn the_variable_does_not_excuse_a_gpu_that_is_broken() {
         let fall_off = |root: &Path| write(root, &format!("{SECOND}/config"), [0xff; 64]);
         assert_eq!(second(Some("0"), fall_off), "Unusable: it has fallen off the bus");
+        assert_eq!(second(Some("0,1"), |_| {}), "Unusable: CUDA does not list it");
+        assert_eq!(second(Some("0,-1,1"), |_| {}), "Hidden: CUDA_VISIBLE_DEVICES");
         let fail_to_open = |root: &Path| {
             std::fs::remove_file(root.join("dev/nvidia1")).unwrap();
             std::os::unix::fs::symlink("nvidia1", root.join("dev/nvidia1")).unwrap();

@@ -108,8 +108,6 @@ pub fn apply_import_settings(
     }
     // Suggesting another plan for this machine makes no sense for logs from elsewhere.
     own.alternative = None;
-    // A log that holds no result is an error under any plan.
-    own.checks.extend(imported.checks.iter().filter(|check| check.id.starts_with("log/")).cloned());
     if asked_for.iter().all(Vec::is_empty) {
         own.checks.push(Check::error("run", "the logs answer none of the plan's jobs"));
     }

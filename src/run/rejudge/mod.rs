@@ -52,6 +52,10 @@ pub fn hold_to_plan(run: Run, plan: &Plan, limits: &Limits) -> Result<Run, Probl
     if is_imported {
         imported::apply_import_settings(&mut new_plan, &old_plan, &attempts[..planned_count]);
     }
+    // A damaged log or result, or a fault from before a resume, counts under any plan.
+    new_plan
+        .checks
+        .extend(old_plan.checks.iter().filter(|check| !check.is_about_a_flag()).cloned());
     let source = if is_imported {
         "imported logs".into()
     } else {

@@ -31,8 +31,7 @@ suites:
     with:
       command: [dcgmi, diag, -r, "{{ dcgm_level }}"]
       optional: true
-      verified_by: '\bPass\b'
-      wrong_data: '\|.*\bFail\b.*'
+      parse: dcgm
 
   - name: stress-ng
     engine: command

@@ -22,7 +22,7 @@ pub static ENGINE: Engine = Engine {
     fit,
 };
 
-const TFLOPS: MetricInfo = {
+pub(super) const TFLOPS: MetricInfo = {
     let help = "Tensor-core operations a second, in units of 10^12: f16 products summed in f32.";
     let mut metric = MetricInfo::new("tflops", Dimension::Number, help);
     metric.guard = Some(Bound::Min);

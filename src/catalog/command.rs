@@ -59,6 +59,8 @@ choices! {
         Stream = ["stream"],
         GpuBenches = ["gpu-benches"],
         Iperf3 = ["iperf3"],
+        Dcgm = ["dcgm"],
+        GpuBurn = ["gpu-burn"],
     }
 }
 
@@ -72,6 +74,19 @@ impl Tool {
             Self::Nvbandwidth | Self::Transferbench => &transfer::ENGINE,
             Self::Babelstream | Self::Stream | Self::GpuBenches => &stream::ENGINE,
             Self::Iperf3 => &tcp::ENGINE,
+            Self::Dcgm | Self::GpuBurn => &ENGINE,
+        }
+    }
+
+    /// The metrics of its results. gpu-burn's kernel is not that of `burn`, whose limits do not fit it.
+    pub fn metrics(self) -> &'static [MetricInfo] {
+        static PASSED: [MetricInfo; 1] =
+            [MetricInfo::new("passed", Dimension::Number, "1 for a test that passed.")];
+        static TFLOPS: [MetricInfo; 1] = [super::burn::TFLOPS];
+        match self {
+            Self::Dcgm => &PASSED,
+            Self::GpuBurn => &TFLOPS,
+            _ => self.engine().metrics,
         }
     }
 }
@@ -266,8 +281,7 @@ pub(super) fn declared_metrics(params: &Params) -> Vec<MetricInfo> {
         help: "",
     };
     // The program chooses its own devices, so no peak is known.
-    let parsed =
-        params.get("parse").and_then(Tool::read).into_iter().flat_map(|tool| tool.engine().metrics);
+    let parsed = params.get("parse").and_then(Tool::read).into_iter().flat_map(Tool::metrics);
     let parsed = parsed.map(|metric| MetricInfo { has_peak: false, ..metric.clone() });
     parsed.chain(probes.into_iter().map(info)).collect()
 }
@@ -281,8 +295,7 @@ fn check(params: &mut Params, _: Reach) -> Result<(), Misfit> {
         return misfit("rows", why);
     }
     let mut probes = command.metrics.iter().flat_map(|probes| &probes.0);
-    match probes.find(|(name, _)| tool.engine().metrics.iter().any(|metric| *metric.name == **name))
-    {
+    match probes.find(|(name, _)| tool.metrics().iter().any(|metric| *metric.name == **name)) {
         Some((name, _)) => misfit("metrics", format!("`parse: {tool}` gives `{name}` already")),
         None => Ok(()),
     }

@@ -10,8 +10,9 @@ use super::shared_args::PlainFormat;
 use super::{MISSED, PASSED, UNMEASURED, print};
 use crate::evaluate::diagnose::log;
 use crate::evaluate::diagnose::node::{NodeChecks, Status, TopicLine, name_hosts};
+use crate::import::{self, Hints};
 use crate::model::names::counted;
-use crate::model::{Bytes, FORMAT_VERSION, Finding, Health, Inventory};
+use crate::model::{Bytes, EngineErrorKind, FORMAT_VERSION, Finding, Health, Inventory};
 use crate::report::json;
 use crate::report::text::{one_line, printable};
 use crate::run::{self, Failure};
@@ -25,7 +26,7 @@ const MAX_LISTED: usize = 2;
     after_help = "Exit status: 0 no finding, 1 a finding, 2 bad usage or an unreadable log, 3 a node did not answer."
 )]
 pub struct DoctorArgs {
-    /// Explain this log of nccl-tests, NCCL, MPI or perftest, in place of checking nodes. - is standard input
+    /// Explain this log of NCCL, MPI, the kernel or a tool that `import` reads, in place of checking nodes. - is standard input
     #[arg(long, value_name = "FILE", conflicts_with = "HostArgs")]
     log: Option<PathBuf>,
     /// How to print the result
@@ -60,7 +61,7 @@ pub fn main(args: DoctorArgs) -> Result<u8, Failure> {
     };
     let node_checks = NodeChecks::of(&inventory, None);
     let findings = match &args.log {
-        Some(path) => log::explain(&read_log(path)?),
+        Some(path) => explain(&read_log(path)?),
         None => node_checks.findings(),
     };
     let nodes = inventory.nodes.iter().enumerate().map(|(at, node)| Examined {
@@ -81,6 +82,23 @@ pub fn main(args: DoctorArgs) -> Result<u8, Failure> {
     } else {
         PASSED
     })
+}
+
+/// What the log's lines say, and whatever else would keep `report` from passing it.
+fn explain(text: &str) -> Vec<Finding> {
+    let mut findings = log::explain(text);
+    // No figure is judged here, so any size will do where a log leaves it out.
+    let hints = Hints { size: Some(Bytes(1 << 30)), ..Hints::default() };
+    let tests = import::read(text, &hints).unwrap_or_default();
+    let rows = || tests.iter().flat_map(|test| &test.rows);
+    let wrong = rows().find_map(|row| row.reading.mismatch.as_ref());
+    // A row that has figures lacks only a flag, such as --op.
+    let errors =
+        rows().filter(|row| row.reading.metrics.is_empty()).filter_map(|row| row.error.as_ref());
+    let errors: Vec<_> =
+        errors.filter(|error| error.kind != EngineErrorKind::Unsupported).collect();
+    log::add_read_faults(&mut findings, wrong, &errors);
+    findings
 }
 
 /// Stray bytes are no reason to refuse a log: the output of ranks interleaves.

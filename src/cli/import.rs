@@ -18,7 +18,7 @@ use crate::run::{Failure, rejudge};
 #[derive(clap::Args)]
 pub struct ImportArgs {
     /// Output of nccl-tests, rccl-tests, OSU, perftest, nvbandwidth, TransferBench, BabelStream,
-    /// STREAM, gpu-benches or iperf3 --json, or a folder of such files. `-` is standard input
+    /// STREAM, gpu-benches, iperf3 --json, dcgmi diag or gpu-burn, or a folder of such files. `-` is standard input
     #[arg(value_name = "LOG", required = true)]
     logs: Vec<PathBuf>,
     /// The run's folder. Default: runs/<time>-import

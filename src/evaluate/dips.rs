@@ -1,13 +1,18 @@
-//! One size of a sweep far below its neighbours.
+//! What the neighbouring sizes of a sweep show: a dip, or a rate that has not levelled off.
 
 use std::collections::HashMap;
 use std::fmt;
 
 use super::job::Assessment;
-use crate::model::{Bytes, Code, Dimension, Finding, Job, Rate, RunRecord};
+use crate::model::{Bound, Bytes, Code, Dimension, Finding, Job, Rate, RunRecord};
 
 /// A size dips below this share of its slower neighbour. NCCL's changes of protocol stay above it.
 const SWEEP_SHARE: f64 = 0.6;
+
+/// A rate that grows as this power of the size, or faster, is set by the time that a call takes.
+const LATENCY_BOUND_GROWTH: f64 = 0.6;
+/// Above this size, such growth is a stall, and no normal latency.
+const MAX_LATENCY_BOUND: Bytes = Bytes(64 << 20);
 
 struct SweepPoint {
     size: Bytes,
@@ -43,6 +48,9 @@ pub fn mark_dips(record: &RunRecord, assessments: &mut [Assessment]) {
     }
     for mut points in sweeps.into_values() {
         points.sort_by_key(|point| point.size.0);
+        for pair in points.array_windows() {
+            mark_latency_bound(pair, assessments);
+        }
         for [before, point, after] in points.array_windows() {
             let job = &mut assessments[point.job];
             let dips = point.rate.0 < SWEEP_SHARE * before.rate.0.min(after.rate.0);
@@ -50,6 +58,32 @@ pub fn mark_dips(record: &RunRecord, assessments: &mut [Assessment]) {
                 let message = format!("{point} lies between {before} and {after}");
                 job.add_finding(Finding::with_usual_fix(Code::Dip, message));
             }
+        }
+    }
+}
+
+/// Explains a missed floor that two sizes share. One that was set for a size knows its latency.
+fn mark_latency_bound([smaller, larger]: &[SweepPoint; 2], assessments: &mut [Assessment]) {
+    let growth = (larger.rate.0 / smaller.rate.0).log(larger.size.0 as f64 / smaller.size.0 as f64);
+    let floors = |point: &SweepPoint| {
+        let all = assessments[point.job].limits().iter();
+        all.filter(|limit| limit.bound == Bound::Min && limit.unit == Dimension::Rate)
+    };
+    let misses_a_shared_floor = |own: &SweepPoint, other: &SweepPoint| {
+        floors(own)
+            .any(|limit| limit.fails() && floors(other).any(|same| same.value == limit.value))
+    };
+    if growth < LATENCY_BOUND_GROWTH || larger.size.0 > MAX_LATENCY_BOUND.0 {
+        return;
+    }
+    let missed = [(smaller, larger), (larger, smaller)]
+        .map(|(own, other)| misses_a_shared_floor(own, other).then_some(own.job));
+    for job in missed.into_iter().flatten() {
+        if !assessments[job].has_finding(Code::LatencyBound) {
+            let message = format!(
+                "the size is likely too small to reach the limit: the rate still grows, from {smaller} to {larger}"
+            );
+            assessments[job].add_finding(Finding::with_usual_fix(Code::LatencyBound, message));
         }
     }
 }

@@ -5,9 +5,11 @@ use std::path::Path;
 
 use super::assemble::{ImportedLog, assemble};
 use super::{Hints, no_known_tool, tests_in};
-use crate::model::log::relevant_lines;
-use crate::model::names::counted;
-use crate::model::{Check, Run};
+use crate::model::log::failures::is_warning;
+use crate::model::log::ranks::ran_apart;
+use crate::model::log::{MAX_QUOTE_LENGTH, clean, relevant_lines};
+use crate::model::names::{clip, counted};
+use crate::model::{Check, EngineErrorKind, Run};
 
 /// The most files that the note on those passed over names.
 const MAX_NAMED: usize = 20;
@@ -34,9 +36,22 @@ impl FileContents {
             return Ok(Self::NoTest(NoTest { name, failure, is_blank }));
         }
         let lines: Vec<&str> = text.split('\n').collect();
+        // A launcher's marks may have made a test of each process that ran alone.
+        let apart = ran_apart(&lines);
         for test in &mut tests {
             let own: Vec<&str> = test.printed.iter().map(|number| lines[number - 1]).collect();
             test.relevant_lines = relevant_lines(&own.join("\n"));
+            if apart.iter().any(|at| test.printed.binary_search(&(at + 1)).is_ok()) {
+                test.relevant_lines.push(clip(&clean(lines[apart[1]]), MAX_QUOTE_LENGTH));
+            }
+            let error = test.rows.last_mut().and_then(|row| row.error.as_mut());
+            if let Some(error) = error.filter(|error| error.kind != EngineErrorKind::Unsupported)
+                && let Some(at) = own.iter().position(|line| is_warning(line))
+                && test.fatal_line.as_ref().is_none_or(|line| line.number != test.printed[at])
+            {
+                let (number, line) = (test.printed[at], clip(&clean(own[at]), MAX_QUOTE_LENGTH));
+                error.message += &format!("\nthe first warning is on line {number}: {line}");
+            }
         }
         Ok(Self::Log(ImportedLog { name, tests }))
     }

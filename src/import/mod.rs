@@ -5,7 +5,9 @@
 
 mod assemble;
 mod contents;
+mod dcgm;
 mod ends;
+mod gpu_burn;
 mod gpu_numbers;
 mod hardware;
 mod iperf3;
@@ -15,6 +17,7 @@ mod nccl;
 mod nvbandwidth;
 mod osu;
 mod perftest;
+mod perftest_json;
 mod place;
 mod stream;
 mod test;
@@ -60,10 +63,13 @@ pub struct Hints {
 type Parser = fn(&[LogLine], &Hints) -> Vec<ToolRun>;
 
 /// The tools that print text, each with the lines that only it prints.
-const PARSERS: [(&str, Parser); 8] = [
+const PARSERS: [(&str, Parser); 11] = [
     (nccl::SIGNATURE, nccl::parse),
     (osu::SIGNATURE, osu::parse),
     (perftest::SIGNATURE, perftest::parse),
+    (perftest_json::SIGNATURE, perftest_json::parse),
+    (dcgm::SIGNATURE, dcgm::parse),
+    (gpu_burn::SIGNATURE, gpu_burn::parse),
     (nvbandwidth::SIGNATURE, nvbandwidth::parse),
     (transferbench::SIGNATURE, transferbench::parse),
     (stream::BABELSTREAM, stream::parse_babelstream),

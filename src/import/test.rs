@@ -8,6 +8,7 @@ use super::Hints;
 use super::text::{self, LogLine};
 use crate::catalog::Engine;
 use crate::catalog::command::Tool;
+use crate::model::log::failures::{FailureKind, failure};
 use crate::model::{
     Dimension, EngineError, EngineErrorKind, Env, Gpu, Library, Metric, Mismatch, Nic, Params,
     Part, Reading, Text, Value,
@@ -135,8 +136,8 @@ impl ToolRun {
         }
     }
 
-    pub(super) fn add_error(&mut self, add_error: impl Into<String>) {
-        self.errors.push(add_error.into());
+    pub(super) fn add_error(&mut self, error: impl Into<String>) {
+        self.errors.push(error.into());
     }
 
     pub(super) fn unreadable(&mut self, line: &LogLine) {
@@ -190,6 +191,8 @@ impl ToolRun {
         let mut unnamed = gpus.filter(|gpu| gpu.model.is_empty()).peekable();
         match (&hints.gpu_model, unnamed.peek().is_some()) {
             (Some(model), _) => unnamed.for_each(|gpu| gpu.model = model.clone()),
+            // No limit applies to a diagnostic's results.
+            (None, true) if self.tool == Tool::Dcgm => {}
             (None, true) => self.note("the log does not name its GPUs; --gpu-model does"),
             (None, false) => {}
         }
@@ -220,9 +223,9 @@ impl ToolRun {
         if said.is_empty() && self.rows.is_empty() && !self.is_passive {
             said.push("the log holds no result: it is cut short, or the run died".into());
         }
-        let kind = match &self.fatal_line {
-            Some(line) if text::is_signal(&line.text) => EngineErrorKind::Crashed,
-            Some(line) if line.text.contains("Test timeout") => EngineErrorKind::Hung,
+        let kind = match self.fatal_line.as_ref().and_then(|line| failure(&line.text)) {
+            Some(FailureKind::Signal) => EngineErrorKind::Crashed,
+            Some(FailureKind::Timeout) => EngineErrorKind::Hung,
             _ => EngineErrorKind::Failed,
         };
         (!said.is_empty()).then(|| EngineError::new(kind, said.join("; ")))
@@ -243,6 +246,12 @@ impl ResultRow {
 
     pub(super) fn axis(&mut self, name: &str, value: impl Into<Value>) {
         self.axes.set(name, value);
+    }
+
+    /// For a tool that no native engine stands for, whose jobs are those of `command` with `parse`.
+    pub(super) fn set_program(&mut self, tool: Tool, program: &str) {
+        self.fixed.set("command", Value::List([program.into()].into_iter().collect()));
+        self.fixed.set("parse", tool.to_string());
     }
 
     pub(super) fn metric(&mut self, name: &str, value: f64, unit: Dimension) {

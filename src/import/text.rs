@@ -4,18 +4,10 @@ use std::collections::HashMap;
 use std::fmt;
 
 use super::MAX_LINES;
+use crate::model::log::failures::failure;
+pub(super) use crate::model::log::patterns::pattern;
 use crate::model::names::clip;
 use crate::model::{Dimension, quantity};
-
-/// A regular expression that is compiled once.
-macro_rules! pattern {
-    ($pattern:expr) => {{
-        static COMPILED: std::sync::LazyLock<regex::Regex> =
-            std::sync::LazyLock::new(|| regex::Regex::new($pattern).unwrap());
-        &*COMPILED
-    }};
-}
-pub(super) use pattern;
 
 #[derive(Clone, Debug)]
 pub struct LogLine {
@@ -60,7 +52,9 @@ pub fn split(log: &str) -> Result<(Vec<ProcessOutput>, Vec<LogLine>), String> {
                 }
                 let piece = piece.split_whitespace().collect::<Vec<_>>().join(" ");
                 let (label, text) = without_prefixes(&piece);
-                if is_fatal(&piece) || is_fatal(text) {
+                if failure(text).is_some()
+                    || (text.len() < piece.len() && failure(&piece).is_some())
+                {
                     fatal_lines.push(LogLine { number, text: piece.clone() });
                 }
                 if text.is_empty() {
@@ -127,6 +121,10 @@ fn without_prefixes(mut text: &str) -> (Option<&str>, &str) {
     );
     // The host and the process, which journalctl and syslog put after the time.
     let journal = pattern!(r"^([\w.-]+) [^ \[\]:]+\[[0-9]+\]:(?: |$)");
+    // The keys that perftest's JSON once had without quotation marks.
+    let key = pattern!(
+        r"^((test_info|results): \{|test: \w+_Test,|(n_iterations|t_\w+|percentile_[0-9.]+|cuda_device): [0-9.]+,?)$"
+    );
     let (mut first, mut logged_on) = (None, None);
     loop {
         if let Some(found) = stamp.find(text) {
@@ -136,7 +134,8 @@ fn without_prefixes(mut text: &str) -> (Option<&str>, &str) {
             }
             continue;
         }
-        let found = label.is_match(text).then(|| label.captures(text)).flatten();
+        let found =
+            (label.is_match(text) && !key.is_match(text)).then(|| label.captures(text)).flatten();
         match found.map(|found| (found.extract::<1>(), found.get_match().end())) {
             // Intel MPI numbers these lines by itself, and they belong with the table.
             Some((_, end)) if text[end..].starts_with("MPI startup") => {
@@ -146,38 +145,6 @@ fn without_prefixes(mut text: &str) -> (Option<&str>, &str) {
             Some(((_, [name]), end)) => (first, text) = (first.or(Some(name)), &text[end..]),
         }
     }
-}
-
-/// Whether a tool, a library, a launcher or a scheduler says that a program died or never started.
-fn is_fatal(text: &str) -> bool {
-    is_signal(text)
-        || pattern!(
-            "Test (NCCL |CUDA |HIP )?failure|Test timeout|MPI_ABORT was invoked|BAD TERMINATION\
-             |Fatal error in P?MPI|An error occurred in MPI|non-zero (exit code|status)\
-             |(^| )srun: error: .* tasks? [0-9]|CANCELLED AT|Completion with error\
-             |Failed to complete run_iter|^\\[?CUDA_ERROR_|^GPUassert\
-             |error while loading shared libraries|symbol lookup error|execve\\(\\): \
-             |(?i:exited|terminated) with (exit )?(code|status) [1-9]|job\\.exception\
-             |pdsh@.*(command|connect) timeout|clush: .*command timeout\
-             |ssh: (connect to host|Could not resolve hostname)|ChildFailedError\
-             |oom[-_]kill event|Out of memory: Kill|Job step aborted|Unable to create step\
-             |time limit for job execution|PBS: job killed|TERM_(RUN|MEM)LIMIT\
-             |Transport retry count exceeded|RETRY EXCEEDED ERROR\
-             |(ORTE|PRTE) (has lost communication|was unable to reliably start)\
-             |(mpirun|mpiexec|prterun) was unable to (find|launch|start)|not enough slots\
-             |exiting improperly|application called MPI_Abort|Abort\\([0-9]+\\) on node"
-        )
-        .is_match(text)
-}
-
-/// Whether a line says that a signal ended a process.
-pub fn is_signal(text: &str) -> bool {
-    pattern!(
-        "Segmentation fault|core dumped|Bus error|Illegal instruction|exited on signal\
-         |Process received signal|Caught signal|terminate called|Memory access fault\
-         |^(Aborted|Killed|Terminated)$|: line [0-9]+: [0-9]+ (Aborted|Killed|Terminated)"
-    )
-    .is_match(text)
 }
 
 /// A count or a size. The bound is far above any real one, and keeps products from overflowing.

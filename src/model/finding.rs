@@ -111,6 +111,11 @@ codes! {
         "A GPU is on the PCI bus but cannot be used, or a board has lost one.";
     NicUnused = "nic-unused", Explains, "NCCL did not use a NIC that is next to one of its GPUs.";
     MigEnabled = "mig-enabled", VoidsLimits, "A GPU is divided into MIG instances.";
+    DiagnosticFailed = "diagnostic-failed", Fails, "A test of DCGM's diagnostic failed.";
+    PeerUnreachable = "peer-unreachable", Explains,
+        "An RDMA peer did not answer, and the evidence does not show why.";
+    LatencyBound = "latency-bound", Explains,
+        "A size is too small to reach its limit: the rate still grows with the size.";
 }
 
 impl Effect {

@@ -134,6 +134,8 @@ pub enum EngineErrorKind {
     /// The library does not offer this combination.
     Unsupported,
     MissingLibrary,
+    /// A diagnostic ran to its end, and found a fault.
+    DiagnosticFailed,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

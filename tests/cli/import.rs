@@ -1,5 +1,7 @@
 //! `import`, `report --plan` on what it gives, and `parse`.
 
+mod diagnostics;
+mod field;
 mod folders;
 mod live;
 

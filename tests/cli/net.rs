@@ -258,7 +258,7 @@ fn rdma_in_a_guest_with_soft_roce_and_two_numa_nodes() {
             &["ibv_reg_mr", "Cannot allocate memory", "64 KiB"][..],
         ),
         (&jobs(&unanswered)[0], "gid-index", &["ibv_modify_qp to RTR", "GID index 0"]),
-        (&jobs(&unanswered)[1], "gid-index", &["completion with error 12", "GID index 1"]),
+        (&jobs(&unanswered)[1], "peer-unreachable", &["completion with error 12", "GID index 1"]),
         (&jobs(&unanswered)[2], "gid-index", &["no GID at index 7", "GID index 1 (198.18.0."]),
     ] {
         assert_eq!(job["verdict"], "error");

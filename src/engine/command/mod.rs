@@ -134,13 +134,14 @@ impl Runs<'_> {
     /// The metrics that `read` gives figures for, in their order.
     fn metrics(&self) -> Vec<(String, Dimension)> {
         let probes = self.probes().iter().map(|(name, probe)| (name.to_string(), probe.scale().0));
-        let parsed = self.command.parse.iter().flat_map(|tool| tool.engine().metrics);
+        let parsed = self.command.parse.iter().flat_map(|tool| tool.metrics());
         probes.chain(parsed.map(|metric| (metric.name.to_string(), metric.dimension))).collect()
     }
 
     /// For each metric, its figure, then the lowest and highest that limits must hold for.
     fn read(&mut self, ended: &Ended) -> Result<Vec<[f64; 3]>> {
         let (command, output) = (self.command, &ended.output);
+        parsed::check_diagnostic(command, output)?;
         ended.success(&command.command[0])?;
         if !self.is_first {
             return self.read_on_other_rank(output).map(|()| Vec::new());

@@ -5,7 +5,7 @@ use crate::catalog::{MetricInfo, Param};
 use crate::engine::Result;
 use crate::import::{self, Hints, ResultRow};
 use crate::model::names::clip;
-use crate::model::{Bound, Dimension, EngineErrorKind, Part, Reading, Value};
+use crate::model::{Bound, Dimension, EngineError, EngineErrorKind, Part, Reading, Value};
 
 /// The most rows that a reading lists.
 const MAX_PARTS: usize = 1000;
@@ -34,6 +34,18 @@ pub fn rows(
             .flat_map(|test| test.rows)
             .collect()),
         false => Err(format!("`parse` says {tool}, but the output is that of {}", tests[0].tool)),
+    }
+}
+
+/// Gives the tests that a diagnostic failed, which say more than its exit status.
+pub fn check_diagnostic(command: &Command, output: &[u8]) -> Result<()> {
+    let Some(tool @ Tool::Dcgm) = command.parse else { return Ok(()) };
+    let errors =
+        rows(command, tool, output).unwrap_or_default().into_iter().filter_map(|row| row.error);
+    let failed = errors.filter(|error| error.kind == EngineErrorKind::DiagnosticFailed);
+    match failed.map(|error| error.message).collect::<Vec<_>>().join("\n") {
+        message if message.is_empty() => Ok(()),
+        message => Err(EngineError::new(EngineErrorKind::DiagnosticFailed, message)),
     }
 }
 
@@ -76,7 +88,9 @@ impl Parsed {
         rows: &[ResultRow],
         earlier: Option<&Self>,
     ) -> Result<Self> {
-        let (engine, counted) = (tool.engine(), counted(rows, &wanted(command, tool)?));
+        let (engine, mut counted) = (tool.engine(), counted(rows, &wanted(command, tool)?));
+        // DCGM skips the tests that a GPU does not offer. Too many skips are an error of their own.
+        counted.retain(|row| tool != Tool::Dcgm || row.error.is_none());
         let broken = rows
             .iter()
             .filter_map(|row| row.error.as_ref())
@@ -118,11 +132,11 @@ impl Parsed {
         };
         let part = |row: &ResultRow| {
             let leading =
-                engine.metrics.iter().find_map(|metric| row.reading.metrics.get(&metric.name))?;
+                tool.metrics().iter().find_map(|metric| row.reading.metrics.get(&metric.name))?;
             Some(Part { name: label(row), value: leading.value, unit: leading.unit })
         };
         Ok(Self {
-            ranges: engine.metrics.iter().enumerate().map(range).collect(),
+            ranges: tool.metrics().iter().enumerate().map(range).collect(),
             verified: counted.iter().all(|row| row.reading.verified)
                 && earlier.is_none_or(|earlier| earlier.verified),
             counted: counted.iter().take(MAX_PARTS).map(|row| label(row)).collect(),

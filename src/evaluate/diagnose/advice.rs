@@ -100,6 +100,15 @@ pub fn next_step(code: Code) -> &'static str {
         GpuMissing => {
             "look for the GPU's bus id in the kernel log, and power-cycle the node; if it stays away, reseat or replace it"
         }
+        DiagnosticFailed => {
+            "follow the diagnostic's own message; if the test fails again after a reset, take the GPU out of service"
+        }
+        PeerUnreachable => {
+            "see whether the peer ended first; if not, try the two ports with ib_write_bw. On RoCE, check the GID index and the routes between rails, or set NCCL_CROSS_NIC=0"
+        }
+        LatencyBound => {
+            "raise `size` until the rate levels off, and hold only those sizes to the limit"
+        }
         MigEnabled => "turn MIG off with `nvidia-smi -mig 0` to test the whole GPU",
     }
 }

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::evidence::{Evidence, spans_nodes};
-use super::log::{self, Fabric};
+use super::log;
 use crate::catalog::{self, CollectiveLibrary};
 use crate::model::hostlist;
-use crate::model::log::{Transport, listed_ports, transport};
+use crate::model::log::circumstances::Circumstance;
+use crate::model::log::ranks::listed_rank;
+use crate::model::log::{Transport, listed_ports, network, transport};
 use crate::model::{Code, EngineErrorKind, Finding, Nic, Node, Phase};
 
 impl<'a> Evidence<'a> {
@@ -67,7 +69,7 @@ pub fn socket_fallback(evidence: &Evidence) -> Option<Finding> {
             "NCCL crossed nodes over sockets, though {ports}{}\n> {line}",
             cause.map_or(String::new(), |setting| format!("; {setting} is set"))
         );
-        return Some(Finding::with_usual_fix(Code::SocketFallback, message));
+        return Some(log::socket_fallback(message, line));
     }
     // A setting that hides the transport must not turn a fallback into a pass.
     let is_silent =
@@ -110,6 +112,17 @@ pub fn nic_unused(evidence: &Evidence) -> Option<Finding> {
     }
     let message = format!("NCCL did not use {}", groups.join("; "));
     (!groups.is_empty()).then(|| Finding::with_usual_fix(Code::NicUnused, message))
+}
+
+/// A line of a device list is stored only if it shows this.
+pub fn ran_apart(evidence: &Evidence) -> Option<Finding> {
+    let line = evidence.lines().find(|line| listed_rank(line).is_some())?;
+    Some(Finding::with_usual_fix(Code::SingleRank, format!("{}\n> {line}", log::RAN_APART)))
+}
+
+pub fn diagnostic_failed(evidence: &Evidence) -> Option<Finding> {
+    let (_, error) = evidence.error(EngineErrorKind::DiagnosticFailed)?;
+    Some(Finding::with_usual_fix(Code::DiagnosticFailed, error.message.as_str()))
 }
 
 pub fn no_gpudirect(evidence: &Evidence) -> Option<Finding> {
@@ -160,15 +173,26 @@ pub fn errors(evidence: &Evidence) -> Vec<Finding> {
     let Some(error) = evidence.attempts.iter().find_map(|attempt| attempt.error.as_ref()) else {
         return Vec::new();
     };
-    let is_infiniband = |nic: &Nic| nic.link_layer.as_deref() == Some("InfiniBand");
     let own_port =
         evidence.rank(0).and_then(|(rank, node)| node.nics.get(rank.binding.nic? as usize));
-    let fabric = Fabric {
-        is_infiniband: own_port.or(evidence.ports().next()).is_some_and(is_infiniband),
-        had_worked: !catalog::traits(&evidence.job.engine).runs_a_program
-            && error.ranks.first().is_some_and(|rank| rank.phase >= Phase::Measure),
-    };
-    let mut found = log::causes(error.message.lines().chain(evidence.lines()), fabric);
+    let mut known = vec![Circumstance::Failure];
+    match own_port.or(evidence.ports().next()).and_then(|port| port.link_layer.as_deref()) {
+        Some("InfiniBand") => known.push(Circumstance::InfiniBand),
+        Some("Ethernet") => known.push(Circumstance::Roce),
+        _ => {}
+    }
+    // How far another program had come is known only from its lines.
+    if !catalog::traits(&evidence.job.engine).runs_a_program && !evidence.record.is_imported() {
+        let had_worked = error.ranks.first().is_some_and(|rank| rank.phase >= Phase::Measure);
+        known.push(if had_worked { Circumstance::DataFlowed } else { Circumstance::ShowsStart });
+    }
+    let mut found = log::causes(error.message.lines().chain(evidence.lines()), &known);
+    let networks: BTreeSet<&str> = evidence.lines().filter_map(network).collect();
+    if networks.len() > 1 {
+        let names = Vec::from_iter(networks).join(" and ");
+        let message = format!("the ranks differ in their network or its plugin: {names}");
+        found.push(Finding::with_usual_fix(Code::NodeDrift, message));
+    }
     let at_fault = error.ranks.first().map_or(0, |rank| rank.rank as usize);
     if let Some((_, node)) = evidence.rank(at_fault) {
         found.iter_mut().for_each(|finding| add_reading(finding, node));
@@ -180,9 +204,7 @@ pub fn errors(evidence: &Evidence) -> Vec<Finding> {
 /// because it may be about an earlier fault.
 pub fn in_the_error(evidence: &Evidence, code: Code) -> Option<Finding> {
     let (_, error) = evidence.error(EngineErrorKind::Failed)?;
-    log::causes(error.message.lines(), Fabric::default())
-        .into_iter()
-        .find(|found| found.code == code)
+    log::causes(error.message.lines(), &[]).into_iter().find(|found| found.code == code)
 }
 
 /// Adds to a finding's first line the figure that the node gave at the start.

@@ -4,6 +4,7 @@ use super::{DataCheck, NcclTable, NcclTiming, RankDevice, op_name, version_of};
 use crate::import::test::MAX_DEVICES;
 use crate::import::text::{self, LogLine, figure, pattern, whole};
 use crate::import::{Hints, MAX_RANKS, ToolRun};
+use crate::model::log::ranks::ran_apart;
 use crate::model::{Dimension, Value};
 
 pub const SIGNATURE: &str = "^(# ?)?(nccl-tests version|Collective test starting|nThreads?:? [0-9]+ nGpus\
@@ -26,6 +27,8 @@ struct OpenTable {
     /// The line of settings, and how many processes printed it.
     settings: Option<(String, usize)>,
     footers: usize,
+    /// Several such processes print here, so a preamble before the first footer ends nothing.
+    is_shared: bool,
     /// No row has come since the last footer.
     is_closed: bool,
     /// The line above the header names only the in-place half.
@@ -46,18 +49,24 @@ struct NcclLogReader<'a> {
 pub fn parse(lines: &[LogLine], hints: &Hints) -> Vec<ToolRun> {
     let open = OpenTable::new(lines.first().map_or(1, |line| line.number));
     let mut reader = NcclLogReader { hints, tests: Vec::new(), open, op_on_command_line: None };
-    for line in lines {
+    let apart = ran_apart(&lines.iter().map(|line| line.text.as_str()).collect::<Vec<_>>());
+    for (at, line) in lines.iter().enumerate() {
+        reader.open.is_shared |= apart.binary_search(&at).is_ok();
         let text = reader.open.without_debug(&line.text);
         if !text.is_empty() {
             reader.read(LogLine { number: line.number, text: text.to_owned() });
         }
     }
+    reader.open.is_shared = false;
     reader.next_table(0);
     reader.tests
 }
 
 impl NcclLogReader<'_> {
     fn next_table(&mut self, line: usize) {
+        if self.open.is_shared && self.open.footers == 0 {
+            return;
+        }
         let open = std::mem::replace(&mut self.open, OpenTable::new(line));
         self.tests.push(open.finish(self.hints));
     }
@@ -188,6 +197,7 @@ impl OpenTable {
             table: NcclTable::new(line),
             settings: None,
             footers: 0,
+            is_shared: false,
             is_closed: false,
             is_in_place_only: false,
             columns: None,

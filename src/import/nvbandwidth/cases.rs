@@ -63,6 +63,7 @@ impl NvbandwidthCase {
         &self,
         size: u64,
         version: Option<(u32, u32)>,
+        processes: &[(usize, u32)],
     ) -> Result<Vec<ResultRow>, &'static str> {
         let matrix = self.matrices.last().filter(|matrix| !matrix.rows.is_empty());
         let matrix = matrix.ok_or("has no result: the log is cut short, or the run died")?;
@@ -73,7 +74,7 @@ impl NvbandwidthCase {
             return Err("has too many figures, or none");
         }
         let Some(native_test) = native_test(&self.name) else {
-            return Ok(foreign_rows(self, size));
+            return Ok(foreign_rows(self, size, processes));
         };
         if matrix.width > MAX_DEVICES as usize {
             return Err("has too many columns");
@@ -201,7 +202,7 @@ pub fn join_directions(row: &mut ResultRow, other: &ResultRow) -> bool {
 }
 
 /// A job for each figure of a test that the native engine does not have, as those between nodes.
-fn foreign_rows(case: &NvbandwidthCase, size: u64) -> Vec<ResultRow> {
+fn foreign_rows(case: &NvbandwidthCase, size: u64, processes: &[(usize, u32)]) -> Vec<ResultRow> {
     let mut rows = Vec::new();
     for (matrix, number) in case.matrices.iter().zip(1u32..) {
         for (at, column) in
@@ -213,8 +214,15 @@ fn foreign_rows(case: &NvbandwidthCase, size: u64) -> Vec<ResultRow> {
             if case.matrices.len() > 1 {
                 row.axis("matrix", number);
             }
-            row.axis("row", at);
-            row.axis("column", column);
+            if (matrix.rows.len(), matrix.width) == (processes.len(), processes.len())
+                && at != column
+            {
+                row.place = RowPlace::Gpus([processes[at], processes[column]].into());
+                row.fixed.set("direction", "peer");
+            } else {
+                row.axis("row", at);
+                row.axis("column", column);
+            }
             row.axis("size", size);
             row.metric(if unit == Dimension::Time { "latency" } else { "bandwidth" }, value, unit);
             rows.push(row);

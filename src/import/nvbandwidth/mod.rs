@@ -7,9 +7,9 @@ use std::collections::HashMap;
 use serde_json::Value as Json;
 
 use super::json_values::{items, number};
-use super::test::{MAX_DEVICES, RowPlace};
+use super::test::{Host, MAX_DEVICES, RowPlace};
 use super::text::{self, LogLine, figure, fixed, pattern};
-use super::{Hints, MAX_JOBS, ToolRun};
+use super::{Hints, MAX_JOBS, MAX_RANKS, ToolRun};
 use crate::catalog::command::Tool;
 use crate::model::names::{clip, counted};
 use crate::model::quantity::MIB;
@@ -18,6 +18,9 @@ use crate::model::{Bytes, Dimension, Gpu};
 pub const SIGNATURE: &str =
     r"^nvbandwidth Version|^Running (host|device|all|one|multinode)_\w+\.$|^memcpy (CE|SM|local) ";
 
+/// A process that the log does not list.
+const UNLISTED: (usize, u32) = (usize::MAX, 0);
+
 /// One run of the tool.
 struct NvbandwidthRun {
     test: ToolRun,
@@ -25,6 +28,8 @@ struct NvbandwidthRun {
     version: Option<(u32, u32)>,
     cases: Vec<NvbandwidthCase>,
     waived: usize,
+    /// Between nodes, the host and the GPU of each process.
+    processes: Vec<(usize, u32)>,
     /// The tool warned that its buffers are smaller than usual, and not what they are.
     has_small_buffers: bool,
 }
@@ -68,6 +73,8 @@ fn from_text(lines: &[LogLine], hints: &Hints) -> ToolRun {
             if device.starts_with("0:") && pattern!(r"^\w[\w.-]*$").is_match(above) {
                 run.test.hosts[0].name = Some(above.into());
             }
+        } else if text.starts_with("Process ") {
+            run.add_process(text);
         } else if let Some(found) = pattern!(r"^Running (\w+)\.$").captures(text) {
             run.cases.push(NvbandwidthCase {
                 name: found[1].into(),
@@ -178,7 +185,14 @@ impl ResultMatrix {
 impl NvbandwidthRun {
     fn new(line: usize) -> Self {
         let test = ToolRun::new(Tool::Nvbandwidth, line);
-        Self { test, version: None, cases: Vec::new(), waived: 0, has_small_buffers: false }
+        Self {
+            test,
+            version: None,
+            cases: Vec::new(),
+            waived: 0,
+            processes: Vec::new(),
+            has_small_buffers: false,
+        }
     }
 
     /// Reads "0: NVIDIA H200 (00000000:00:06): (host)", of which the last two are optional.
@@ -194,6 +208,28 @@ impl NvbandwidthRun {
         );
         host.name = host.name.take().or(group(4));
         true
+    }
+
+    /// Reads "Process 2 (host): device 0: NVIDIA GB200 (00000008:01:00)". They come in any order.
+    fn add_process(&mut self, text: &str) -> Option<()> {
+        let listed =
+            pattern!(r"^Process ([0-9]+) \((\S+)\): device ([0-9]+): (.*) \(([0-9a-fA-F:]+)\)$");
+        let [rank, name, index, model, bus_id] = listed.captures(text)?.extract().1;
+        let rank = rank.parse::<u32>().ok().filter(|rank| *rank < MAX_RANKS)? as usize;
+        let index = index.parse().ok().filter(|index| *index < MAX_DEVICES)?;
+        let hosts = &mut self.test.hosts;
+        hosts[0].name.get_or_insert(name.into());
+        let at =
+            hosts.iter().position(|host| host.name.as_deref() == Some(name)).unwrap_or_else(|| {
+                hosts.push(Host::named(name));
+                hosts.len() - 1
+            });
+        hosts[at]
+            .gpus
+            .insert(index, Gpu { model: model.into(), bus_id: bus_id.into(), ..Gpu::default() });
+        self.processes.resize(self.processes.len().max(rank + 1), UNLISTED);
+        self.processes[rank] = (at, index);
+        Some(())
     }
 
     /// Takes a line that may belong to a matrix. `None` if it does, and cannot be read.
@@ -252,6 +288,9 @@ impl NvbandwidthRun {
 
     fn finish(mut self, hints: &Hints) -> ToolRun {
         let size = self.size(hints);
+        if self.processes.contains(&UNLISTED) {
+            self.processes.clear();
+        }
         if self.waived > 0 {
             self.test.note(format!("nvbandwidth waived {}", counted(self.waived, "test")));
         }
@@ -261,7 +300,7 @@ impl NvbandwidthRun {
             if self.test.rows.len() > MAX_JOBS {
                 break;
             }
-            let rows = match case.rows(size, self.version) {
+            let rows = match case.rows(size, self.version, &self.processes) {
                 Ok(rows) => rows,
                 Err(why) => {
                     self.test.add_error(format!("{} on line {} {why}", case.name, case.line));

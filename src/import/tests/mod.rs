@@ -10,7 +10,7 @@ use super::*;
 use crate::model::{Job, Measurement, Run, seeded};
 
 /// Each log, with the text after which a cut loses nothing. The other tools print no last line.
-const LOGS: [(&str, Option<&str>); 17] = [
+const LOGS: [(&str, Option<&str>); 21] = [
     ("nccl-tests-all-gather.log", Some("values : 0 OK")),
     ("nccl-tests-all-gather.json", Some("21:32\"}")),
     ("nccl-tests-one-rank.log", Some("values : 0 OK")),
@@ -28,6 +28,10 @@ const LOGS: [(&str, Option<&str>); 17] = [
     ("written/transferbench-presets.txt", None),
     ("written/stream.txt", Some("Solution Validates")),
     ("written/iperf3.json", Some("\n}")),
+    ("written/dcgmi-diag.txt", Some("-+")),
+    ("written/dcgmi-diag.json", Some("\n}")),
+    ("written/gpu-burn.txt", Some("GPU 1: OK")),
+    ("written/perftest-write-bw.json", Some("\n}")),
 ];
 
 fn log(name: &str) -> String {

@@ -1,26 +1,26 @@
-//! The lines of a rank's log that a run stores, because a rule may need them to name a cause.
+//! What the lines of a log say, and those of a rank's log that a run stores to name a cause later.
 
-pub mod signatures;
+pub mod causes;
+pub mod circumstances;
+pub mod failures;
+mod network_causes;
+mod node_causes;
+pub mod patterns;
+pub mod ranks;
+pub mod signature;
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
-
-use regex::Regex;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::names::clip;
-use signatures::CAUSES;
+use patterns::pattern;
 
 pub const MAX_QUOTE_LENGTH: usize = 300;
 
-pub fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
-
 /// A line without its colour codes and the space around it.
 pub fn clean(line: &str) -> Cow<'_, str> {
-    static COLOUR: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;?]*[a-zA-Z]"));
     match line.contains('\x1b') {
-        true => COLOUR.replace_all(line, "").trim().to_owned().into(),
+        true => pattern!(r"\x1b\[[0-9;?]*[a-zA-Z]").replace_all(line, "").trim().to_owned().into(),
         false => line.trim().into(),
     }
 }
@@ -28,6 +28,7 @@ pub fn clean(line: &str) -> Cow<'_, str> {
 /// The transport between nodes that a line of NCCL's log names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
+    /// NCCL's own, or those of libfabric.
     Sockets,
     OtherNetwork,
     DirectChannel,
@@ -35,14 +36,23 @@ pub enum Transport {
     StagedChannel,
 }
 
+/// The network that NCCL says it chose, as `IB` or `AWS Libfabric`.
+pub fn network(line: &str) -> Option<&str> {
+    Some(line.split_once("Using network ")?.1)
+}
+
 pub fn transport(line: &str) -> Option<Transport> {
-    if let Some((_, network)) = line.split_once("Using network ") {
+    if let Some(network) = network(line) {
         let is_sockets = network.starts_with("Socket");
         return Some(if is_sockets { Transport::Sockets } else { Transport::OtherNetwork });
     }
+    if let Some((_, said)) = line.split_once("NET/OFI Selected ") {
+        let is_sockets = pattern!("^[Pp]rovider is (tcp|sockets|udp|net[;, ])").is_match(said);
+        return is_sockets.then_some(Transport::Sockets);
+    }
     match line.split_once("via NET/")?.1 {
         channel if channel.contains("GDRDMA") => Some(Transport::DirectChannel),
-        channel if channel.starts_with("Socket") => None,
+        channel if channel.starts_with("Socket") => Some(Transport::Sockets),
         _ => Some(Transport::StagedChannel),
     }
 }
@@ -56,10 +66,10 @@ const PORTS_PREFIX: &str = "NET/IB : Using";
 /// The RDMA ports that NCCL found usable, each like `mlx5_0:1`, if this is the line that lists them.
 pub fn listed_ports(line: &str) -> Option<Vec<String>> {
     // A NIC with a second path to its GPU, called Data Direct, is listed as NAME_dma.
-    static PORT: LazyLock<Regex> = LazyLock::new(|| pattern(r"([\w.-]+?)(?:_dma)?:(\d+)"));
+    let port = pattern!(r"([\w.-]+?)(?:_dma)?:(\d+)");
     let (_, rest) = line.split_once(PORTS_PREFIX)?;
     // The address after the semicolon is that of the interface over which ranks meet.
-    let ports = PORT.captures_iter(rest.split(';').next()?);
+    let ports = port.captures_iter(rest.split(';').next()?);
     Some(ports.map(|port| format!("{}:{}", &port[1], &port[2])).collect())
 }
 
@@ -76,34 +86,41 @@ pub fn host(line: &str) -> Option<&str> {
     fields.nth(1)
 }
 
-/// The few lines of `log` that rules need: the first of each kind. A line that shows a healthy
-/// transport is shortened to the part that names it.
+/// The few lines of `log` that rules need: the first of each kind, in their order.
 pub fn relevant_lines(log: &str) -> Vec<String> {
-    let (mut kept, mut is_seen) = (Vec::new(), [false; CAUSES.len()]);
-    let mut transports: Vec<(Transport, Option<String>)> = Vec::new();
-    for line in log.lines().map(clean) {
-        if let Some(kind) = transport(&line) {
-            let (start, host) = match kind {
-                Transport::OtherNetwork => (line.find("Using network "), None),
-                Transport::DirectChannel => (line.find("via NET/"), None),
-                _ => (None, host(&line).map(str::to_owned)),
-            };
-            // A second host shows that the job crossed nodes.
-            let alike = || transports.iter().filter(|(own, _)| *own == kind);
-            if alike().count() < 2 && alike().all(|(_, own)| *own != host) {
-                kept.push(clip(&line[start.unwrap_or(0)..], MAX_QUOTE_LENGTH));
-                transports.push((kind, host));
-            }
-            continue;
-        }
-        let (lower, mut is_new) = (line.to_lowercase(), false);
-        for (signature, is_seen) in CAUSES.iter().zip(&mut is_seen) {
-            if !*is_seen && signature.matches(&lower) {
-                (*is_seen, is_new) = (true, true);
+    let cleaned: Vec<_> = log.lines().map(clean).collect();
+    let lines: Vec<&str> = cleaned.iter().map(|line| &**line).collect();
+    let matches = causes::first_matches(&causes::CAUSES, &lines);
+    let mut positions: BTreeSet<usize> = matches.iter().map(|(_, at)| *at).collect();
+    let mut seen = BTreeSet::new();
+    for (at, line) in lines.iter().enumerate().filter(|_| !matches.is_empty()) {
+        for shown in circumstances::shown_by(line) {
+            if seen.insert(shown) && matches.iter().any(|(cause, _)| cause.depends_on(shown)) {
+                positions.insert(at);
             }
         }
-        if is_new {
-            kept.push(clip(&line, MAX_QUOTE_LENGTH));
+    }
+    positions.extend(ranks::ran_apart(&lines).get(1));
+    let mut kept = transport_lines(&lines);
+    kept.extend(positions.into_iter().map(|at| (at, lines[at])));
+    kept.into_values().map(|line| clip(line, MAX_QUOTE_LENGTH)).collect()
+}
+
+/// By their positions. A line that shows a healthy transport is shortened to the part that names it.
+fn transport_lines<'a>(lines: &[&'a str]) -> BTreeMap<usize, &'a str> {
+    let (mut kept, mut seen) = (BTreeMap::new(), Vec::<(Transport, Option<&str>)>::new());
+    for (at, line) in lines.iter().enumerate() {
+        let Some(kind) = transport(line) else { continue };
+        // A second host shows that the job crossed nodes, and a second network that they differ.
+        let (start, variant) = match kind {
+            Transport::OtherNetwork => (line.find("Using network "), network(line)),
+            Transport::DirectChannel => (line.find("via NET/"), None),
+            _ => (None, host(line)),
+        };
+        let alike = || seen.iter().filter(|(own, _)| *own == kind);
+        if alike().count() < 2 && alike().all(|(_, own)| *own != variant) {
+            kept.insert(at, &line[start.unwrap_or(0)..]);
+            seen.push((kind, variant));
         }
     }
     kept

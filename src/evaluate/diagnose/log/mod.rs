@@ -1,84 +1,63 @@
 //! The causes that a program's output shows.
 
+mod drift;
+mod ending;
+mod kernel;
 #[cfg(test)]
 mod tests;
+mod transports;
 mod whole;
 
-use std::collections::BTreeSet;
-
+pub use transports::{NO_CHANNEL_IS_DIRECT, RAN_APART, hosts, socket_fallback, without_gpudirect};
 pub use whole::explain;
 
-use crate::model::log::signatures::{CAUSES, NO_ANSWER, Signature};
-use crate::model::log::{MAX_QUOTE_LENGTH, Transport, host, transport};
+use crate::model::log::MAX_QUOTE_LENGTH;
+use crate::model::log::causes::{self, CAUSES};
+use crate::model::log::circumstances::Circumstance;
+use crate::model::log::signature::Signature;
 use crate::model::names::clip;
-use crate::model::{Code, Finding};
-
-pub const NO_CHANNEL_IS_DIRECT: &str = "no channel between nodes uses GPUDirect RDMA";
-
-/// The first channel between nodes, if none of them is direct.
-pub fn without_gpudirect<'a>(lines: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let mut first = None;
-    for line in lines {
-        match transport(line) {
-            Some(Transport::DirectChannel) => return None,
-            Some(Transport::StagedChannel) => first = first.or(Some(line)),
-            _ => {}
-        }
-    }
-    first
-}
-
-pub fn hosts<'a>(lines: impl Iterator<Item = &'a str>) -> BTreeSet<&'a str> {
-    lines.filter_map(host).collect()
-}
-
-/// What is known of the network, which decides what a peer's silence means.
-#[derive(Clone, Copy, Default)]
-pub struct Fabric {
-    pub is_infiniband: bool,
-    /// Data had crossed it already.
-    pub had_worked: bool,
-}
+use crate::model::{Code, EngineError, EngineErrorKind, Finding, Mismatch};
 
 /// The known causes in `lines`, each with the line that shows it.
-pub fn causes<'a>(lines: impl Iterator<Item = &'a str>, fabric: Fabric) -> Vec<Finding> {
-    let quoted = |(code, says, line): (Code, &str, &str)| {
-        Finding::with_usual_fix(code, format!("{says}\n> {}", clip(line, MAX_QUOTE_LENGTH)))
+pub fn causes<'a>(lines: impl Iterator<Item = &'a str>, known: &[Circumstance]) -> Vec<Finding> {
+    let lines: Vec<&str> = lines.collect();
+    let quoted = |(signature, at): (&Signature, usize)| {
+        signature.finding(&format!("> {}", clip(lines[at], MAX_QUOTE_LENGTH)))
     };
-    matches(CAUSES, lines.map(|line| (line, line)), fabric).into_iter().map(quoted).collect()
+    causes::find(&CAUSES, &lines, known).into_iter().map(quoted).collect()
 }
 
-/// For each code, what its first matching signature says, and the mark of the first such line.
-fn matches<'a, Mark: Copy>(
-    signatures: &[Signature],
-    lines: impl Iterator<Item = (Mark, &'a str)>,
-    fabric: Fabric,
-) -> Vec<(Code, &'static str, Mark)> {
-    let mut marks = vec![None; signatures.len()];
-    for (mark, line) in lines {
-        let lower = line.to_lowercase();
-        for (signature, first) in signatures.iter().zip(&mut marks) {
-            if first.is_none() && signature.matches(&lower) {
-                *first = Some(mark);
-            }
+/// Adds to the `findings` of a log's lines what a reader of its tables found: wrong data, a failed
+/// diagnostic, or else an error that no line announces.
+pub fn add_read_faults(
+    findings: &mut Vec<Finding>,
+    wrong: Option<&Mismatch>,
+    errors: &[&EngineError],
+) {
+    let mut more = Vec::new();
+    more.extend(wrong.map(|wrong| {
+        Finding::with_usual_fix(Code::DataMismatch, super::ending::describe_mismatch(wrong))
+    }));
+    let failed = errors.iter().filter(|error| error.kind == EngineErrorKind::DiagnosticFailed);
+    let failed: Vec<&str> = failed.take(20).map(|error| error.message.as_str()).collect();
+    if !failed.is_empty() {
+        more.push(Finding::with_usual_fix(Code::DiagnosticFailed, failed.join("\n")));
+        more.extend(causes(failed.iter().flat_map(|message| message.lines()), &[]));
+    }
+    if let Some(error) = errors.first().filter(|_| findings.is_empty() && more.is_empty()) {
+        let fix = "run the test again, and keep all that it prints";
+        more.push(Finding::new(Code::Crashed, error.message.as_str(), fix));
+    }
+    more.retain(|new| findings.iter().all(|known| known.code != new.code));
+    findings.append(&mut more);
+}
+
+impl Signature {
+    fn finding(&self, quote: &str) -> Finding {
+        let message = format!("{}\n{quote}", self.says);
+        match self.fix {
+            Some(fix) => Finding::new(self.code, message, fix),
+            None => Finding::with_usual_fix(self.code, message),
         }
     }
-    let mut found: Vec<(Code, &str, Mark)> = Vec::new();
-    for (signature, mark) in signatures.iter().zip(marks) {
-        let (code, says) = match signature.says {
-            NO_ANSWER if fabric.had_worked => (
-                Code::NicDegraded,
-                "a peer stopped answering: likely a bad link, or it ended first",
-            ),
-            NO_ANSWER if fabric.is_infiniband => (
-                Code::NicDown,
-                "an InfiniBand peer never answered: likely a port is down, or on another fabric",
-            ),
-            says => (signature.code, says),
-        };
-        if let Some(mark) = mark.filter(|_| found.iter().all(|(known, ..)| *known != code)) {
-            found.push((code, says, mark));
-        }
-    }
-    found
 }

@@ -73,12 +73,12 @@ const CASES: &[(&str, &str, &str)] = &[
     (
         "acs-enabled",
         "NCCL WARN NET/IB : Got completion with error 4, opcode 0, len 0, vendor err 81",
-        "NCCL WARN NET/IB : Got completion from peer a with status=4 opcode=0 vendor err 810",
+        "NCCL INFO completions with status=4 and vendor err 810: none",
     ),
     (
         "acs-enabled",
         "NET/IB: Got completion from peer a with status=IBV_WC_LOC_PROT_ERR(4) opcode=IBV_WC_SEND(0) vendor_err=81 hca mlx5_0",
-        "NET/IB: Got completion from peer a with status=IBV_WC_WR_FLUSH_ERR(5) vendor_err=81",
+        "status=IBV_WC_WR_FLUSH_ERR(5) vendor_err=81",
     ),
     (
         "iommu-enabled",
@@ -104,9 +104,9 @@ const CASES: &[(&str, &str, &str)] = &[
     (
         "memlock-limit",
         "NCCL WARN Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory",
-        "NCCL WARN Call to ibv_reg_mr failed with error Bad address",
+        "NCCL INFO Call to ibv_reg_mr failed with error Bad address",
     ),
-    ("gid-index", NO_REPLY, "Got completion from peer a with error 120"),
+    ("peer-unreachable", NO_REPLY, "Got completion from peer a with error 120"),
     ("gid-index", "rxe0:1 has no GID at index 7; it has 0 and 1", "GID index       : 3"),
     (
         "shm-too-small",
@@ -116,12 +116,48 @@ const CASES: &[(&str, &str, &str)] = &[
     (
         "wrong-interface",
         "NCCL WARN socketStartConnect: Connect to 172.17.0.1<41234> failed : Connection refused",
-        "NCCL WARN socketStartConnect: Connect to 172.17.0.12<41234> failed : Connection refused",
+        "NCCL INFO socketStartConnect: Connect to 172.17.0.12<41234> failed : Connection refused",
     ),
     (
         "wrong-interface",
         "NCCL WARN Bootstrap : no socket interface found",
         "NET/IB : No device found.",
+    ),
+    (
+        "socket-fallback",
+        "nNodes 2\nNCCL INFO NET/OFI Selected Provider is tcp;ofi_rxm (found 1 nics)",
+        "nNodes 2\nNCCL INFO NET/OFI Selected provider is efa, fabric is efa-direct",
+    ),
+    (
+        "node-drift",
+        "a:1:2 [0] NCCL INFO NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:1/IB\nb:1:2 [0] NCCL INFO NET/IB : Using [0]mlx5_0:1/IB",
+        "a:1:2 [0] NCCL INFO NET/IB : Using [0]mlx5_0:1/IB\nb:1:2 [0] NCCL INFO NET/IB : Using [0]mlx5_3:1/IB",
+    ),
+    (
+        "node-drift",
+        "a:1:2 [0] NCCL INFO cudaDriverVersion 12040\nb:1:2 [0] NCCL INFO cudaDriverVersion 12020",
+        "a:1:2 [0] NCCL INFO cudaDriverVersion 12040\n# Avg bus bandwidth : 1\nb:1:2 [0] NCCL INFO cudaDriverVersion 12020",
+    ),
+    (
+        "gpu-missing",
+        "NVRM: GPU 0000:01:00.0: RmInitAdapter failed! (0x22:0x56:894)",
+        "NVRM: GPU at PCI:0000:01:00",
+    ),
+    (
+        "xid",
+        "nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 12028, Non-fatal, Link 32",
+        "nvidia-nvswitch0: open",
+    ),
+    (
+        "pcie-degraded",
+        "PCIe Bus Error: severity=Uncorrected (Fatal)",
+        "PCIe Bus Error: severity=Corrected",
+    ),
+    ("crashed", "UCX  ERROR no active messages transport", "UCX  WARN  unused env variable"),
+    (
+        "crashed",
+        "NCCL WARN Message truncated : received 8 bytes instead of 4",
+        "NCCL WARN socketProgress: Connection closed by remote peer b\n# Out of bounds values : 0 OK",
     ),
     ("duplicate-gpu", "NCCL WARN Duplicate GPU detected : rank 0 and rank 1", "2 GPUs detected"),
     (
@@ -162,6 +198,67 @@ fn a_peers_silence_is_the_gid_only_on_roce_and_at_the_start() {
     assert_eq!(codes(&format!("NET/IB : Using [0]mlx5_0:1/RoCE\n{NO_REPLY}")), ["gid-index"]);
     assert_eq!(codes(&format!("NET/IB : Using [0]mlx5_0:1/IB\n{NO_REPLY}")), ["nic-down"]);
     assert_eq!(codes(&format!("{row}\n{NO_REPLY}")), ["nic-degraded"]);
+}
+
+#[test]
+fn the_rest_of_the_log_decides_between_the_causes_of_one_error() {
+    let with_gid = |gid: &str| format!("{NO_REPLY} (Recv) localGid {gid} remoteGids::1");
+    let no_memory = "UCX  ERROR ibv_reg_mr(address=0x1, length=16) failed: Cannot allocate memory";
+    let segment = "NCCL WARN Error while creating shared memory segment /dev/shm/nccl-a (size 8)";
+    let no_iommu = r#"NCCL WARN Missing "iommu=pt" from kernel command line"#;
+    let status_4 = "Failed status 4: wr_id 0 syndrom 0x51";
+    for (lines, wanted) in [
+        (&[&*with_gid("fe80::1")][..], &["gid-index"][..]),
+        (&["NET/IB : Using [0]mlx5_0:1/RoCE", &with_gid("::ffff:10.0.0.1")], &["peer-unreachable"]),
+        (&["Transport retry count exceeded on mlx5_0:1/RoCE (synd 0x15)"], &["peer-unreachable"]),
+        (&["NET/IB : mlx5_0:1 Got non-fatal async event: port error(10)", NO_REPLY], &["nic-down"]),
+        (&["NET/IB : Using [0]mlx5_0:1/RoCE", "Segmentation fault", NO_REPLY], &["crashed"]),
+        (
+            &["Link type : Ethernet", "Failed status 12: wr_id 0", "scnt=900, ccnt=772"],
+            &["nic-degraded"],
+        ),
+        (&["Link type : IB", "Failed to modify QP 7 to RTR"], &["peer-unreachable"]),
+        (
+            &["NCCL WARN Call to ibv_modify_qp failed with error Network is unreachable"],
+            &["gid-index"],
+        ),
+        (&[no_memory], &["memlock-limit"]),
+        (
+            &[no_memory, "UCX  ERROR failed to register address 0x1 (cuda) length 16"],
+            &["no-gpudirect"],
+        ),
+        (&["Couldn't allocate MR"], &["memlock-limit"]),
+        (&["Couldn't allocate MR with error=22"], &["crashed"]),
+        (&["$ ib_write_bw --use_rocm=0", "Couldn't allocate MR with error=12"], &["no-gpudirect"]),
+        (&[segment], &["shm-too-small"]),
+        (&[&format!("{segment}, error: Read-only file system (30)")], &["crashed"]),
+        (&[no_iommu], &[]),
+        (&[no_iommu, "a: Test HIP failure common.cu:1"], &["iommu-enabled"]),
+        (&[status_4], &["crashed"]),
+        (&["initializing CUDA", status_4], &["acs-enabled"]),
+        (&["transport/nvls.cc:1 NCCL WARN Cuda failure 2 'out of memory'"], &["crashed"]),
+    ] {
+        let log = lines.join("\n");
+        assert_eq!(codes(&log), wanted, "{log}");
+        let kept = relevant_lines(&log);
+        assert_eq!(
+            causes(kept.iter().map(String::as_str), &[]),
+            causes(lines.iter().copied(), &[]),
+            "{log}"
+        );
+    }
+}
+
+#[test]
+fn the_first_warning_of_the_failed_test_is_quoted_where_no_cause_is_known() {
+    let log = "NCCL WARN Call to open failed\n# Out of bounds values : 0 OK\n\
+        NCCL WARN MSCCL++: Cannot enable MSCCL++\nNCCL WARN Cuda failure 'invalid device function'\n\
+        NCCL WARN Failed to execute operation\na: Test NCCL failure common.cu:1";
+    let message = &explain(log)[0].message;
+    assert!(
+        message.contains("line 6: ") && message.ends_with("'invalid device function'"),
+        "{message}"
+    );
 }
 
 #[test]
@@ -213,7 +310,7 @@ proptest! {
         noise in r"[\x00-\x7fé\]\[: ]{0,40}",
     ) {
         let log: String = chosen.iter().map(|at| format!("{noise}\n{}\n", CASES[*at].1)).collect();
-        let whole = causes(log.lines().map(str::trim), Fabric::default());
-        prop_assert_eq!(causes(relevant_lines(&log).iter().map(String::as_str), Fabric::default()), whole);
+        let whole = causes(log.lines().map(str::trim), &[]);
+        prop_assert_eq!(causes(relevant_lines(&log).iter().map(String::as_str), &[]), whole);
     }
 }

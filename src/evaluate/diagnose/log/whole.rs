@@ -1,14 +1,16 @@
 //! Explaining a whole log from anywhere, with nothing known of the machines that wrote it.
 
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Fabric, NO_CHANNEL_IS_DIRECT, hosts, matches, without_gpudirect};
-use crate::evaluate::diagnose::xid::{self, Severity};
-use crate::model::log::signatures::{CAUSES, ENDINGS, GAVE_UP};
-use crate::model::log::{MAX_QUOTE_LENGTH, Transport, clean, pattern, transport};
+use super::transports::{self, NO_CHANNEL_IS_DIRECT, hosts, without_gpudirect};
+use super::{drift, ending, kernel};
+use crate::model::log::causes::{self, CAUSES, VERDICTS};
+use crate::model::log::failures::is_footer;
+use crate::model::log::patterns::pattern;
+use crate::model::log::ranks::{ListedRank, listed_rank, ran_apart};
+use crate::model::log::{MAX_QUOTE_LENGTH, Transport, clean, transport};
 use crate::model::names::clip;
 use crate::model::{Code, Finding};
 
@@ -19,8 +21,8 @@ const RULES: [fn(&WholeLog) -> Option<Clue>; 8] = [
     wrong_in_a_row,
     xid,
     single_rank,
-    socket_fallback,
     no_gpudirect,
+    hosts_differ,
     newer_headers,
     two_versions,
     far_below_peak,
@@ -34,32 +36,31 @@ struct WholeLog<'a> {
 pub fn explain(text: &str) -> Vec<Finding> {
     let cleaned: Vec<_> = text.lines().map(clean).collect();
     let log = WholeLog { lines: cleaned.iter().map(|line| &**line).collect() };
-    let matching = |signatures, fabric| -> Vec<Clue> {
-        let found = matches(signatures, log.lines.iter().copied().enumerate(), fabric);
-        found.into_iter().map(|(code, message, at)| (code, message.to_owned(), at)).collect()
-    };
-    let mut clues = [matching(CAUSES, log.fabric()), matching(ENDINGS, Fabric::default())].concat();
-    if clues.is_empty() {
-        clues = matching(&[GAVE_UP], Fabric::default());
+    let mut signatures = causes::find(&CAUSES, &log.lines, &[]);
+    let has_cause = !signatures.is_empty();
+    signatures.extend(causes::find(VERDICTS, &log.lines, &[]));
+    let mut findings: Vec<Finding> =
+        signatures.iter().map(|(signature, at)| signature.finding(&log.quote(*at))).collect();
+    for (code, says, at) in ending::endings(&log.lines, !signatures.is_empty()) {
+        let mut message = format!("{says}\n{}", log.quote(at));
+        let warning = ending::first_warning(&log.lines, at).filter(|own| *own != at && !has_cause);
+        message.extend(warning.map(|at| format!("\nthe first warning is on {}", log.quote(at))));
+        findings.push(Finding::with_usual_fix(code, message));
     }
-    if clues.is_empty() {
-        clues.extend(cut_off(&log));
-    }
-    for clue in RULES.iter().filter_map(|rule| rule(&log)) {
-        if clues.iter().all(|(code, ..)| *code != clue.0) {
-            clues.push(clue);
+    findings.extend(socket_fallback(&log));
+    for (code, says, at) in RULES.iter().filter_map(|rule| rule(&log)) {
+        if findings.iter().all(|finding| finding.code != code) {
+            findings.push(Finding::with_usual_fix(code, format!("{says}\n{}", log.quote(at))));
         }
     }
-    let quoted = |(code, message, at): Clue| {
-        Finding::with_usual_fix(
-            code,
-            format!("{message}\nline {}: {}", at + 1, clip(log.lines[at], MAX_QUOTE_LENGTH)),
-        )
-    };
-    clues.into_iter().map(quoted).collect()
+    findings
 }
 
 impl<'a> WholeLog<'a> {
+    fn quote(&self, at: usize) -> String {
+        format!("line {}: {}", at + 1, clip(self.lines[at], MAX_QUOTE_LENGTH))
+    }
+
     fn position(&self, text: &str) -> Option<usize> {
         self.lines.iter().position(|line| line.contains(text))
     }
@@ -73,35 +74,19 @@ impl<'a> WholeLog<'a> {
         lines.filter_map(move |(at, line)| Some((at, pattern.captures(line)?.extract().1)))
     }
 
-    /// The device list of nccl-tests: each rank's number and host.
-    fn ranks(&self) -> impl Iterator<Item = (usize, [&'a str; 2])> {
-        static RANK: LazyLock<Regex> =
-            LazyLock::new(|| pattern(r"# +Rank +(\d+) .*Pid +\d+ on +(\S+) device"));
-        self.captures(&RANK)
-    }
-
-    fn fabric(&self) -> Fabric {
-        static PORT: LazyLock<Regex> = LazyLock::new(|| {
-            pattern(r"NET/IB : Using .*?:\d+/(IB|RoCE)|Link type +: (IB|Ethernet)")
-        });
-        static ROW: LazyLock<Regex> =
-            LazyLock::new(|| pattern(r"(?:^|[: ])\d+ +\d+ +[a-z]\w+ .*\d\.\d\d +\d+\.\d\d "));
-        let kinds: BTreeSet<&str> = self.captures(&PORT).map(|(_, [kind])| kind).collect();
-        Fabric {
-            is_infiniband: kinds == BTreeSet::from(["IB"]),
-            had_worked: self.captures::<0>(&ROW).next().is_some(),
-        }
+    /// The device lists of nccl-tests.
+    fn ranks(&self) -> impl Iterator<Item = (usize, ListedRank<'a>)> {
+        self.lines.iter().enumerate().filter_map(|(at, line)| Some((at, listed_rank(line)?)))
     }
 
     /// The first of the lines at `positions` that a test on several nodes printed.
     fn first_across_nodes(&self, mut positions: impl Iterator<Item = usize>) -> Option<usize> {
-        static NODES: LazyLock<Regex> =
-            LazyLock::new(|| pattern(r"nNodes (?:[2-9]|[1-9]\d)|via NET/"));
+        let nodes = pattern!(r"nNodes (?:[2-9]|[1-9]\d)|via NET/");
         // A file may hold several tests. Each device list begins at rank 0.
         let mut lists: Vec<(usize, BTreeSet<&str>)> = Vec::new();
-        for (at, [rank, host]) in self.ranks() {
+        for (at, ListedRank { is_first, host, .. }) in self.ranks() {
             match lists.last_mut() {
-                Some((_, hosts)) if rank != "0" => drop(hosts.insert(host)),
+                Some((_, hosts)) if !is_first => drop(hosts.insert(host)),
                 _ => lists.push((at, BTreeSet::from([host]))),
             }
         }
@@ -112,7 +97,7 @@ impl<'a> WholeLog<'a> {
         // One rank's own log names one host. Ranks that only pose as hosts meet on loopback.
         positions.next().filter(|_| {
             hosts(self.lines.iter().copied()).len() > 1
-                || self.captures::<0>(&NODES).next().is_some() && self.position("[0]lo:").is_none()
+                || self.captures::<0>(nodes).next().is_some() && self.position("[0]lo:").is_none()
         })
     }
 
@@ -139,36 +124,41 @@ fn wrong_in_a_row(log: &WholeLog) -> Option<Clue> {
     Some((Code::DataMismatch, "the test's own check found wrong data".into(), at))
 }
 
-/// The gravest Xid. A line that is "caused by" an earlier Xid stands for that one.
 fn xid(log: &WholeLog) -> Option<Clue> {
-    static XID: LazyLock<Regex> = LazyLock::new(|| pattern(r"NVRM: Xid \(([^)]*)\): (\d+)"));
-    let all = log.captures(&XID).filter_map(|(at, [device, own])| {
-        let line = log.lines[at];
-        let cause = line.split_once("caused by previous Xid ").map(|(_, cause)| cause);
-        let number: u64 = cause.and_then(|cause| cause.parse().ok()).or(own.parse().ok())?;
-        let severity =
-            if line.contains(" Nonfatal ") { Severity::Harmless } else { xid::severity(number) };
-        Some((severity, at, device.trim_start_matches("PCI:"), number))
-    });
-    let (_, at, device, number) = all.min_by_key(|(severity, ..)| std::cmp::Reverse(*severity))?;
-    Some((Code::Xid, format!("the GPU at {device} raised {}", xid::name(number)), at))
+    kernel::gravest_event(&log.lines).map(|(message, at)| (Code::Xid, message, at))
 }
 
 fn single_rank(log: &WholeLog) -> Option<Clue> {
     let ranks: Vec<_> = log.ranks().collect();
     let message = match ranks.len() {
-        _ if ranks.iter().any(|(_, [rank, _])| *rank != "0") => return None,
+        _ if ranks.iter().any(|(_, rank)| !rank.is_first) => {
+            return Some((
+                Code::SingleRank,
+                transports::RAN_APART.into(),
+                *ran_apart(&log.lines).get(1)?,
+            ));
+        }
         1 => "the collective ran on one rank, so no data crossed a link".into(),
         many => format!("{many} processes each ran alone as rank 0, so no data crossed a link"),
     };
     Some((Code::SingleRank, message, ranks.first()?.0))
 }
 
-fn socket_fallback(log: &WholeLog) -> Option<Clue> {
+/// Only hosts of the same test need be alike.
+fn hosts_differ(log: &WholeLog) -> Option<Clue> {
+    let mut start = 0;
+    log.lines.split_inclusive(|line| is_footer(line)).find_map(|test| {
+        let own = start;
+        start += test.len();
+        drift::difference(test).map(|(message, at)| (Code::NodeDrift, message, own + at))
+    })
+}
+
+fn socket_fallback(log: &WholeLog) -> Option<Finding> {
     let at =
         log.first_across_nodes(log.positions(|line| transport(line) == Some(Transport::Sockets)))?;
-    let message = "NCCL crossed nodes over sockets, which is a fault if they have RDMA ports";
-    Some((Code::SocketFallback, message.into(), at))
+    let says = "NCCL crossed nodes over sockets, which is a fault if they have RDMA ports";
+    Some(transports::socket_fallback(format!("{says}\n{}", log.quote(at)), log.lines[at]))
 }
 
 fn no_gpudirect(log: &WholeLog) -> Option<Clue> {
@@ -187,10 +177,9 @@ fn no_gpudirect(log: &WholeLog) -> Option<Clue> {
 }
 
 fn newer_headers(log: &WholeLog) -> Option<Clue> {
-    static VERSIONS: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"nccl-headers=(\d{5}) nccl-library=(\d{5})"));
+    let versions = pattern!(r"nccl-headers=(\d{5}) nccl-library=(\d{5})");
     let (at, [headers, library]) =
-        log.captures(&VERSIONS).find(|(_, [headers, library])| headers > library)?;
+        log.captures(versions).find(|(_, [headers, library])| headers > library)?;
     let show = |code: &str| {
         let code: u32 = code.parse().unwrap_or(0);
         format!("{}.{}.{}", code / 10_000, code / 100 % 100, code % 100)
@@ -201,8 +190,8 @@ fn newer_headers(log: &WholeLog) -> Option<Clue> {
 }
 
 fn two_versions(log: &WholeLog) -> Option<Clue> {
-    static VERSION: LazyLock<Regex> = LazyLock::new(|| pattern(r"NCCL version (\d+\.\d+\.\d+)\+"));
-    let mut all = log.captures(&VERSION);
+    let version = pattern!(r"NCCL version (\d+\.\d+\.\d+)\+");
+    let mut all = log.captures(version);
     let (_, [first]) = all.next()?;
     let (at, [other]) = all.find(|(_, [version])| *version != first)?;
     Some((Code::LibraryMismatch, format!("ranks loaded both NCCL {first} and {other}"), at))
@@ -212,10 +201,9 @@ fn two_versions(log: &WholeLog) -> Option<Clue> {
 fn far_below_peak(log: &WholeLog) -> Option<Clue> {
     const LARGE: f64 = 65_536.0;
     const SHARE: f64 = 0.7;
-    static ROW: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"(?:^|[: ])(\d+)\s+\d+\s+(\d+\.\d+)\s+(\d+\.\d+)\s+\d+\.\d+$"));
+    let row = pattern!(r"(?:^|[: ])(\d+)\s+\d+\s+(\d+\.\d+)\s+(\d+\.\d+)\s+\d+\.\d+$");
     log.position("BW peak[")?;
-    log.captures::<3>(&ROW).find_map(|(at, row)| {
+    log.captures::<3>(row).find_map(|(at, row)| {
         let [size, peak, average] = row.map(|cell| cell.parse::<f64>().unwrap_or(0.0));
         let message = || {
             format!(
@@ -225,13 +213,4 @@ fn far_below_peak(log: &WholeLog) -> Option<Clue> {
         };
         (size >= LARGE && average < SHARE * peak).then(|| (Code::NumaRemote, message(), at))
     })
-}
-
-fn cut_off(log: &WholeLog) -> Option<Clue> {
-    let began = log.lines.iter().rposition(|line| line.contains("# nThread"))?;
-    let is_footer =
-        |line: &&str| line.contains("Out of bounds values") || line.contains("Avg bus bandwidth");
-    let last = log.lines.iter().rposition(|line| !line.is_empty())?;
-    let message = "the log ends before the test does, so it likely hung or was stopped";
-    (!log.lines[began..].iter().any(is_footer)).then(|| (Code::Hung, message.into(), last))
 }

@@ -2,7 +2,7 @@
 
 use super::{CheckedNode, NodeProblem, TopicResult};
 use crate::evaluate::diagnose::devices::{busy, count, slowed};
-use crate::evaluate::diagnose::log::{Fabric, causes};
+use crate::evaluate::diagnose::log::causes;
 use crate::model::OtherGpuState::Hidden;
 use crate::model::names::counted;
 use crate::model::{Code, Endpoint, Gauges, GpuHealth, Node, counter, version_parts};
@@ -13,7 +13,7 @@ const NO_NVML: &str = "NVML did not answer";
 
 /// The code of the known error, if any, that kept the GPUs from being listed.
 fn fault_code(node: &Node) -> Option<Code> {
-    let found = causes(node.gpu_fault.as_ref()?.message.lines(), Fabric::default());
+    let found = causes(node.gpu_fault.as_ref()?.message.lines(), &[]);
     found.first().map(|finding| finding.code)
 }
 

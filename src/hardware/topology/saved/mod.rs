@@ -3,6 +3,7 @@
 mod elements;
 mod hwloc;
 mod nccl;
+mod rocm;
 mod smi;
 #[cfg(test)]
 mod tests;
@@ -15,8 +16,8 @@ use crate::model::{FORMAT_VERSION, Inventory, Node};
 
 /// The most GPUs, NICs and NVSwitches of one node, together.
 const MAX_DEVICES: usize = 512;
-const SOURCES: &str = "the output of `benchplan topo --format json` or of `nvidia-smi topo -m`, \
-     a run's run.json, or the XML of NCCL or of hwloc (`lstopo FILE.xml`)";
+const SOURCES: &str = "the output of `benchplan topo --format json`, `nvidia-smi topo -m` or \
+     `rocm-smi --showtopo`, a run's run.json, or the XML of NCCL or of hwloc (`lstopo FILE.xml`)";
 
 /// Reads any of the formats, which it tells apart by their content.
 pub fn read(text: &str) -> Result<Inventory, String> {
@@ -24,7 +25,10 @@ pub fn read(text: &str) -> Result<Inventory, String> {
         None => return Err(format!("it is empty; give {SOURCES}")),
         Some('{') => json(text)?,
         Some('<') => vec![xml::read(text.trim_start())?],
-        Some(_) => vec![smi::read(text)?.ok_or_else(not_a_topology)?],
+        Some(_) => match rocm::read(text)? {
+            Some(node) => vec![node],
+            None => vec![smi::read(text)?.ok_or_else(not_a_topology)?],
+        },
     };
     for node in &mut nodes {
         super::management_ports::recognise(node);

@@ -13,11 +13,11 @@ parameters! {
         placement: Option<Placement>,
         /// The CPUs and host memory of each rank, relative to its device. Default: nearest.
         bind: Option<Bind>,
-        /// For node-pairs and its like, how many other nodes each node meets. Default: all up to 128 nodes, and 8 beyond.
+        /// For placements that pair nodes, how many other nodes each node is paired with. Default: all up to 128 nodes, and 8 beyond.
         partners: Option<Most>,
-        /// For node-pairs and its like, which nodes meet, by the plan's `host_groups`. Default: any.
+        /// For placements that pair nodes, which nodes meet, by the plan's `host_groups`. Default: any.
         pairs: Option<Pairs>,
-        /// For node-pairs and its like, whether one node of each pair sends, or each in turn. Default: one.
+        /// For placements that pair nodes, whether one node of each pair sends, or each in turn. Default: one.
         directions: Option<Directions>,
     }
 }

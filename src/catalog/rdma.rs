@@ -48,7 +48,7 @@ parameters! {
         device: Option<Text>,
         /// The device's port. Default: its first active one.
         port: Option<Count<1, 255>>,
-        /// The port's address to use. Default: on Ethernet, a RoCE v2 one, IPv4 first.
+        /// The GID index, which selects the port's address. Default: on Ethernet, a RoCE v2 one, IPv4 first.
         gid_index: Option<Count<0, 255>>,
         /// The path MTU in bytes: 256, 512, 1024, 2048 or 4096. Default: the lower of the two ports'.
         mtu: Option<Count<256, 4096>>,

@@ -44,7 +44,7 @@ parameters! {
         soak_window: Option<Seconds>,
         /// Jobs that give the same name here start at once, even on the same devices.
         together: Option<Text>,
-        /// Untimed work before sampling. Default: 10ms and at least two batches; none for a command.
+        /// Untimed work before sampling, as a count or a time. Default: 10ms and at least two batches; none for a command.
         warmup: Option<CountOrTime>,
         /// More work after the warm-up whose samples are left out, as in iperf3.
         omit: Option<CountOrTime>,

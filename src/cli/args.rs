@@ -35,7 +35,7 @@ pub enum CliCommand {
     Report(super::report::ReportArgs),
     /// Find regressions between runs
     Diff(super::diff::DiffArgs),
-    /// Run a plan on two versions by turns, until it is clear whether the second is slower
+    /// Run a plan on two versions alternately, until it is clear whether the second is slower
     Ab(Box<super::ab::AbArgs>),
     /// Find when, where and by how much the figures changed over many runs
     History(super::history::HistoryArgs),

@@ -38,7 +38,7 @@ pub struct DiffArgs {
 /// The flags that `diff` and `ab` share.
 #[derive(clap::Args)]
 pub struct JudgingArgs {
-    /// The least change that counts. Default: 1%
+    /// The smallest change that counts. Default: 1%
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     min_effect: Option<f64>,
     /// Call a job the same only if a loss of this much is ruled out. Default: 9% over the minimum effect

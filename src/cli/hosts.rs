@@ -38,7 +38,7 @@ pub struct HostArgs {
     /// Where agents connect. Default: a free port on every interface
     #[arg(long, value_name = "HOST[:PORT]", value_parser = parse_listen_address)]
     listen: Option<SocketAddr>,
-    /// For --launcher socket: this machine and so many others, whatever their names
+    /// For --launcher socket: this machine and N others, whatever their names
     #[arg(long, value_name = "N", conflicts_with_all = ["hosts", "hostfile"], value_parser = clap::value_parser!(u16).range(1..))]
     joiners: Option<u16>,
     /// How long a node may take to join, or stay silent. Default: 60s, and longer to join by socket or among many nodes

@@ -10,7 +10,7 @@ use super::shared_args::PlanArgs;
 pub struct RunCommandArgs {
     #[command(flatten)]
     pub plan: PlanArgs,
-    /// Go on with the run in this folder, or begin it there. Without PLAN, its own plan and flags apply
+    /// Resume the run in this folder, or begin it there. Without PLAN, its own plan and flags apply
     #[arg(long, value_name = "DIR", conflicts_with = "out")]
     pub resume: Option<PathBuf>,
     /// With --resume: measure the jobs that did not pass again. Their first result stays on record

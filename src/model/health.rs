@@ -56,7 +56,7 @@ pub struct LibraryFile {
     pub size: Bytes,
     /// What led to it: a variable's name, `ld.so.cache`, `system` or `mpirun`.
     pub found_by: String,
-    /// The loader looks there. If it does not, a setting says that this copy is the one meant.
+    /// The loader looks there. If it does not, a setting says that this copy is the intended one.
     pub on_the_path: bool,
 }
 

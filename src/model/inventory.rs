@@ -143,7 +143,7 @@ pub struct Gpu {
     /// The CPUs near it, where a saved topology gives these and no NUMA node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stated_cpus: Option<CpuList>,
-    /// The pins' rate, from the highest memory clock and the bus width.
+    /// The peak memory bandwidth, from the highest memory clock and the bus width.
     pub memory_bandwidth: Option<Rate>,
     /// One direction of the best link that the GPU could train, whatever it did train.
     pub pcie_bandwidth: Option<Rate>,

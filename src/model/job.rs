@@ -67,7 +67,7 @@ pub enum Purpose {
     Confirm(Text),
     /// Good parts alone, under the same conditions as this suspected part.
     Control(Text),
-    /// A collective on a share of its nodes, after this many halvings.
+    /// A collective on a subset of its nodes, after this many halvings.
     Half(u32),
     /// The job with its ranks bound next to their devices.
     BindNear,

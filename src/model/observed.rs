@@ -14,7 +14,7 @@ use super::PcieLink;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Observed {
-    /// Those of its GPUs of which there is something to say.
+    /// Those of its GPUs that have readings or errors.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<Watched>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -43,7 +43,7 @@ pub struct SetAside {
     pub job: Text,
     /// How many of the job's lines, after those of any earlier entry.
     pub attempts: u32,
-    /// What they gave.
+    /// Their verdict.
     pub verdict: Verdict,
     pub reason: String,
     /// Why the job was measured again.
@@ -54,7 +54,7 @@ pub struct SetAside {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CarriedCheck {
     pub id: String,
-    /// Swapping a part of this node ends it.
+    /// Swapping a part of this node clears the check.
     pub node: Option<u32>,
     /// It shows that a GPU is broken, so `--failed` does not end it.
     pub is_damage: bool,

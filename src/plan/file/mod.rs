@@ -305,7 +305,7 @@ record! {
     pub struct NicFile {
         /// The exact number of selected RDMA ports that are active, on each node.
         count: Option<Leaf<u32>>,
-        /// The least rate of each, like 400 Gb/s.
+        /// The minimum rate of each, like 400 Gb/s. It is also taken as the peak.
         rate: Option<Leaf<String>>,
         /// InfiniBand or Ethernet.
         link_layer: Option<Leaf<String>>,

@@ -155,7 +155,7 @@ fn write_table(
     if !others.is_empty() {
         writeln!(out, "Also checked: {}\n", one_line(&name_hosts(&others)))?;
     }
-    for Finding { code, message, fix } in &diagnosis.findings {
+    for Finding { code, message, fix, .. } in &diagnosis.findings {
         writeln!(
             out,
             "{}: {}\n  next: {}\n",

@@ -21,6 +21,8 @@ pub enum ReportFormat {
     Openmetrics,
     /// An HTML page to hand over, print and sign
     Checklist,
+    /// The faulty hosts as a Slurm host list, or nothing
+    Faulty,
 }
 
 pub fn print_report(report: &Report, format: ReportFormat) -> Result<u8, Failure> {
@@ -33,6 +35,7 @@ pub fn print_report(report: &Report, format: ReportFormat) -> Result<u8, Failure
         ReportFormat::Junit => Format::Junit,
         ReportFormat::Markdown => Format::Markdown,
         ReportFormat::Checklist => Format::Checklist,
+        ReportFormat::Faulty => Format::Faulty,
         ReportFormat::Html => Format::Html,
         ReportFormat::Openmetrics => Format::Openmetrics,
     };

@@ -3,18 +3,18 @@
 use crate::model::{Check, Effect, JudgedJob, Measurement, Run, Verdict};
 
 /// Takes the follow-up jobs out of `jobs`. Returns a check for each that met wrong data, broken
-/// hardware or a lost node.
-pub fn remove(run: &Run, jobs: &mut Vec<JudgedJob>) -> Vec<Check> {
+/// hardware or a lost node, and those jobs.
+pub fn remove(run: &Run, jobs: &mut Vec<JudgedJob>) -> (Vec<Check>, Vec<JudgedJob>) {
     let mut planned = run.record.plan.jobs.iter().zip(&run.attempts);
-    let mut checks = Vec::new();
+    let mut faults = (Vec::new(), Vec::new());
     jobs.retain(|judged| match planned.next() {
         Some((job, attempts)) if job.follow_up.is_some() => {
-            checks.extend(check(judged, attempts));
+            faults.extend(check(judged, attempts).map(|check| (check, judged.clone())));
             false
         }
         _ => true,
     });
-    checks
+    faults
 }
 
 fn check(job: &JudgedJob, attempts: &[Measurement]) -> Option<Check> {

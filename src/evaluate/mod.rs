@@ -13,11 +13,12 @@ pub mod history;
 mod job;
 mod limits;
 mod new_errors;
+mod nodes;
 mod soak;
 #[cfg(test)]
 pub mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 
@@ -27,8 +28,8 @@ pub use limits::planned_limits;
 
 use crate::model::names::counted;
 use crate::model::{
-    Attempts, Check, Code, FORMAT_VERSION, Finding, Inventory, Job, JudgedJob, Measurement, Report,
-    ResolvedPlan, Run, RunRecord, Summary, Verdict,
+    AccusedPart, Attempts, Check, Code, FORMAT_VERSION, Finding, Inventory, Job, JudgedJob,
+    Measurement, Report, ResolvedPlan, Run, RunRecord, Summary, Verdict,
 };
 use blame::Conclusions;
 use diagnose::node::{NodeChecks, name_hosts};
@@ -76,7 +77,7 @@ fn conclude(run: &Run, mut assessments: Vec<Assessment>) -> Report {
         rule(run, &mut assessments, &mut conclusions);
     }
     let mut jobs = job::decide_all(assessments, record);
-    let follow_up_checks = follow_ups::remove(run, &mut jobs);
+    let (follow_up_checks, failed_follow_ups) = follow_ups::remove(run, &mut jobs);
 
     let mut findings = conclusions.findings;
     let mut about_jobs = overviews(&jobs);
@@ -84,6 +85,16 @@ fn conclude(run: &Run, mut assessments: Vec<Assessment>) -> Report {
     findings.extend(about_jobs);
     let node_checks = NodeChecks::of(&record.inventory, Some(&record.plan.nics));
     let about_nodes = node_checks.findings();
+    let (error_checks, error_notes) = new_errors::checks_and_notes(run);
+    let mut checks = [checks(record), error_checks].concat();
+    let nodes = nodes::judge(&nodes::RunEvidence {
+        record,
+        jobs: &jobs,
+        follow_ups: &failed_follow_ups,
+        cleared: &conclusions.cleared_nodes,
+        node_findings: &about_nodes,
+        checks: &checks,
+    });
     if !about_nodes.is_empty() {
         add_possible_causes(&node_checks, record, &mut jobs);
     }
@@ -101,8 +112,7 @@ fn conclude(run: &Run, mut assessments: Vec<Assessment>) -> Report {
             .count(),
         warnings: jobs.iter().filter(|job| job.has_warning()).count(),
     };
-    let (error_checks, error_notes) = new_errors::checks_and_notes(run);
-    let mut checks = [checks(record), error_checks, follow_up_checks].concat();
+    checks.extend(follow_up_checks);
     checks.extend(nothing_ran(jobs.len(), summary.skip));
     Report {
         version: FORMAT_VERSION,
@@ -128,6 +138,7 @@ fn conclude(run: &Run, mut assessments: Vec<Assessment>) -> Report {
         .concat(),
         findings,
         checks,
+        nodes,
         inventory: record.inventory.clone(),
         jobs,
     }
@@ -201,11 +212,14 @@ fn add_possible_causes(node_checks: &NodeChecks, record: &RunRecord, jobs: &mut 
     }
 }
 
-/// For each code, one finding for all the jobs that have it. It quotes the job with the worst verdict.
+/// For each code, one finding for all the jobs that have it. It quotes the job with the worst
+/// verdict, and accuses the parts of all.
 fn overviews(jobs: &[JudgedJob]) -> Vec<Finding> {
     let mut by_code: BTreeMap<Code, (&JudgedJob, &Finding, usize)> = BTreeMap::new();
+    let mut parts: BTreeMap<Code, BTreeSet<&AccusedPart>> = BTreeMap::new();
     for job in jobs {
         for finding in &job.findings {
+            parts.entry(finding.code).or_default().extend(&finding.parts);
             let (worst, quoted, count) = by_code.entry(finding.code).or_insert((job, finding, 0));
             *count += 1;
             if job.verdict > worst.verdict {
@@ -219,7 +233,7 @@ fn overviews(jobs: &[JudgedJob]) -> Vec<Finding> {
             more => format!("{} and {}", job.id, counted(more, "other job")),
         };
         let message = format!("{who}: {}", first.message.lines().next().unwrap_or(""));
-        Finding { message, ..first.clone() }
+        Finding { message, ..first.clone() }.accusing(parts[&first.code].iter().copied().cloned())
     };
     by_code.into_values().map(overview).collect()
 }

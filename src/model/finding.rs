@@ -1,18 +1,33 @@
 //! Findings: a code that scripts can rely on, the evidence, and the next step.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::accused::AccusedPart;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub code: Code,
     pub message: String,
     pub fix: String,
+    /// What it accuses. Absent if it accuses nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<AccusedPart>,
+    /// Whether the evidence is enough to take those parts out of service.
+    #[serde(skip)]
+    pub is_proven: bool,
 }
 
 impl Finding {
     pub fn new(code: Code, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { code, message: message.into(), fix: fix.into() }
+        Self { code, message: message.into(), fix: fix.into(), parts: Vec::new(), is_proven: false }
+    }
+
+    /// The same finding about these parts, each once.
+    pub fn accusing(self, parts: impl IntoIterator<Item = AccusedPart>) -> Self {
+        Self { parts: BTreeSet::from_iter(parts).into_iter().collect(), ..self }
     }
 }
 

@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Bytes, CpuList, Env, Inventory, JobId, Limit, Measurement, Node, Params, Seconds, Text, Verdict,
+    AccusedPart, Bytes, Component, CpuList, Endpoint, Env, Inventory, JobId, Limit, Measurement,
+    Node, NodePart, Params, Seconds, Text, Verdict,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -82,6 +83,17 @@ impl Job {
         nodes.sort_unstable();
         nodes.dedup();
         nodes
+    }
+
+    /// What it tests: its one GPU or NIC, or else its node. `None` if it has several nodes.
+    pub fn tested_part(&self, inventory: &Inventory) -> Option<AccusedPart> {
+        let [node] = self.nodes()[..] else { return None };
+        let device = match self.id.place().parts() {
+            [NodePart { component: Component::Gpu(at), .. }] => Some(Endpoint::Gpu(*at)),
+            [NodePart { component: Component::Nic(at), .. }] => Some(Endpoint::Nic(*at)),
+            _ => None,
+        };
+        Some(AccusedPart::on(inventory.nodes.get(node as usize)?, device))
     }
 
     pub fn hosts(&self, inventory: &Inventory) -> Vec<String> {

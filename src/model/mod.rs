@@ -1,5 +1,6 @@
 //! The plain data that every other module shares.
 
+mod accused;
 mod cpus;
 mod finding;
 mod health;
@@ -25,6 +26,7 @@ pub mod stats;
 mod value;
 mod verdict;
 
+pub use accused::*;
 pub use cpus::CpuList;
 pub use finding::*;
 pub use health::*;

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
-    Bound, Check, Code, Dimension, Finding, Inventory, JobId, LimitLevel, Metric, Metrics, Params,
-    Part, Rank, Rate, Soak, Text, Verdict,
+    Bound, Check, Code, Dimension, Finding, Inventory, JobId, JudgedNode, LimitLevel, Metric,
+    Metrics, Params, Part, Rank, Rate, Soak, Text, Verdict,
 };
 
 /// A judged run. Figures are in bytes, bytes a second and seconds.
@@ -36,6 +36,8 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// Verdicts on the run as a whole: the hardware expected, and that something ran.
     pub checks: Vec<Check>,
+    /// The state of each node, in the order of the inventory.
+    pub nodes: Vec<JudgedNode>,
     pub inventory: Inventory,
     pub jobs: Vec<JudgedJob>,
 }

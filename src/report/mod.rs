@@ -10,6 +10,7 @@ mod json;
 mod junit;
 pub mod markdown;
 mod matrix;
+mod nodes;
 mod openmetrics;
 mod shown_verdict;
 mod summary;
@@ -34,6 +35,7 @@ pub enum Format {
     Html,
     Openmetrics,
     Checklist,
+    Faulty,
 }
 
 pub fn write(report: &Report, format: Format, out: &mut dyn Write) -> io::Result<()> {
@@ -44,6 +46,7 @@ pub fn write(report: &Report, format: Format, out: &mut dyn Write) -> io::Result
         Format::Junit => junit::write(report, out),
         Format::Markdown => markdown::write(report, out),
         Format::Checklist => html::checklist::write(report, out),
+        Format::Faulty => nodes::write_faulty(report, out),
         Format::Html => html::write(report, out),
         Format::Openmetrics => openmetrics::write(report, out),
     }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use super::summary::{grouped, strictest, warned_jobs};
 use crate::model::quantity::significant;
-use crate::model::{Bound, Dimension, Report, Verdict};
+use crate::model::{Bound, Dimension, NodeState, Report, Verdict};
 
 /// Each kind of figure, with its family's name and unit.
 const FAMILIES: [(Dimension, &str, &str); 4] = [
@@ -95,6 +95,7 @@ fn one_if_passed(verdict: Verdict) -> String {
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let mut writer = GaugeWriter { plan: &report.plan, out };
     write_run(report, &mut writer)?;
+    write_nodes(report, &mut writer)?;
     write_jobs(report, &mut writer)?;
     writeln!(writer.out, "# EOF")
 }
@@ -119,6 +120,17 @@ fn write_run(report: &Report, writer: &mut GaugeWriter) -> io::Result<()> {
     let unmet = report.checks.iter().filter(|check| check.verdict > Verdict::Pass);
     let unmet = counts("id", unmet.map(|check| &*check.id));
     writer.gauge("unmet_checks", "", "Checks of the run as a whole that did not pass.", unmet)
+}
+
+/// Every state has a sample, so that a series does not end when its node changes state.
+fn write_nodes(report: &Report, writer: &mut GaugeWriter) -> io::Result<()> {
+    let states = report.nodes.iter().flat_map(|node| {
+        NodeState::ALL.map(|state| {
+            let labels = label("host", &node.host) + &label("state", state.name());
+            (labels, u8::from(node.state == state).to_string())
+        })
+    });
+    writer.gauge("node_state", "", "1 for the state that the host is in, else 0.", states)
 }
 
 fn write_jobs(report: &Report, writer: &mut GaugeWriter) -> io::Result<()> {

@@ -5,10 +5,10 @@ use std::io::{self, Write};
 
 use super::shown_verdict::ShownVerdict;
 use super::text::{self, JobColumns, one_line, printable};
-use super::{matrix, summary};
+use super::{matrix, nodes, summary};
 use crate::catalog;
 use crate::model::names::{clip, counted};
-use crate::model::{Code, Finding, JudgedJob, Node, Report, Verdict};
+use crate::model::{Code, Finding, JudgedJob, Node, NodeState, Report, Verdict};
 
 /// Failures and errors that are explained in full. The other formats hold them all.
 const MAX_EXPLAINED: usize = 20;
@@ -36,6 +36,9 @@ pub fn write(report: &Report, colour: bool, out: &mut dyn Write) -> io::Result<(
     }
     if let more @ 1.. = unmet.count() {
         writeln!(out, "unmet checks: the JUnit and JSON reports have {more} more")?;
+    }
+    if report.nodes.len() > 1 && report.nodes.iter().any(|node| node.state != NodeState::Ok) {
+        writeln!(out, "{}", nodes::totals(report))?;
     }
     let verdict = ShownVerdict::from(report.verdict);
     let word = verdict.paint(verdict.word().to_uppercase(), colour);

@@ -24,6 +24,7 @@ fn sound_hosts_name_nobody_and_a_link_that_is_slow_one_way_is_found_without_a_li
     let site = &hosts.site;
     site.write("plan.yaml", PAIRS);
     assert_eq!(blamed(&site.judged("--hosts 'h[1-8]'", 0)), [""; 0]);
+    assert_eq!(site.run("report out --format faulty").exits(0).out, "");
 
     hosts.on(3, "tc qdisc add dev eth0 root tbf rate 200mbit burst 256k latency 20ms");
     let report = site.judged("--hosts 'h[1-8]'", 0);
@@ -34,6 +35,7 @@ fn sound_hosts_name_nobody_and_a_link_that_is_slow_one_way_is_found_without_a_li
     );
     assert_eq!((jobs(&report).len(), &report["summary"]["pass"]), (28, &28.into()));
     assert!(follow_ups(site) > 0);
+    assert_eq!(site.run("report out --format faulty").exits(0).out, "h3\n");
     assert_eq!(site.run("report out --format json").json(0)["findings"], report["findings"]);
 }
 

@@ -313,6 +313,9 @@ fn of_eight_hosts_only_the_one_with_the_slow_link_is_named() {
         matches!(named[..], [only] if only["code"] == "slow-node" && only["message"].as_str().unwrap().contains("h5")),
         "{named:?}"
     );
+    assert_eq!(named[0]["parts"], serde_json::json!([{ "kind": "node", "hosts": ["h5"] }]));
+    assert_eq!(node_states(&report), ["ok", "ok", "ok", "ok", "faulty", "ok", "ok", "ok"]);
+    assert_eq!(hosts.site.run("report out --format faulty").exits(1).out, "h5\n");
 }
 
 #[test]

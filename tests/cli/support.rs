@@ -236,6 +236,11 @@ pub fn jobs(report: &Value) -> &[Value] {
     report["jobs"].as_array().unwrap()
 }
 
+pub fn node_states(report: &Value) -> Vec<&str> {
+    let nodes = report["nodes"].as_array().unwrap();
+    nodes.iter().map(|node| node["state"].as_str().unwrap()).collect()
+}
+
 pub fn each<'a>(report: &'a Value, field: &str) -> Vec<&'a str> {
     jobs(report).iter().map(|job| job[field].as_str().unwrap_or("")).collect()
 }

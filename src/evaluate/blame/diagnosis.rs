@@ -20,6 +20,19 @@ pub struct Diagnosis {
     pub planned_scores: Option<[f64; 2]>,
     /// The same two scores in its retest, if that confirmed the fault.
     pub retest_scores: Option<[f64; 2]>,
+    /// The nodes that did well in the follow-up jobs that confirmed it.
+    pub cleared_nodes: Vec<u32>,
+}
+
+impl Diagnosis {
+    fn is_broken(&self) -> bool {
+        self.planned_scores.or(self.retest_scores).is_some_and(|[own, _]| !own.is_finite())
+    }
+
+    /// A pair of GPUs has its node to itself, so it needs no second run.
+    fn is_confirmed(&self) -> bool {
+        self.retest_scores.is_some() || matches!(self.part, HardwarePart::Gpu(..))
+    }
 }
 
 /// One finding for each part, the one that explains most first. Each also goes to the jobs that
@@ -68,7 +81,10 @@ pub fn findings(
             _ => counted(failures, "failure"),
         };
         let message = format!("{count}, one cause: {}", describe(lead, direction, record));
-        all.push((failures, explained, Finding::new(part.code(), message, part.fix())));
+        let mut finding =
+            Finding::new(part.code(), message, part.fix()).accusing([part.accused(record)]);
+        finding.is_proven = diagnoses.iter().any(|own| own.is_confirmed() || own.is_broken());
+        all.push((failures, explained, finding));
     }
     all.sort_by_key(|(failures, explained, _)| std::cmp::Reverse((*failures, explained.len())));
     for (_, explained, finding) in &all {
@@ -83,13 +99,7 @@ fn describe(diagnosis: &Diagnosis, direction: FaultDirection, record: &RunRecord
     let (name, direction) =
         (diagnosis.part.describe(record), diagnosis.part.describe_direction(direction, record));
     let figures = |scores: [f64; 2]| scores.map(|score| show_score(score, diagnosis.is_time));
-    let is_broken = diagnosis
-        .planned_scores
-        .or(diagnosis.retest_scores)
-        .is_some_and(|[own, _]| !own.is_finite());
-    // A pair of GPUs has its node to itself, so it needs no second run.
-    let is_confirmed =
-        diagnosis.retest_scores.is_some() || matches!(diagnosis.part, HardwarePart::Gpu(..));
+    let (is_broken, is_confirmed) = (diagnosis.is_broken(), diagnosis.is_confirmed());
     let verb = match (is_broken, is_confirmed) {
         (true, _) => "fails",
         (false, true) => "is slow",

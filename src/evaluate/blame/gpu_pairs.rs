@@ -68,6 +68,7 @@ pub fn diagnoses(results: &RunResults) -> Vec<Diagnosis> {
                 is_time: pairs.iter().any(|pair| results.scored_jobs[pair.job].is_time),
                 planned_scores: with_it.zip(without_it).map(Into::into),
                 retest_scores: None,
+                cleared_nodes: Vec::new(),
             });
         }
     }

@@ -115,15 +115,21 @@ impl Halving<'_> {
         }
         let mut search = HalvingProgress::default();
         if good.len() >= 2 {
+            let mut cleared = good.clone();
             for node in sets.concat() {
-                self.retest_node(node, &good, &mut search);
+                if self.retest_node(node, &good, &mut search) == RetestResult::Cleared {
+                    cleared.push(node);
+                }
+            }
+            if let Some(diagnosis) = search.diagnoses.first_mut() {
+                diagnosis.cleared_nodes = cleared;
             }
         }
         search
     }
 
     /// Retests `node` in pairs with good nodes. Pairs of good nodes are the controls.
-    fn retest_node(&self, node: u32, good: &[u32], search: &mut HalvingProgress) {
+    fn retest_node(&self, node: u32, good: &[u32], search: &mut HalvingProgress) -> RetestResult {
         let (part, scored_jobs) = (HardwarePart::Node(node), self.results.scored_jobs);
         let name = Text::from(part.to_string());
         let purposes = [Purpose::Confirm(name.clone()), Purpose::Control(name)];
@@ -142,7 +148,8 @@ impl Halving<'_> {
             min_loss: min_loss(is_time),
             margin: f64::MIN,
         };
-        match retest.result(&thresholds) {
+        let result = retest.result(&thresholds);
+        match result {
             RetestResult::Confirmed => search.diagnoses.push(Diagnosis {
                 part,
                 direction: FaultDirection::Both,
@@ -151,8 +158,9 @@ impl Halving<'_> {
                 is_time,
                 planned_scores: None,
                 retest_scores: retest.medians(),
+                cleared_nodes: Vec::new(),
             }),
-            result if result == RetestResult::Undecided || retest.requested == 0 => {
+            _ if result == RetestResult::Undecided || retest.requested == 0 => {
                 for turn in retest.requested..retest.requested + BATCH {
                     let partner =
                         |step: usize| good[(2 * node as usize + turn + step) % good.len()];
@@ -165,6 +173,7 @@ impl Halving<'_> {
             }
             _ => {}
         }
+        result
     }
 }
 

@@ -17,7 +17,7 @@ mod score;
 mod series;
 mod suspects;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use pairs::PairAnalysis;
 pub use score::ScoredJob;
@@ -31,6 +31,8 @@ use crate::model::{Finding, Purpose, Run, RunRecord};
 pub struct Conclusions {
     pub findings: Vec<Finding>,
     pub notes: Vec<String>,
+    /// Nodes that did well in follow-up jobs, beside a part that did not.
+    pub cleared_nodes: BTreeSet<u32>,
 }
 
 /// A follow-up job to build: a job of the run, with one change.
@@ -108,6 +110,7 @@ pub fn conclude(run: &Run, jobs: &mut [Assessment], conclusions: &mut Conclusion
         diagnoses.extend(search.diagnoses);
         notes.extend(search.note);
     }
+    conclusions.cleared_nodes.extend(diagnoses.iter().flat_map(|own| &own.cleared_nodes));
     notes.extend(coverage::notes(&results));
     conclusions.notes.extend(notes);
     conclusions.findings.extend(diagnosis::findings(diagnoses, &run.record, jobs));

@@ -290,6 +290,12 @@ impl<'a> PairAnalysis<'a> {
                 _ => continue,
             };
             notes.extend(hidden_fault_note(record, series, suspect));
+            let controls = suspect.controls.iter().filter(|_| retest_scores.is_some());
+            let cleared_nodes = match suspect.part {
+                // The controls of a path may be between the same two nodes.
+                HardwarePart::Link(..) => Vec::new(),
+                _ => controls.flat_map(|at| series.pairs[*at].ends.map(|end| end.node)).collect(),
+            };
             diagnoses.push(Diagnosis {
                 part: suspect.part,
                 direction: suspect.direction,
@@ -298,6 +304,7 @@ impl<'a> PairAnalysis<'a> {
                 is_time: series.is_time,
                 planned_scores: Some([own, expected]),
                 retest_scores,
+                cleared_nodes,
             });
         }
         notes.extend(self.widespread_miss_notes(&diagnoses));

@@ -4,7 +4,9 @@ use std::fmt;
 
 use super::coverage::nic_name;
 use super::series::{Pair, PairEnd, PairSeries};
-use crate::model::{Code, Component, NodePart, Place, RunRecord, hostlist};
+use crate::model::{
+    AccusedPart, Code, Component, Endpoint, NodePart, PartKind, Place, RunRecord, hostlist,
+};
 
 /// Smaller parts come first. If two parts explain the same pairs, the smaller is blamed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -108,6 +110,38 @@ fn describe_group(group: usize, rail: Option<u32>, record: &RunRecord) -> String
 impl HardwarePart {
     pub fn code(self) -> Code {
         if let Self::Node(_) = self { Code::SlowNode } else { Code::SlowLink }
+    }
+
+    /// The part as scripts get it.
+    pub fn accused(self, record: &RunRecord) -> AccusedPart {
+        let node = |at: u32| record.inventory.nodes.get(at as usize);
+        let hosts =
+            |nodes: &[u32]| nodes.iter().filter_map(|at| Some(node(*at)?.host.clone())).collect();
+        let on = |at: u32, device: Option<Endpoint>| match node(at) {
+            Some(node) => AccusedPart::on(node, device),
+            None => AccusedPart::new(PartKind::Node, Vec::new()),
+        };
+        let of_group = |kind: PartKind, group: usize| {
+            let group = record.plan.host_groups.iter().nth(group);
+            let members = group.map_or(Vec::new(), |(_, members)| hosts(members));
+            AccusedPart {
+                name: group.map(|(name, _)| name.to_string()),
+                ..AccusedPart::new(kind, members)
+            }
+        };
+        match self {
+            Self::Link(a, b) => AccusedPart::new(PartKind::Path, hosts(&[a.node, b.node])),
+            Self::Node(at) => on(at, None),
+            Self::Nic(at, nic) => on(at, Some(Endpoint::Nic(nic))),
+            Self::Gpu(at, gpu) => on(at, Some(Endpoint::Gpu(gpu))),
+            Self::Uplink(group, _) => of_group(PartKind::Uplink, group),
+            Self::Switch(group, _) => of_group(PartKind::Switch, group),
+            Self::Rail(_) => AccusedPart {
+                name: Some(self.to_string()),
+                ..AccusedPart::new(PartKind::Rail, Vec::new())
+            },
+            Self::Spine => AccusedPart::new(PartKind::Spine, Vec::new()),
+        }
     }
 
     /// The part as its owner knows it.

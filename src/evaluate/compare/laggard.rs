@@ -180,5 +180,6 @@ fn mark(standing: &SiblingLag, record: &RunRecord, assessment: &mut Assessment) 
     );
     let fix = "rerun the job alone; if it still lags, compare the part's link, clocks and cooling \
                with a sibling's (`benchplan doctor`, `benchplan topo`)";
-    assessment.add_finding(Finding::new(Code::Laggard, message, fix));
+    let accused = job.tested_part(&record.inventory);
+    assessment.add_finding(Finding::new(Code::Laggard, message, fix).accusing(accused));
 }

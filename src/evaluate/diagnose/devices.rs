@@ -6,7 +6,9 @@ use super::evidence::{Evidence, spans_nodes, stays_on_gpus};
 use super::printed;
 use super::xid::{self, Severity};
 use crate::model::names::counted;
-use crate::model::{Code, Counters, Finding, Gauges, Gpu, Node, Slowdown, Watched, counter};
+use crate::model::{
+    AccusedPart, Code, Counters, Endpoint, Finding, Gauges, Gpu, Node, Slowdown, Watched, counter,
+};
 
 /// A healthy PCIe link replays a packet now and then.
 const MANY_REPLAYS: u64 = 8;
@@ -30,28 +32,35 @@ impl<'a> Evidence<'a> {
     }
 
     /// Those that the job used, or that its library may have chosen.
-    fn nics(&self) -> impl Iterator<Item = (String, &'a Watched)> {
+    fn nics(&self) -> impl Iterator<Item = (&'a Node, &'a Watched)> {
         let used = self.observed().filter(|(rank, _, seen)| {
             !seen.nics.is_empty() && (rank.binding.nic.is_some() || spans_nodes(self.job))
         });
-        used.flat_map(|(_, node, seen)| {
-            seen.nics.iter().filter_map(move |watched| {
-                let nic = node.nics.get(watched.index as usize)?;
-                Some((format!("{} on {}", nic.name, node.host), watched))
-            })
-        })
+        used.flat_map(|(_, node, seen)| seen.nics.iter().map(move |nic| (node, nic)))
     }
 
-    /// A finding about the first GPU for which `describe` gives a problem.
+    /// As `about_a_gpu`, for NICs.
+    fn about_a_nic(&self, code: Code, describe: fn(&Watched) -> Option<String>) -> Option<Finding> {
+        let problems = self.nics().filter_map(|(node, nic)| {
+            let (text, name) = (describe(nic)?, &node.nics.get(nic.index as usize)?.name);
+            let part = AccusedPart::on(node, Some(Endpoint::Nic(nic.index)));
+            Some((format!("{name} on {} {text}", node.host), part))
+        });
+        about_the_first(code, problems)
+    }
+
+    /// A finding about the GPUs for which `describe` gives a problem.
     fn about_a_gpu(
         &self,
         code: Code,
         describe: impl Fn(&Node, &Watched) -> Option<String>,
     ) -> Option<Finding> {
-        self.gpus().find_map(|(node, gpu)| {
+        let problems = self.gpus().filter_map(|(node, gpu)| {
             let text = describe(node, gpu)?;
-            Some(Finding::with_usual_fix(code, format!("gpu{} on {} {text}", gpu.index, node.host)))
-        })
+            let part = AccusedPart::on(node, Some(Endpoint::Gpu(gpu.index)));
+            Some((format!("gpu{} on {} {text}", gpu.index, node.host), part))
+        });
+        about_the_first(code, problems)
     }
 
     /// As `about_a_gpu`, with the time at which the gauges showed it if the job is a soak.
@@ -72,6 +81,16 @@ impl<'a> Evidence<'a> {
             Some(message)
         })
     }
+}
+
+/// A finding that has the message of the first problem, and accuses the parts of all.
+fn about_the_first(
+    code: Code,
+    mut problems: impl Iterator<Item = (String, AccusedPart)>,
+) -> Option<Finding> {
+    let (message, first) = problems.next()?;
+    let parts = problems.map(|(_, part)| part).chain([first]);
+    Some(Finding::with_usual_fix(code, message).accusing(parts))
 }
 
 fn is_uncorrectable(name: &str) -> bool {
@@ -114,17 +133,16 @@ fn uncorrectable(evidence: &Evidence) -> Option<Finding> {
         if evidence.attempts.is_empty() {
             return None;
         }
-        evidence.ranks().find_map(|(_, rank, node)| {
+        let problems = evidence.ranks().filter_map(|(_, rank, node)| {
             let has_failed = |gpu: &&u32| {
                 let health = node.health.gpus.get(**gpu as usize);
                 health.is_some_and(|health| count(&health.counters, counter::REMAP_FAILED) > 0)
             };
             let gpu = rank.gpus.iter().find(has_failed)?;
-            Some(Finding::with_usual_fix(
-                Code::EccErrors,
-                format!("gpu{gpu} on {} has failed to remap a memory row", node.host),
-            ))
-        })
+            let message = format!("gpu{gpu} on {} has failed to remap a memory row", node.host);
+            Some((message, AccusedPart::on(node, Some(Endpoint::Gpu(*gpu)))))
+        });
+        about_the_first(Code::EccErrors, problems)
     };
     counted_now.or_else(failed_before).or_else(|| printed::in_the_error(evidence, Code::EccErrors))
 }
@@ -173,7 +191,8 @@ pub fn mig_instance(evidence: &Evidence) -> Option<Finding> {
             "gpu{gpu} on {} is a MIG instance, so the figure is not the whole GPU's",
             node.host
         );
-        Some(Finding::with_usual_fix(Code::MigEnabled, message))
+        let part = AccusedPart::on(node, Some(Endpoint::Gpu(*gpu)));
+        Some(Finding::with_usual_fix(Code::MigEnabled, message).accusing([part]))
     })
 }
 
@@ -238,21 +257,15 @@ pub fn nvlink_errors(evidence: &Evidence) -> Option<Finding> {
 }
 
 pub fn nic_down(evidence: &Evidence) -> Option<Finding> {
-    evidence.nics().find_map(|(name, nic)| {
+    evidence.about_a_nic(Code::NicDown, |nic| {
         let times = nic.new_errors.get(counter::LINK_DOWNED)?;
-        Some(Finding::with_usual_fix(
-            Code::NicDown,
-            format!("{name} went down {}", counted(*times as usize, "time")),
-        ))
+        Some(format!("went down {}", counted(*times as usize, "time")))
     })
 }
 
 pub fn nic_degraded(evidence: &Evidence) -> Option<Finding> {
-    evidence.nics().find_map(|(name, nic)| {
+    evidence.about_a_nic(Code::NicDegraded, |nic| {
         let risen = rises(&nic.new_errors, |name| name != counter::LINK_DOWNED)?;
-        Some(Finding::with_usual_fix(
-            Code::NicDegraded,
-            format!("{name} has link errors, which raised {risen}"),
-        ))
+        Some(format!("has link errors, which raised {risen}"))
     })
 }

@@ -23,7 +23,7 @@ pub use ending::{describe_error, describe_mismatch};
 pub use evidence::Evidence;
 pub use figures::explain_limit;
 
-use crate::model::Finding;
+use crate::model::{Code, Effect, Finding};
 
 /// The gravest come first, because the first finding that fails a job becomes its reason.
 const RULES: &[&dyn JobRule] = &[
@@ -79,9 +79,27 @@ impl Evidence<'_> {
         for rule in RULES {
             for finding in rule.apply(self) {
                 if self.findings.iter().all(|earlier| earlier.code != finding.code) {
+                    let finding = self.with_proof(finding);
                     self.findings.push(finding);
                 }
             }
         }
+    }
+
+    /// Wrong data and broken hardware are proof against the device that showed them, or else
+    /// against what the job tests.
+    fn with_proof(&self, mut finding: Finding) -> Finding {
+        let is_proof = match finding.code.effect() {
+            Effect::Fails => true,
+            Effect::FailsIfHardwareBroke => shows_broken_hardware(finding.code, self),
+            _ => false,
+        };
+        if is_proof && finding.parts.is_empty() {
+            finding.parts.extend(self.job.tested_part(&self.record.inventory));
+        }
+        // One GPU's fault can raise the same Xid on its peers in other nodes.
+        let may_be_an_echo = finding.code == Code::Xid
+            && finding.parts.iter().any(|part| part.hosts != finding.parts[0].hosts);
+        Finding { is_proven: is_proof && !may_be_an_echo, ..finding }
     }
 }

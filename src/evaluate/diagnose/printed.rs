@@ -9,7 +9,7 @@ use crate::model::hostlist;
 use crate::model::log::circumstances::Circumstance;
 use crate::model::log::ranks::listed_rank;
 use crate::model::log::{Transport, listed_ports, network, transport};
-use crate::model::{Code, EngineErrorKind, Finding, Nic, Node, Phase};
+use crate::model::{AccusedPart, Code, Endpoint, EngineErrorKind, Finding, Nic, Node, Phase};
 
 impl<'a> Evidence<'a> {
     fn lines(&self) -> impl Iterator<Item = &'a str> {
@@ -86,6 +86,7 @@ pub fn nic_unused(evidence: &Evidence) -> Option<Finding> {
         return None;
     }
     let name = |nic: &Nic| format!("{}:{}", nic.name, nic.port);
+    let mut parts = Vec::new();
     let mut unused_of_host: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
     for (rank, node, seen) in evidence.observed() {
         let Some(listed) = seen.lines.iter().find_map(|line| listed_ports(line)) else { continue };
@@ -96,6 +97,7 @@ pub fn nic_unused(evidence: &Evidence) -> Option<Finding> {
         let has_known_names = node.nics.iter().any(|nic| listed.contains(&name(nic)));
         if has_known_names && !listed.contains(&name(own)) {
             unused_of_host.entry(&node.host).or_default().insert(name(own));
+            parts.push(AccusedPart::on(node, rank.binding.nic.map(Endpoint::Nic)));
         }
     }
     let mut hosts_of_ports: BTreeMap<Vec<String>, Vec<String>> = BTreeMap::new();
@@ -111,7 +113,7 @@ pub fn nic_unused(evidence: &Evidence) -> Option<Finding> {
         groups.push("and ports on other nodes".into());
     }
     let message = format!("NCCL did not use {}", groups.join("; "));
-    (!groups.is_empty()).then(|| Finding::with_usual_fix(Code::NicUnused, message))
+    (!groups.is_empty()).then(|| Finding::with_usual_fix(Code::NicUnused, message).accusing(parts))
 }
 
 /// A line of a device list is stored only if it shows this.

@@ -53,6 +53,7 @@ fn a_port_that_is_down_is_named() {
     let report = all_reduces("hgx-h200+nic-down", "cluster-h200", 1);
     assert_eq!(failures(&report), ["expect/nic.count@n1"]);
     assert_eq!(named_parts(&report), ["mlx5_1"]);
+    assert_eq!(node_states(&report), ["ok", "faulty"]);
     assert_has(&report["findings"], &["node1: mlx5_1:1 is DOWN"]);
 }
 

@@ -12,6 +12,10 @@ fn fails_gpu1(node: &str, command: &str, expected_codes: &[&str]) -> Value {
     let report = report(node, command, 1);
     assert_eq!(codes(&report), expected_codes, "{node}");
     assert_eq!(named_parts(&report), ["gpu1"], "{node}: {:#?}", messages(&report));
+    assert_eq!(node_states(&report), ["faulty"], "{node}: {}", report["nodes"]);
+    for part in findings(&report).flat_map(|finding| finding["parts"].as_array().unwrap()) {
+        assert!(part["kind"] == "gpu" && part["name"] == "gpu1", "{node}: {part}");
+    }
     for id in failures(&report) {
         let has_gpu1 = id.contains(".gpu1") || id.ends_with(".gpus") || id.starts_with("expect/");
         assert!(has_gpu1, "{id} failed on {node}");
@@ -133,6 +137,7 @@ fn mig_is_an_error_that_says_so() {
     for node in ["hgx-h200+mig", "hgx-h200+mig-empty"] {
         let report = report(node, "run h200 --only hbm", 3);
         assert_eq!(codes(&report), ["mig-enabled"], "{node}");
+        assert_eq!(node_states(&report), ["untested"], "{node}");
         assert_has(&report["checks"], &[&format!("MIG is on for the GPU at {BUS_ID}")]);
     }
 }
@@ -140,7 +145,7 @@ fn mig_is_an_error_that_says_so() {
 #[test]
 fn an_xid_fails_its_gpu_and_not_the_peers_that_echo_it() {
     let report = report("hgx-h200+xid", "run h200", 1);
-    assert_eq!(codes(&report), ["xid"]);
+    assert_eq!((codes(&report), node_states(&report)), (vec!["xid"], vec!["faulty"]));
     assert!(failures(&report).iter().all(|id| id.contains(".gpu1")), "{:?}", failures(&report));
     assert_has(&report["findings"][0]["message"], &["gpu1", "Xid 149"]);
 }
@@ -162,6 +167,7 @@ fn a_flipped_bit_fails_every_job_on_its_path_and_no_other() {
         let report = report(node, "run h200", 1);
         assert_eq!(failures(&report), expected, "{node}");
         assert_eq!(codes(&report), ["data-mismatch"], "{node}");
+        assert_eq!(node_states(&report), ["faulty"], "{node}");
     }
 }
 

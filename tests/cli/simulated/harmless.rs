@@ -14,6 +14,7 @@ fn a_busy_host_is_a_warning_unless_the_plan_accepts_a_dedicated_node() {
     let dedicated = report("hgx-h200+busy-host", "run hgx-h200 --only pcie", 1);
     let copies = (0..8).map(|gpu| format!("pcie/direction=host_to_device@n0.gpu{gpu}"));
     assert_eq!(failures(&dedicated), copies.collect::<Vec<_>>());
+    assert_eq!([node_states(&shared), node_states(&dedicated)], [["ok"], ["suspect"]]);
     assert_eq!(named_parts(&dedicated), [""; 0]);
 }
 
@@ -37,6 +38,7 @@ fn gpus_that_are_hidden_on_purpose_are_counted_and_are_no_fault() {
 fn the_plan_for_a_whole_board_fails_part_of_one() {
     let report = report("hgx-h200+container", "run hgx-h200", 1);
     assert_eq!(failures(&report), ["expect/gpu.count@n0"]);
+    assert_eq!(node_states(&report), ["suspect"]);
 }
 
 #[test]

@@ -17,6 +17,7 @@ fn passes(machine: &str, gpus: usize, plans: &[&str]) {
         assert_eq!(counts, [4 * gpus, 2 * gpus, gpus * (gpus - 1)], "`{command}` on {machine}");
         assert!(judged("all-reduce") >= 2, "`{command}` on {machine}");
         assert_eq!(messages(&report), [].into(), "`{command}` on {machine}");
+        assert_eq!(node_states(&report), ["ok"], "`{command}` on {machine}");
         for job in jobs(&report).iter().filter(|job| job["verdict"] != "skip") {
             assert_eq!(job["verified"], true, "{}", job["id"]);
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::name_hosts;
 use crate::model::names::{clip, counted};
-use crate::model::{Code, Finding, Inventory, Node};
+use crate::model::{AccusedPart, Code, Finding, Inventory, Node, PartKind};
 
 /// Odd values that one finding lists.
 const MAX_VALUES: usize = 4;
@@ -59,10 +59,10 @@ pub fn findings(inventory: &Inventory) -> Vec<Finding> {
         if odd.len() > MAX_VALUES {
             descriptions.push(counted(odd.len() - MAX_VALUES, "other value"));
         }
-        Some(Finding::with_usual_fix(
-            Code::NodeDrift,
-            format!("{name}: {}; but {}", descriptions.join("; "), show(majority)),
-        ))
+        let message = format!("{name}: {}; but {}", descriptions.join("; "), show(majority));
+        let hosts = odd.iter().flat_map(|(_, hosts)| hosts);
+        let parts = hosts.map(|host| AccusedPart::new(PartKind::Node, vec![(*host).into()]));
+        Some(Finding::with_usual_fix(Code::NodeDrift, message).accusing(parts))
     };
     names.into_iter().filter_map(drift).collect()
 }

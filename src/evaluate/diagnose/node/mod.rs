@@ -16,7 +16,7 @@ use serde::Serialize;
 use super::evidence::{spans_nodes, stays_on_gpus};
 use crate::catalog::{self, CollectiveLibrary};
 use crate::model::names::counted;
-use crate::model::{Code, Endpoint, Finding, Inventory, Job, Node};
+use crate::model::{AccusedPart, Code, Endpoint, Finding, Inventory, Job, Node};
 
 /// A node, and what a run asks of it.
 struct CheckedNode<'a> {
@@ -182,17 +182,20 @@ impl<'a> NodeChecks<'a> {
 
     /// Nodes with the same fault share a finding.
     pub fn findings(&self) -> Vec<Finding> {
-        let mut alike: BTreeMap<(Code, &str, &str), Vec<&str>> = BTreeMap::new();
+        let mut alike: BTreeMap<(Code, &str, &str), Vec<AccusedPart>> = BTreeMap::new();
         for (at, node) in self.inventory.nodes.iter().enumerate() {
-            for NodeProblem { finding, .. } in self.problems(at) {
+            for NodeProblem { finding, part, .. } in self.problems(at) {
                 alike
                     .entry((finding.code, &finding.message, &finding.fix))
                     .or_default()
-                    .push(&node.host);
+                    .push(AccusedPart::on(node, *part));
             }
         }
-        let shared = alike.into_iter().map(|((code, message, fix), hosts)| {
-            Finding::new(code, format!("{}: {message}", name_hosts(&hosts)), fix)
+        let shared = alike.into_iter().map(|((code, message, fix), parts)| {
+            let hosts: Vec<&str> = parts.iter().filter_map(AccusedPart::host).collect();
+            let finding = Finding::new(code, format!("{}: {message}", name_hosts(&hosts)), fix);
+            let is_proven = matches!(code, Code::GpuMissing | Code::NvlinkDown);
+            Finding { parts, is_proven, ..finding }
         });
         shared.chain(self.drift.iter().cloned()).collect()
     }
@@ -201,12 +204,13 @@ impl<'a> NodeChecks<'a> {
     pub fn possible_causes(&self, job: &Job) -> Vec<Finding> {
         let mut found = Vec::new();
         for at in job.nodes() {
-            for NodeProblem { finding, .. } in
+            for NodeProblem { finding, part, .. } in
                 self.problems(at as usize).filter(|problem| problem.could_explain(job, at))
             {
-                let host = &self.inventory.nodes[at as usize].host;
+                let node = &self.inventory.nodes[at as usize];
                 found.push(Finding {
-                    message: format!("{host}: {}", finding.message),
+                    message: format!("{}: {}", node.host, finding.message),
+                    parts: vec![AccusedPart::on(node, *part)],
                     ..finding.clone()
                 });
             }

@@ -5,14 +5,14 @@ use std::collections::HashSet;
 use super::*;
 use crate::model::{Binding, Bytes, Verdict};
 
-const TCP: &str = "engine: tcp, with: { placement: node-pairs }";
-const RAILS: &str = "engine: rdma, with: { placement: rails }";
+pub const TCP: &str = "engine: tcp, with: { placement: node-pairs }";
+pub const RAILS: &str = "engine: rdma, with: { placement: rails }";
 const NIC_PAIRS: &str = "engine: rdma, with: { placement: nic-pairs }";
-const LIMIT: &str = "thresholds: [{ bandwidth: { min: 45 GB/s } }]";
-const GROUPS: &str = "host_groups: { a: 'node[0-3]', b: 'node[4-7]', c: 'node[8-11]' }\n";
+pub const LIMIT: &str = "thresholds: [{ bandwidth: { min: 45 GB/s } }]";
+pub const GROUPS: &str = "host_groups: { a: 'node[0-3]', b: 'node[4-7]', c: 'node[8-11]' }\n";
 const NOTHING: [&str; 0] = [];
 
-fn suite(head: &str, keys: &[&str], nodes: u32) -> RunRecord {
+pub fn suite(head: &str, keys: &[&str], nodes: u32) -> RunRecord {
     plan(
         &format!("{head}suites: [{{ name: s, {} }}]", keys.join(", ")),
         Inventory::sample(nodes, 4),
@@ -20,7 +20,7 @@ fn suite(head: &str, keys: &[&str], nodes: u32) -> RunRecord {
 }
 
 /// Pairs give 50 GB/s with 1% noise, times what `share` leaves of it from the sender to the receiver.
-fn pairs(record: RunRecord, share: impl Fn(&Binding, &Binding) -> f64) -> Run {
+pub fn pairs(record: RunRecord, share: impl Fn(&Binding, &Binding) -> f64) -> Run {
     let mut dice = Dice(1);
     simulate(record, true, |job| {
         let (from, to) = (&job.ranks[0].binding, &job.ranks[job.ranks.len() - 1].binding);
@@ -29,7 +29,7 @@ fn pairs(record: RunRecord, share: impl Fn(&Binding, &Binding) -> f64) -> Run {
 }
 
 /// The pairs that `is_slow` picks lose a quarter.
-fn slow_if(record: RunRecord, is_slow: impl Fn(&Binding, &Binding) -> bool) -> Run {
+pub fn slow_if(record: RunRecord, is_slow: impl Fn(&Binding, &Binding) -> bool) -> Run {
     pairs(record, |from, to| if is_slow(from, to) { 0.75 } else { 1.0 })
 }
 

@@ -1,7 +1,7 @@
 //! 1,024 nodes with 8 NICs each, 2% noise, and up to 10 nodes, NICs or rails slowed by 15% or more.
 //! `BENCHPLAN_TRIALS` asks for more fleets than the few that a test run has time for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
 use crate::model::Binding;
@@ -57,6 +57,7 @@ fn the_faulty_parts_of_1024_nodes_are_named_within_24_rounds() {
         plan(&yaml, Inventory::sample(NODES, NICS))
     });
     let (mut faulty, mut found, mut names, mut most_rounds) = (0, 0, 0, 0);
+    let mut wrong_lists = 0;
     for trial in 0..trials {
         let mut dice = Dice(trial);
         // Every count from 0 to 10 in turn, beginning with the large ones.
@@ -67,7 +68,14 @@ fn the_faulty_parts_of_1024_nodes_are_named_within_24_rounds() {
                 .filter(|(fault, _)| job.ranks.iter().any(|rank| fault.slows(&rank.binding)));
             49.0 * on_path.map(|(_, left)| left).product::<f64>() * (1.0 + 0.02 * dice.normal())
         });
-        let causes = named(&run);
+        let report = evaluate::judge(&run);
+        let causes = named_in(&report);
+        let slow_hosts = faults.keys().filter_map(|fault| match fault {
+            Fault::Node(node) | Fault::Nic(node, _) => Some(*node),
+            Fault::Rail(_) => None,
+        });
+        let drained = BTreeSet::from_iter(nodes_in(&report, NodeState::Faulty));
+        wrong_lists += u64::from(drained != slow_hosts.collect());
         let right =
             faults.keys().filter(|fault| causes.iter().any(|own| fault.is_named_by(own))).count();
         if right != faults.len() || right != causes.len() || rounds(&run) > 24 {
@@ -81,6 +89,8 @@ fn the_faulty_parts_of_1024_nodes_are_named_within_24_rounds() {
         "{trials} fleets: {found} of {faulty} faulty parts named (target: 99%), {healthy} of \
          {names} named parts healthy (target: 1%), at most {most_rounds} rounds (target: 24)"
     );
+    println!("{wrong_lists} lists of faulty hosts were not exactly the slow hosts");
+    assert!(100 * wrong_lists <= trials);
     assert!(100 * found >= 99 * faulty && 100 * healthy <= names && most_rounds <= 24);
 }
 

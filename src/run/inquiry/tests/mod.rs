@@ -2,14 +2,15 @@
 
 mod causes;
 mod fleet;
+mod nodes;
 
 use std::rc::Rc;
 
 use super::Inquiry;
 use crate::evaluate;
 use crate::model::{
-    Code, Dimension, EngineError, EngineErrorKind, Inventory, Job, Measurement, Metric, Report,
-    Run, RunRecord,
+    Code, Dimension, EngineError, EngineErrorKind, Inventory, Job, Measurement, Metric, NodeState,
+    Report, Run, RunRecord,
 };
 use crate::plan::{Limits, Origin, Plan, Selection, Source};
 
@@ -94,10 +95,19 @@ fn blamed(report: &Report) -> Vec<&str> {
     ours.map(|finding| &*finding.message).collect()
 }
 
-/// What each such finding says of its part: "node3 is slow".
+/// The indices of the nodes in `state`.
+fn nodes_in(report: &Report, state: NodeState) -> Vec<u32> {
+    (0..).zip(&report.nodes).filter(|(_, node)| node.state == state).map(|(at, _)| at).collect()
+}
+
 fn named(run: &Run) -> Vec<String> {
+    named_in(&evaluate::judge(run))
+}
+
+/// What each finding that names a part says of it: "node3 is slow".
+fn named_in(report: &Report) -> Vec<String> {
     let cause = |message: &str| {
         message.split_once("one cause: ").unwrap().1.split(". ").next().unwrap().to_owned()
     };
-    blamed(&evaluate::judge(run)).into_iter().map(cause).collect()
+    blamed(report).into_iter().map(cause).collect()
 }

@@ -25,11 +25,11 @@ pub enum ReportFormat {
     Faulty,
 }
 
-pub fn print_report(report: &Report, format: ReportFormat) -> Result<u8, Failure> {
+pub fn print_report(report: &Report, format: ReportFormat, all: bool) -> Result<u8, Failure> {
+    let colour = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let format = match format {
-        ReportFormat::Table => Format::Table {
-            colour: io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none(),
-        },
+        ReportFormat::Table if all => Format::FullTable { colour },
+        ReportFormat::Table => Format::Table { colour },
         ReportFormat::Json => Format::Json,
         ReportFormat::Csv => Format::Csv,
         ReportFormat::Junit => Format::Junit,

@@ -30,6 +30,9 @@ pub struct ImportArgs {
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     format: ReportFormat,
+    /// List every job in the table, also if the run is large
+    #[arg(long)]
+    all: bool,
     #[command(flatten)]
     hints: HintArgs,
 }
@@ -103,7 +106,7 @@ pub fn main(args: ImportArgs) -> Result<u8, Failure> {
     };
     let mut folder = folder.map_err(Failure::invalid)?;
     write(&mut folder, &run, &report)?;
-    let status = print_report(&report, args.format)?;
+    let status = print_report(&report, args.format, args.all)?;
     say(format!("The run is in {}", folder.path.display()));
     Ok(status)
 }

@@ -27,12 +27,15 @@ pub struct ReportArgs {
     limits: LimitArgs,
     #[arg(long, value_enum, default_value_t)]
     format: ReportFormat,
+    /// List every job in the table, also if the run is large
+    #[arg(long)]
+    all: bool,
     #[command(flatten)]
     hints: HintArgs,
 }
 
 pub fn main(
-    ReportArgs { paths, plan, set, limits, format, hints }: ReportArgs,
+    ReportArgs { paths, plan, set, limits, format, all, hints }: ReportArgs,
 ) -> Result<u8, Failure> {
     let judge = |record: RunRecord, attempts: Attempts| {
         judge(record, attempts, plan.as_deref(), &set, &limits)
@@ -51,7 +54,7 @@ pub fn main(
         logs => hints.read(logs)?.visit(judge),
     };
     // The process ends next, and freeing a million jobs would take seconds.
-    print_report(&std::mem::ManuallyDrop::new(report?), format)
+    print_report(&std::mem::ManuallyDrop::new(report?), format, all)
 }
 
 fn judge(

@@ -105,7 +105,7 @@ fn execute(
     let mut progress = Progress::new()?;
     let report = run::execute(request, options, &mut progress);
     progress.clear();
-    let status = print_report(&report?, args.format)?;
+    let status = print_report(&report?, args.format, args.all)?;
     if let Some(folder) = &progress.folder {
         let hint = if progress.is_interrupted() { "; `run --resume` with it goes on" } else { "" };
         say(format!("The run is in {}{hint}", folder.display()));

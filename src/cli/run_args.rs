@@ -43,6 +43,9 @@ pub struct RunArgs {
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     pub format: ReportFormat,
+    /// List every job in the table, also if the run is large
+    #[arg(long)]
+    pub all: bool,
     #[command(flatten)]
     pub hosts: HostArgs,
 }

@@ -222,7 +222,9 @@ impl<'a> NodeTallies<'a> {
     fn add_job(&mut self, job: &JudgedJob) {
         let mut nodes = nodes_of(job);
         nodes.retain(|node| *node < self.all.len());
-        let has_a_cause = job.findings.iter().any(names_a_cause);
+        // A crash that no part explains may be either end's.
+        let has_a_cause = job.findings.iter().any(names_a_cause)
+            || (job.has_finding(Code::SlowPair) && job.verdict != Verdict::Error);
         let measured_something_else =
             job.findings.iter().any(|finding| finding.code.effect() == Effect::VoidsLimits);
         let is_out = |node: &usize| {

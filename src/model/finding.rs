@@ -119,6 +119,8 @@ codes! {
         "One node explains the slow pairs, and is slow against good partners too.";
     SlowLink = "slow-link", Explains,
         "One NIC, rail, link or group of hosts explains the slow pairs.";
+    SlowPair = "slow-pair", Explains,
+        "In imported logs, a pair of nodes is slow or gives no result, and no one part explains it.";
     Laggard = "laggard", Explains, "A GPU, NIC or node is well behind its siblings in the same run.";
     BelowExpected = "below-expected", Explains, "A figure missed a limit that has `level: warn`.";
     OtherRun = "other-run", Explains, "Another benchplan run was measuring on the node at the same time.";

@@ -76,7 +76,15 @@ pub enum Purpose {
     Enlarge,
 }
 
+/// The tag of every imported job.
+pub const IMPORTED_TAG: &str = "imported";
+
 impl Job {
+    /// Whether it was made from another tool's log.
+    pub fn is_imported(&self) -> bool {
+        self.tags.iter().any(|tag| &**tag == IMPORTED_TAG)
+    }
+
     /// The indices of its nodes, each once.
     pub fn nodes(&self) -> Vec<u32> {
         let mut nodes: Vec<u32> = self.ranks.iter().map(|rank| rank.binding.node).collect();

@@ -89,12 +89,11 @@ impl LimitFlags {
 
 impl RunRecord {
     /// The tag of every imported job.
-    pub const IMPORTED: &str = "imported";
+    pub const IMPORTED: &str = super::job::IMPORTED_TAG;
 
     /// Whether it was made from other tools' logs.
     pub fn is_imported(&self) -> bool {
-        let has_tag = |job: &Job| job.tags.iter().any(|tag| &**tag == Self::IMPORTED);
-        self.command.is_empty() && self.plan.jobs.iter().any(has_tag)
+        self.command.is_empty() && self.plan.jobs.iter().any(Job::is_imported)
     }
 
     /// For a job, how many of its first lines no longer count.

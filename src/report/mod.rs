@@ -27,7 +27,13 @@ use crate::model::Report;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
-    Table { colour: bool },
+    Table {
+        colour: bool,
+    },
+    /// The table with every job, however many there are.
+    FullTable {
+        colour: bool,
+    },
     Json,
     Csv,
     Junit,
@@ -41,6 +47,7 @@ pub enum Format {
 pub fn write(report: &Report, format: Format, out: &mut dyn Write) -> io::Result<()> {
     match format {
         Format::Table { colour } => table::write(report, colour, out),
+        Format::FullTable { colour } => table::write_all(report, colour, out),
         Format::Json => json(report, out),
         Format::Csv => csv::write(report, out),
         Format::Junit => junit::write(report, out),

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use super::summary;
 use super::text::one_line;
+use crate::model::names::clip;
 use crate::model::{NodeState, Report, hostlist};
 
 fn hosts_in(report: &Report, state: NodeState) -> impl Iterator<Item = &str> {
@@ -19,6 +20,18 @@ pub fn write_faulty(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     }
     hosts.sort_by_cached_key(|host| hostlist::natural_order(host));
     writeln!(out, "{}", one_line(&hostlist::compress(&hosts)))
+}
+
+/// A line for each node that is not `ok`, the worst first.
+pub fn write_reasons(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let mut nodes: Vec<_> =
+        report.nodes.iter().filter(|node| node.state != NodeState::Ok).collect();
+    nodes.sort_by_key(|node| std::cmp::Reverse(node.state));
+    for node in nodes {
+        let line = format!("{} is {}: {}", node.host, node.state.name(), clip(&node.reason, 160));
+        writeln!(out, "  {}", one_line(&line))?;
+    }
+    Ok(())
 }
 
 /// "nodes: 1 faulty (gpu04), 7 ok".

@@ -12,34 +12,106 @@ use crate::model::{Code, Finding, JudgedJob, Node, NodeState, Report, Verdict};
 
 /// Failures and errors that are explained in full. The other formats hold them all.
 const MAX_EXPLAINED: usize = 20;
-/// A longer table has one row for each suite and verdict, and rows for its first failures.
-const MAX_ROWS: usize = 500;
-const MAX_BAD_ROWS: usize = 50;
+/// A run with more jobs is summarised, with one row for each suite and verdict, and rows for its
+/// first failures.
+const MAX_JOBS_IN_FULL: usize = 500;
+const MAX_BAD_ROWS: usize = 4;
+const MAX_CHECKS: usize = 50;
 const MAX_MATRICES: usize = 32;
+const MAX_SUMMARY_LINES: usize = 99;
 const MAX_LINES_OF_A_CAUSE: usize = 8;
 /// The width of a row's verdict with the gap after it.
 const INDENT: usize = 7;
 
 pub fn write(report: &Report, colour: bool, out: &mut dyn Write) -> io::Result<()> {
+    match report.jobs.len() {
+        ..=MAX_JOBS_IN_FULL => write_in_full(report, false, colour, out),
+        _ => write_summary(report, colour, out),
+    }
+}
+
+pub fn write_all(report: &Report, colour: bool, out: &mut dyn Write) -> io::Result<()> {
+    write_in_full(report, true, colour, out)
+}
+
+fn write_in_full(report: &Report, all: bool, colour: bool, out: &mut dyn Write) -> io::Result<()> {
+    let at_most = |usual: usize| if all { usize::MAX } else { usual };
     write_nodes(report, out)?;
-    write_jobs(&report.jobs, colour, out)?;
+    writeln!(out)?;
+    write_jobs(&report.jobs, at_most(MAX_MATRICES), colour, out)?;
     write_explanations(&report.jobs, colour, out)?;
     writeln!(out)?;
-    write_causes(&report.findings, out)?;
-    for note in &report.notes {
-        writeln!(out, "note: {}", printable(note))?;
+    write_causes(report.findings.iter(), at_most(MAX_LINES_OF_A_CAUSE), out)?;
+    write_notes(report, out)?;
+    write_checks(report, colour, out)?;
+    if report.nodes.len() > 1 && report.nodes.iter().any(|node| node.state != NodeState::Ok) {
+        writeln!(out, "{}", nodes::totals(report))?;
     }
+    write_verdict(report, colour, out)
+}
+
+/// The nodes, the suites and the causes, in `MAX_SUMMARY_LINES`.
+fn write_summary(report: &Report, colour: bool, out: &mut dyn Write) -> io::Result<()> {
+    let (pairs, causes): (Vec<&Finding>, Vec<&Finding>) =
+        report.findings.iter().partition(|finding| finding.code == Code::SlowPair);
+    let (listed, folded) = fold(report.jobs.iter().filter(|job| job.finished));
+    let mut head = first_lines(3, |out| write_nodes(report, out))?;
+    head.push(nodes::totals(report));
+    head.extend(first_lines(6, |out| nodes::write_reasons(report, out))?);
+    head.push(String::new());
+    head.extend(first_lines(24, |out| {
+        for jobs in &folded {
+            let label = label(ShownVerdict::of(jobs[0]), colour);
+            writeln!(out, "{label}  {}", one_line(&folded_row(jobs)))?;
+        }
+        write_rows(&listed, colour, out)
+    })?);
+    head.push(String::new());
+    head.extend(first_lines(30, |out| write_causes(causes.into_iter(), 4, out))?);
+
+    let mut tail = first_lines(12, |out| write_notes(report, out))?;
+    tail.extend(first_lines(8, |out| write_checks(report, colour, out))?);
+    tail.push("this is a summary; `--all` lists every job".into());
+    // The pairs get what is left, less two lines about them and the verdict.
+    let room = MAX_SUMMARY_LINES - head.len() - tail.len() - 3;
+    head.iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    write_causes(pairs.into_iter(), room, out)?;
+    tail.iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    write_verdict(report, colour, out)
+}
+
+/// At most `most` of the lines that `write` gives. If there are more, the last says how many.
+fn first_lines(
+    most: usize,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<Vec<String>> {
+    let mut bytes = Vec::new();
+    write(&mut bytes)?;
+    let mut lines: Vec<String> = String::from_utf8_lossy(&bytes).lines().map(Into::into).collect();
+    if lines.len() > most {
+        let more = lines.split_off(most - 1).len();
+        lines.push(format!("  and {more} more lines"));
+    }
+    Ok(lines)
+}
+
+fn write_notes(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    report.notes.iter().try_for_each(|note| writeln!(out, "note: {}", printable(note)))
+}
+
+fn write_checks(report: &Report, colour: bool, out: &mut dyn Write) -> io::Result<()> {
     let mut unmet = report.checks.iter().filter(|check| check.verdict != Verdict::Pass);
-    for check in unmet.by_ref().take(MAX_BAD_ROWS) {
+    for check in unmet.by_ref().take(MAX_CHECKS) {
         let label = label(check.verdict.into(), colour);
         writeln!(out, "{label}  {}: {}", one_line(&check.id), printable(&check.reason))?;
     }
     if let more @ 1.. = unmet.count() {
         writeln!(out, "unmet checks: the JUnit and JSON reports have {more} more")?;
     }
-    if report.nodes.len() > 1 && report.nodes.iter().any(|node| node.state != NodeState::Ok) {
-        writeln!(out, "{}", nodes::totals(report))?;
-    }
+    Ok(())
+}
+
+fn write_verdict(report: &Report, colour: bool, out: &mut dyn Write) -> io::Result<()> {
     let verdict = ShownVerdict::from(report.verdict);
     let word = verdict.paint(verdict.word().to_uppercase(), colour);
     writeln!(out, "{word}: {}", summary::totals(report))
@@ -52,7 +124,12 @@ fn label(verdict: ShownVerdict, colour: bool) -> String {
 }
 
 /// The rows, and then the matrices. A plain pass that is in a matrix has no row.
-fn write_jobs(jobs: &[JudgedJob], colour: bool, out: &mut dyn Write) -> io::Result<()> {
+fn write_jobs(
+    jobs: &[JudgedJob],
+    max_matrices: usize,
+    colour: bool,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let matrices = matrix::of_jobs(jobs);
     let matrix_keys: HashSet<_> = matrices.iter().map(|(key, _)| *key).collect();
     let is_only_in_a_matrix = |job: &JudgedJob| {
@@ -60,9 +137,22 @@ fn write_jobs(jobs: &[JudgedJob], colour: bool, out: &mut dyn Write) -> io::Resu
             && matrix::position_of(job).is_some_and(|(key, _)| matrix_keys.contains(&key))
     };
     let with_rows = jobs.iter().filter(|job| job.finished && !is_only_in_a_matrix(job));
-    let (listed, folded) = fold(with_rows.collect());
+    write_rows(&with_rows.collect::<Vec<_>>(), colour, out)?;
+
+    let of_parts = jobs.iter().filter_map(matrix::of_parts);
+    let mut matrices = matrices.into_iter().map(|(_, matrix)| matrix).chain(of_parts);
+    for matrix in matrices.by_ref().take(max_matrices) {
+        matrix.write(out)?;
+    }
+    if let more @ 1.. = matrices.count() {
+        writeln!(out, "\n{more} more matrices are left out; `--all` prints them")?;
+    }
+    Ok(())
+}
+
+fn write_rows(listed: &[&JudgedJob], colour: bool, out: &mut dyn Write) -> io::Result<()> {
     let columns = JobColumns::new(listed.iter().copied().map(cells), INDENT);
-    for job in listed {
+    for &job in listed {
         let line = match cells(job) {
             // A job without figures has its reason in their place.
             [id, figures, remark] if figures.is_empty() => columns.row(&[id, remark]),
@@ -78,22 +168,6 @@ fn write_jobs(jobs: &[JudgedJob], colour: bool, out: &mut dyn Write) -> io::Resu
                 writeln!(out, "{:INDENT$}{line}", "")?;
             }
         }
-    }
-    for jobs in &folded {
-        let label = label(ShownVerdict::of(jobs[0]), colour);
-        writeln!(out, "{label}  {}", one_line(&folded_row(jobs)))?;
-    }
-
-    let of_parts = jobs.iter().filter_map(matrix::of_parts);
-    let mut matrices = matrices.into_iter().map(|(_, matrix)| matrix).chain(of_parts);
-    for matrix in matrices.by_ref().take(MAX_MATRICES) {
-        matrix.write(out)?;
-    }
-    if let more @ 1.. = matrices.count() {
-        writeln!(
-            out,
-            "\n{more} more matrices are left out; the CSV and JSON reports have every figure"
-        )?;
     }
     Ok(())
 }
@@ -131,30 +205,27 @@ fn write_nodes(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         let line = format!("{} on {}: {kind}", report.plan, summary::hosts(&hosts));
         writeln!(out, "{}", one_line(&line))?;
     }
-    writeln!(out)
+    Ok(())
 }
 
-/// The jobs that keep a row of their own, and the groups of the others.
-fn fold(jobs: Vec<&JudgedJob>) -> (Vec<&JudgedJob>, Vec<Vec<&JudgedJob>>) {
-    if jobs.len() <= MAX_ROWS {
-        return (jobs, Vec::new());
-    }
+/// The jobs that get a row of their own, and all jobs by suite and verdict.
+fn fold<'a>(
+    jobs: impl Iterator<Item = &'a JudgedJob>,
+) -> (Vec<&'a JudgedJob>, Vec<Vec<&'a JudgedJob>>) {
     let (mut listed, mut folded) = (Vec::new(), Vec::new());
     let mut room = BTreeMap::from(
         [ShownVerdict::Fail, ShownVerdict::Error, ShownVerdict::Warn]
             .map(|own| (own, MAX_BAD_ROWS)),
     );
-    for suite in jobs.chunk_by(|a, b| a.suite == b.suite) {
+    for (_, suite) in summary::grouped(jobs.map(|job| (&*job.suite, job))) {
         let mut by_verdict: BTreeMap<ShownVerdict, Vec<&JudgedJob>> = BTreeMap::new();
         for job in suite {
             let verdict = ShownVerdict::of(job);
-            match room.get_mut(&verdict).filter(|left| **left > 0) {
-                Some(left) => {
-                    *left -= 1;
-                    listed.push(*job);
-                }
-                None => by_verdict.entry(verdict).or_default().push(job),
+            if let Some(left) = room.get_mut(&verdict).filter(|left| **left > 0) {
+                *left -= 1;
+                listed.push(job);
             }
+            by_verdict.entry(verdict).or_default().push(job);
         }
         folded.extend(by_verdict.into_values().rev());
     }
@@ -164,8 +235,7 @@ fn fold(jobs: Vec<&JudgedJob>) -> (Vec<&JudgedJob>, Vec<Vec<&JudgedJob>>) {
 /// "hbm: 4096 jobs, bandwidth 4301 GB/s to 4395 GB/s [noisy]", for jobs of one suite and verdict.
 fn folded_row(jobs: &[&JudgedJob]) -> String {
     let first = jobs[0];
-    let noun = if ShownVerdict::of(first).needs_attention() { "more job" } else { "job" };
-    let mut row = format!("{}: {}", first.suite, counted(jobs.len(), noun));
+    let mut row = format!("{}: {}", first.suite, counted(jobs.len(), "job"));
     row += &match summary::range(jobs) {
         Some(range) => format!(", {range}"),
         None => format!("; the first: {}", clip(&one_line(&first.reason), 160)),
@@ -202,12 +272,16 @@ fn one_of_each_cause_first<'a>(bad: &[&'a JudgedJob]) -> Vec<&'a JudgedJob> {
 }
 
 /// The findings of each code together, with its next step once.
-fn write_causes(findings: &[Finding], out: &mut dyn Write) -> io::Result<()> {
-    for (code, alike) in summary::grouped(findings.iter().map(|one| (one.code.name(), one))) {
-        for finding in alike.iter().take(MAX_LINES_OF_A_CAUSE) {
+fn write_causes<'a>(
+    findings: impl Iterator<Item = &'a Finding>,
+    max_lines: usize,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    for (code, alike) in summary::grouped(findings.map(|one| (one.code.name(), one))) {
+        for finding in alike.iter().take(max_lines) {
             writeln!(out, "{code}: {}", one_line(&finding.message))?;
         }
-        if let more @ 1.. = alike.len().saturating_sub(MAX_LINES_OF_A_CAUSE) {
+        if let more @ 1.. = alike.len().saturating_sub(max_lines) {
             writeln!(out, "{code}: the JSON report has {more} more")?;
         }
         writeln!(out, "  next: {}", one_line(&alike[0].fix))?;

@@ -4,6 +4,7 @@ mod diagnostics;
 mod field;
 mod folders;
 mod live;
+mod pairs;
 
 use serde_json::Value;
 

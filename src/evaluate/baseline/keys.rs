@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use crate::catalog::{self, Param, sampling::Sampling};
+use crate::catalog::{self, Param, placement::Placement, sampling::Sampling};
 use crate::model::names::is_template;
 use crate::model::{Job, RunRecord, Value};
 
@@ -114,7 +114,13 @@ impl TestKeys {
         // One GPU's copies and all GPUs' at once, or one socket's memory and the host's, differ in
         // nothing else.
         let tells_tests_apart = traits.distinct_placements.contains(&&*job.placement);
-        if job.placement.parse::<catalog::placement::Placement>().is_ok() {
+        let is_chosen = match job.placement.parse() {
+            // A scheduler chose the GPUs of a logged test. As a key, they would make each pair of
+            // hosts its own standard.
+            Ok(Placement::Explicit(_)) => !job.is_imported(),
+            other => other.is_ok(),
+        };
+        if is_chosen {
             let keys = if tells_tests_apart { &mut always } else { &mut if_needed };
             keys.push(text_key("placement", &job.placement));
         }

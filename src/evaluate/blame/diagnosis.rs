@@ -8,6 +8,16 @@ use crate::evaluate::job::Assessment;
 use crate::model::names::counted;
 use crate::model::{Finding, RunRecord, Text};
 
+/// What the logs hold against a suspect, in rising order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LogEvidence {
+    Weak,
+    /// Enough to name it.
+    Likely,
+    /// It is slow with several good partners in most tests, which is as good as a retest.
+    Consistent,
+}
+
 /// A part that is at fault in one suite.
 pub struct Diagnosis {
     pub part: HardwarePart,
@@ -22,11 +32,20 @@ pub struct Diagnosis {
     pub retest_scores: Option<[f64; 2]>,
     /// The nodes that did well in the follow-up jobs that confirmed it.
     pub cleared_nodes: Vec<u32>,
+    /// In an imported run, the evidence and the command that would confirm it.
+    pub from_logs: Option<(LogEvidence, String)>,
 }
 
 impl Diagnosis {
     fn is_broken(&self) -> bool {
-        self.planned_scores.or(self.retest_scores).is_some_and(|[own, _]| !own.is_finite())
+        self.planned_scores.or(self.retest_scores).is_none_or(|[own, _]| !own.is_finite())
+    }
+
+    fn is_proven(&self) -> bool {
+        match self.from_logs {
+            Some((evidence, _)) => evidence == LogEvidence::Consistent,
+            None => self.is_confirmed() || self.is_broken(),
+        }
     }
 
     /// A pair of GPUs has its node to itself, so it needs no second run.
@@ -77,13 +96,18 @@ pub fn findings(
             FaultDirection::Both
         };
         let count = match failures {
+            // Logs hold many sizes of each pair.
+            0 if lead.from_logs.is_some() => counted(explained.len(), "slow job"),
             0 => counted(explained.len(), "slow pair"),
             _ => counted(failures, "failure"),
         };
         let message = format!("{count}, one cause: {}", describe(lead, direction, record));
         let mut finding =
             Finding::new(part.code(), message, part.fix()).accusing([part.accused(record)]);
-        finding.is_proven = diagnoses.iter().any(|own| own.is_confirmed() || own.is_broken());
+        finding.is_proven = diagnoses.iter().any(Diagnosis::is_proven);
+        if let Some((_, command)) = &lead.from_logs {
+            finding.fix = format!("confirm it with `{command}`; then {}", finding.fix);
+        }
         all.push((failures, explained, finding));
     }
     all.sort_by_key(|(failures, explained, _)| std::cmp::Reverse((*failures, explained.len())));
@@ -101,6 +125,7 @@ fn describe(diagnosis: &Diagnosis, direction: FaultDirection, record: &RunRecord
     let figures = |scores: [f64; 2]| scores.map(|score| show_score(score, diagnosis.is_time));
     let (is_broken, is_confirmed) = (diagnosis.is_broken(), diagnosis.is_confirmed());
     let verb = match (is_broken, is_confirmed) {
+        (true, _) if diagnosis.from_logs.is_some() => "likely fails",
         (true, _) => "fails",
         (false, true) => "is slow",
         (false, false) => "is likely slow",
@@ -109,6 +134,9 @@ fn describe(diagnosis: &Diagnosis, direction: FaultDirection, record: &RunRecord
     message += &match diagnosis.planned_scores.map(figures) {
         Some([own, others]) => {
             format!("In {}, its pairs gave {own}, and other pairs {others}", diagnosis.suite)
+        }
+        None if diagnosis.from_logs.is_some() => {
+            format!("In {}, it gave no result with partners that work with others", diagnosis.suite)
         }
         None => format!("It was found by running {} on halves of its nodes", diagnosis.suite),
     };

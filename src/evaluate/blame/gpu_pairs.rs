@@ -69,6 +69,7 @@ pub fn diagnoses(results: &RunResults) -> Vec<Diagnosis> {
                 planned_scores: with_it.zip(without_it).map(Into::into),
                 retest_scores: None,
                 cleared_nodes: Vec::new(),
+                from_logs: None,
             });
         }
     }

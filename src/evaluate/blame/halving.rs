@@ -159,6 +159,7 @@ impl Halving<'_> {
                 planned_scores: None,
                 retest_scores: retest.medians(),
                 cleared_nodes: Vec::new(),
+                from_logs: None,
             }),
             _ if result == RetestResult::Undecided || retest.requested == 0 => {
                 for turn in retest.requested..retest.requested + BATCH {

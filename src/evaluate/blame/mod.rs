@@ -10,6 +10,7 @@ mod diagnosis;
 mod experiments;
 mod gpu_pairs;
 mod halving;
+mod imported;
 mod pairs;
 mod part;
 mod retest;
@@ -19,6 +20,7 @@ mod suspects;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use diagnosis::Diagnosis;
 use pairs::PairAnalysis;
 pub use score::ScoredJob;
 pub use series::PairEnd;
@@ -104,7 +106,18 @@ pub fn conclude(run: &Run, jobs: &mut [Assessment], conclusions: &mut Conclusion
     let scored_jobs: Vec<ScoredJob> = jobs.iter().zip(&run.attempts).map(scored).collect();
     let results = RunResults::new(&run.record, &scored_jobs);
 
-    let (mut diagnoses, mut notes) = PairAnalysis::of(&results).conclude();
+    let analysis = PairAnalysis::of(&results);
+    let (mut diagnoses, mut notes) = analysis.conclude();
+    let mut slow_pairs = Vec::new();
+    if run.record.is_imported() {
+        let explained =
+            |all: &[Diagnosis]| all.iter().flat_map(|own| own.jobs.iter().copied()).collect();
+        diagnoses.extend(imported::crashing_nodes(&results, &explained(&diagnoses)));
+        let (pairs, note) =
+            imported::unexplained_pairs(&results, &analysis.all, &explained(&diagnoses));
+        slow_pairs = pairs;
+        notes.extend(note);
+    }
     diagnoses.extend(gpu_pairs::diagnoses(&results));
     for search in halving::searches(&results) {
         diagnoses.extend(search.diagnoses);
@@ -114,5 +127,9 @@ pub fn conclude(run: &Run, jobs: &mut [Assessment], conclusions: &mut Conclusion
     notes.extend(coverage::notes(&results));
     conclusions.notes.extend(notes);
     conclusions.findings.extend(diagnosis::findings(diagnoses, &run.record, jobs));
+    for (finding, own_jobs) in slow_pairs {
+        own_jobs.into_iter().for_each(|job| jobs[job].add_finding(finding.clone()));
+        conclusions.findings.push(finding);
+    }
     experiments::report(&results, jobs);
 }

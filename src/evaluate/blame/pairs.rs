@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::diagnosis::Diagnosis;
+use super::diagnosis::{Diagnosis, LogEvidence};
+use super::imported;
 use super::part::HardwarePart;
 use super::retest::{BATCH, Retest, RetestResult, RetestSample, RetestThresholds};
 use super::score::{GROSS_LOSS, JobState, min_loss, typical_score};
@@ -19,7 +20,7 @@ const ENOUGH_PAIRS: usize = 64;
 
 pub struct PairAnalysis<'a> {
     results: &'a RunResults<'a>,
-    all: Vec<(PairSeries, SeriesAnalysis)>,
+    pub all: Vec<(PairSeries, SeriesAnalysis)>,
 }
 
 /// One part under suspicion in one suite, whose sizes or ops may make many series.
@@ -255,12 +256,27 @@ impl<'a> PairAnalysis<'a> {
         good.map(|(end, ..)| end).or_else(|| Some(PairEnd { node: idle.next()?.0, ..partner }))
     }
 
+    /// What imported logs hold against a suspect, and the command that would retest it.
+    fn weigh_logs(&self, case: &SuspectCase) -> (LogEvidence, String) {
+        let (record, (series, suspect)) = (self.results.record, case.seen[0]);
+        let job_of = |series: &PairSeries| &record.plan.jobs[series.pairs[0].job];
+        let all = self.all.iter().map(|(series, _)| series);
+        let of_suite = all.filter(|other| job_of(other).suite == job_of(series).suite);
+        let pairs = suspect.isolating_pairs.iter().take(BATCH).chain(suspect.controls.first());
+        let nodes = pairs.flat_map(|at| series.pairs[*at].ends.map(|end| end.node)).collect();
+        let command = imported::confirming_command(record, job_of(series), &nodes);
+        (imported::weigh(&case.seen, of_suite), command)
+    }
+
     /// The parts to name, and notes on failures that no part explains.
     pub fn conclude(&self) -> (Vec<Diagnosis>, Vec<String>) {
         let (record, scored_jobs) = (self.results.record, self.results.scored_jobs);
         let (mut diagnoses, mut notes) = (Vec::new(), Vec::new());
+        let is_imported = record.is_imported();
         for case in self.cases() {
             let (series, suspect) = case.seen[0];
+            let from_logs = is_imported.then(|| self.weigh_logs(&case));
+            let is_likely = from_logs.as_ref().is_some_and(|(own, _)| *own > LogEvidence::Weak);
             let jobs: Vec<usize> = (case.seen.iter())
                 .flat_map(|(series, suspect)| suspect.pairs.iter().map(|at| &series.pairs[*at]))
                 .filter(|pair| !pair.is_probe)
@@ -283,6 +299,7 @@ impl<'a> PairAnalysis<'a> {
                 RetestResult::Cleared => continue,
                 // Without a retest, it takes several failures or a gross loss to name a part.
                 _ if failures > 1
+                    || is_likely
                     || (own < expected - GROSS_LOSS && suspect.isolating_pairs.len() > 2) =>
                 {
                     None
@@ -305,6 +322,7 @@ impl<'a> PairAnalysis<'a> {
                 planned_scores: Some([own, expected]),
                 retest_scores,
                 cleared_nodes,
+                from_logs,
             });
         }
         notes.extend(self.widespread_miss_notes(&diagnoses));

@@ -80,6 +80,10 @@ pub fn ends_of(job: &Job) -> Option<([&Binding; 2], RankShape)> {
     }
     let rank_shape = catalog::engine(&job.engine).ok()?.rank_shape;
     let is_pair = match job.placement.parse().ok()? {
+        // A scheduler chose the GPUs of a logged test, and they say nothing of what it is for.
+        Placement::Explicit(_) if rank_shape == RankShape::Gpus && job.is_imported() => {
+            job.nodes().len() == 2
+        }
         Placement::Explicit(spots) => {
             // What a transfer crosses depends on its `spec`, and not on its place.
             let is_end = matches!(spots[0].device, None | Some((Device::Nic, _)));
@@ -108,7 +112,13 @@ pub fn collect(results: &RunResults) -> Vec<PairSeries> {
         let purpose = job.follow_up.as_ref().map(|follow_up| &follow_up.purpose);
         let (Some(score), None | Some(Purpose::Probe)) = (scored.score, purpose) else { continue };
         let Some((bindings, rank_shape)) = ends_of(job) else { continue };
-        let position = *positions.entry(job.id.test()).or_insert(all.len());
+        // A folder of logs may hold machines of several kinds.
+        let mut models = bindings.map(|binding| {
+            let gpus = &nodes.get(binding.node as usize).filter(|_| job.is_imported())?.gpus;
+            Some(&gpus.get(binding.gpu? as usize)?.model)
+        });
+        models.sort_unstable();
+        let position = *positions.entry((job.id.test(), models)).or_insert(all.len());
         if position == all.len() {
             all.push(PairSeries::default());
         }

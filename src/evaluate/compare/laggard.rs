@@ -138,7 +138,9 @@ fn sibling_key<'a>(
 ) -> Option<(SiblingKey<'a>, f64)> {
     let (name, metric) = assessment.leading_metric()?;
     let first = job.ranks.first()?;
-    let is_one_part = job.id.place().parts().len() <= 1
+    // A scheduler chose the GPUs of a logged collective, so it stands for its node.
+    let stands_for_its_node = job.id.place().parts().len() > 2 && record.is_imported();
+    let is_one_part = (job.id.place().parts().len() <= 1 || stands_for_its_node)
         && job.ranks.iter().all(|rank| rank.binding.node == first.binding.node);
     let is_sound = assessment.is_comparable() && metric.value.is_finite();
     if !is_one_part || !is_sound || job.shares_a_gpu() || job.follow_up.is_some() {
@@ -168,10 +170,12 @@ fn mark(standing: &SiblingLag, record: &RunRecord, assessment: &mut Assessment) 
     let Some((name, metric)) = assessment.leading_metric() else { return };
     let job = &record.plan.jobs[standing.job];
     let (place, host) = (job.id.place(), job.hosts(&record.inventory).concat());
-    let part = match place.parts().first().map(|part| part.component) {
-        None | Some(Component::WholeNode | Component::AllGpus) => host,
-        Some(device) => format!("{device} of {host}"),
-    };
+    let part =
+        match place.parts().first().filter(|_| place.parts().len() == 1).map(|part| part.component)
+        {
+            None | Some(Component::WholeNode | Component::AllGpus) => host,
+            Some(device) => format!("{device} of {host}"),
+        };
     let message = format!(
         "{part} is {:.0}% behind its {} siblings: {name} {metric}, against a median of {}",
         standing.lag * 100.0,

@@ -91,6 +91,7 @@ pub fn next_step(code: Code) -> &'static str {
         }
         NodeDrift => "make the odd node like the others",
         SlowNode => "take the node out of service, and run `benchplan doctor` on it",
+        SlowPair => "test the pair again, beside two other nodes",
         SlowLink => "check the part's cable and switch port",
         Laggard => {
             "run the part alone, and compare its clocks, link and temperature with its siblings'"

@@ -307,13 +307,13 @@ fn thousands_of_jobs_print_as_a_short_table_that_hides_no_cause() {
     crate::report::write(&judge(&run), crate::report::Format::Table { colour: false }, &mut table)
         .unwrap();
     let table = String::from_utf8(table).unwrap();
-    assert!(table.lines().count() < 200, "{table}");
+    assert!(table.lines().count() < 100, "{table}");
     for part in [
         "on node[0-1]: 8 x",
         "pass   a: 2000 jobs",
-        "FAIL   a: 950 more jobs",
+        "FAIL   a: 1000 jobs",
         "[xid in 1]",
-        "       xid: gpu0",
+        "gpu0 on node0 raised Xid 79",
     ] {
         assert!(table.contains(part), "{part} is not in:\n{table}");
     }

@@ -3,7 +3,7 @@
 //! A node is faulty only if a finding proves it, or if it fails alone what others pass. Whatever
 //! else went wrong makes it suspect, unless the cause is known to be elsewhere.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::model::names::{clip, counted};
 use crate::model::{
@@ -109,7 +109,7 @@ fn faulty_if(is_proven: bool) -> NodeState {
     if is_proven { NodeState::Faulty } else { NodeState::Suspect }
 }
 
-/// Whether `finding` lays a job between nodes at the door of one part.
+/// Whether `finding` blames one part for jobs that several parts took part in.
 fn names_a_cause(finding: &Finding) -> bool {
     matches!(finding.code, Code::SlowNode | Code::SlowLink)
 }
@@ -178,8 +178,12 @@ impl<'a> NodeTallies<'a> {
         // For each test that failed somewhere, its passes less its failures.
         let mut lead: HashMap<&str, isize> = HashMap::new();
         failed().for_each(|job| *lead.entry(job.id.test()).or_default() -= 1);
-        let is_held_to_it = |job: &JudgedJob| job.judged_for_speed || job.limits.is_empty();
-        for job in jobs.iter().filter(|job| job.verdict == Verdict::Pass && is_held_to_it(job)) {
+        // A pass without a limit does not show that a limit can be met.
+        let missed_a_limit: HashSet<&str> =
+            failed().filter(|job| job.cause.is_none()).map(|job| job.id.test()).collect();
+        let counts =
+            |job: &JudgedJob| job.judged_for_speed || !missed_a_limit.contains(job.id.test());
+        for job in jobs.iter().filter(|job| job.verdict == Verdict::Pass && counts(job)) {
             lead.entry(job.id.test()).and_modify(|lead| *lead += 1);
         }
         for job in failed().filter(|job| lead[job.id.test()] >= 0 && !has_any(job, &DISTURBED)) {

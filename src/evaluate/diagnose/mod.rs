@@ -100,6 +100,8 @@ impl Evidence<'_> {
         // One GPU's fault can raise the same Xid on its peers in other nodes.
         let may_be_an_echo = finding.code == Code::Xid
             && finding.parts.iter().any(|part| part.hosts != finding.parts[0].hosts);
-        Finding { is_proven: is_proof && !may_be_an_echo, ..finding }
+        // DCGM also fails a node for its settings.
+        let may_be_a_setting = finding.code == Code::DiagnosticFailed;
+        Finding { is_proven: is_proof && !may_be_an_echo && !may_be_a_setting, ..finding }
     }
 }

@@ -21,12 +21,15 @@ pub struct DryRunArgs {
     nodes: Option<u32>,
     #[arg(long, value_enum, default_value_t)]
     format: PlainFormat,
+    /// List every job in the table, also if the plan is large
+    #[arg(long)]
+    all: bool,
     #[command(flatten)]
     hosts: HostArgs,
 }
 
 pub fn main(
-    DryRunArgs { plan, topology, nodes, format, hosts }: DryRunArgs,
+    DryRunArgs { plan, topology, nodes, format, all, hosts }: DryRunArgs,
 ) -> Result<u8, Failure> {
     let request = request(&plan)?;
     let mut inventory = super::topo::inventory(topology.as_deref(), &hosts)?;
@@ -42,7 +45,7 @@ pub fn main(
         if format == PlainFormat::Json {
             report::json(&planned, out)
         } else {
-            planned.write_table(&record.inventory, out)
+            planned.write_table(&record.inventory, all, out)
         }
     })?;
     Ok(if record.plan.jobs.is_empty() || !record.plan.checks.is_empty() {

@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::execute::{Observer, logging};
-use crate::model::{Job, JudgedJob, Verdict};
+use crate::model::{JudgedJob, Verdict};
 use crate::report::text::{one_line, printable};
 use crate::run::Watcher;
 
@@ -72,9 +72,9 @@ impl Watcher for Progress {
         }
     }
 
-    fn started(&mut self, job: &Job) {
+    fn started(&mut self, job_name: &str) {
         if let Some(bar) = &self.bar {
-            bar.set_message(one_line(&job.id).into_owned());
+            bar.set_message(one_line(job_name).into_owned());
         }
     }
 
@@ -86,7 +86,7 @@ impl Watcher for Progress {
             self.done,
             self.total,
             job.verdict,
-            one_line(&job.id),
+            one_line(&job.name),
             one_line(&outcome)
         );
         match &self.bar {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use super::job::Assessment;
-use crate::model::{Bound, Bytes, Code, Dimension, Finding, Job, Rate, RunRecord};
+use crate::model::{Bound, Bytes, Code, Dimension, Finding, Job, Notation, Rate, RunRecord};
 
 /// A size dips below this share of its slower neighbour. NCCL's changes of protocol stay above it.
 const SWEEP_SHARE: f64 = 0.6;
@@ -19,6 +19,7 @@ struct SweepPoint {
     rate: Rate,
     /// Its position in the run.
     job: usize,
+    notation: Notation,
 }
 
 impl SweepPoint {
@@ -26,14 +27,15 @@ impl SweepPoint {
         let metrics = assessment.metrics();
         let rate = metrics.get("busbw").or(metrics.get("bandwidth"))?;
         let is_in_a_sweep = job.id.has_size_axis() && job.follow_up.is_none();
-        let point = Self { size: job.params.size()?, rate: Rate(rate.value), job: position };
+        let (size, notation) = (job.params.size()?, job.notation("", Dimension::Rate));
+        let point = Self { size, rate: Rate(rate.value), job: position, notation };
         (is_in_a_sweep && rate.unit == Dimension::Rate && rate.value > 0.0).then_some(point)
     }
 }
 
 impl fmt::Display for SweepPoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at {}", Dimension::Rate.show(self.rate.0), self.size.rounded())
+        write!(f, "{} at {}", self.notation.show(self.rate.0), self.size.rounded())
     }
 }
 

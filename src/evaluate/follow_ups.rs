@@ -1,6 +1,6 @@
 //! A follow-up job's speed has no verdict. A fault counts, whichever job met it.
 
-use crate::model::{Check, Effect, JudgedJob, Measurement, Run, Verdict};
+use crate::model::{Check, Effect, JudgedJob, Measurement, Run, Verdict, hostlist};
 
 /// Takes the follow-up jobs out of `jobs`. Returns a check for each that met wrong data, broken
 /// hardware or a lost node, and those jobs.
@@ -25,7 +25,8 @@ fn check(job: &JudgedJob, attempts: &[Measurement]) -> Option<Check> {
         _ if attempts.iter().any(lost_a_node) => Verdict::Error,
         _ => return None,
     };
-    Some(Check { id: format!("follow-up/{}", job.id), verdict, reason: job.reason.clone() })
+    let reason = format!("{} (on {})", job.reason, hostlist::compress(&job.hosts));
+    Some(Check { id: format!("follow-up/{}", job.id), verdict, reason })
 }
 
 #[cfg(test)]

@@ -41,6 +41,7 @@ pub fn planned_limits(record: &RunRecord, job: &Job) -> Vec<JudgedLimit> {
             Target::ShareOfPeak(share) => peak(record, job).map(|peak| share * peak.0),
         },
         unit: limit.target.dimension(),
+        written_in: limit.written_in,
         basis: limit.basis.clone(),
         source: limit.source.clone(),
         held: None,

@@ -26,7 +26,7 @@ pub use foresee::foresee;
 pub use job::{assess, judge_job, wants_another_attempt};
 pub use limits::planned_limits;
 
-use crate::model::names::counted;
+use crate::model::names::{clip, counted};
 use crate::model::{
     AccusedPart, Attempts, Check, Code, FORMAT_VERSION, Finding, Inventory, Job, JudgedJob,
     Measurement, Report, ResolvedPlan, Run, RunRecord, Summary, Verdict,
@@ -229,10 +229,15 @@ fn overviews(jobs: &[JudgedJob]) -> Vec<Finding> {
     }
     let overview = |(job, first, count): (&JudgedJob, &Finding, usize)| {
         let who = match count - 1 {
-            0 => job.id.to_string(),
-            more => format!("{} and {}", job.id, counted(more, "other job")),
+            0 => job.name.to_string(),
+            more => format!("{} and {}", job.name, counted(more, "other job")),
         };
-        let message = format!("{who}: {}", first.message.lines().next().unwrap_or(""));
+        let mut message = format!("{who}: {}", first.message.lines().next().unwrap_or(""));
+        let others = parts[&first.code].iter().filter(|part| !first.parts.contains(part));
+        let others: Vec<String> = others.filter_map(|part| part.describe()).collect();
+        if !others.is_empty() {
+            message += &format!(". It was also found on {}", clip(&others.join(", "), 200));
+        }
         Finding { message, ..first.clone() }.accusing(parts[&first.code].iter().copied().cloned())
     };
     by_code.into_values().map(overview).collect()

@@ -103,7 +103,7 @@ fn quote_finding(finding: &Finding) -> String {
 }
 
 fn quote_job(job: &JudgedJob) -> String {
-    format!("{}: {}", job.id, job.reason)
+    format!("{}: {}", job.name, job.short_reason())
 }
 
 fn faulty_if(is_proven: bool) -> NodeState {

@@ -57,6 +57,12 @@ impl AccusedPart {
         Self { kind, hosts: vec![node.host.clone()], name, serial }
     }
 
+    /// "gpu3 of node01". `None` for a part of the network.
+    pub fn describe(&self) -> Option<String> {
+        let host = self.host()?;
+        Some(self.name.as_ref().map_or(host.into(), |name| format!("{name} of {host}")))
+    }
+
     /// The host that it is in. `None` for a part of the network.
     pub fn host(&self) -> Option<&str> {
         let is_in_a_host = matches!(self.kind, PartKind::Node | PartKind::Gpu | PartKind::Nic);

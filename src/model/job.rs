@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AccusedPart, Bytes, Component, CpuList, Endpoint, Env, Inventory, JobId, Limit, Measurement,
-    Node, NodePart, Params, Seconds, Text, Verdict,
+    AccusedPart, Bytes, Component, CpuList, Dimension, Endpoint, Env, Inventory, JobId, Limit,
+    Measurement, Node, NodePart, Notation, Params, Seconds, Text, Verdict,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -113,6 +113,12 @@ impl Job {
     /// start and connect: a second for each ten ranks past 64.
     pub fn seconds_for_many_ranks(&self) -> f64 {
         (self.ranks.len().saturating_sub(64) / 10) as f64
+    }
+
+    /// How people read its figures of `metric`.
+    pub fn notation(&self, metric: &str, dimension: Dimension) -> Notation {
+        let limits = self.limits.iter().map(|limit| (&*limit.metric, limit.written_in));
+        Notation::by_limits(metric, dimension, limits)
     }
 
     pub fn add_limits(&mut self, more: impl IntoIterator<Item = Limit>) {

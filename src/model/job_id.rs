@@ -9,6 +9,8 @@ use std::sync::Arc;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::hostlist;
+use super::inventory::Inventory;
 use super::place::{Component, NodePart, Place};
 use super::value::Text;
 
@@ -66,6 +68,28 @@ impl JobId {
         self.0.text.clone()
     }
 
+    /// As people read it: `net@gpu04+gpu05` for `net@n3+n4`. With one node, it stays as it is.
+    pub fn with_hosts(&self, inventory: &Inventory) -> Text {
+        let parts = self.place().parts();
+        if inventory.nodes.len() < 2 || parts.is_empty() {
+            return self.text();
+        }
+        let name = |part: &NodePart| match (inventory.nodes.get(part.node as usize), part.component)
+        {
+            (Some(node), Component::WholeNode) => node.host.clone(),
+            (Some(node), component) => format!("{}.{component}", node.host),
+            (None, _) => part.to_string(),
+        };
+        // Whole nodes make one host list, and so do the devices of one node.
+        let share_a_list = |a: &NodePart, b: &NodePart| {
+            let are_nodes = [a, b].iter().all(|part| part.component == Component::WholeNode);
+            parts.len() > 2 && (are_nodes || a.node == b.node)
+        };
+        let list = |parts: &[NodePart]| hostlist::compress(&Vec::from_iter(parts.iter().map(name)));
+        let place = Vec::from_iter(parts.chunk_by(share_a_list).map(list)).join("+");
+        format!("{}@{place}", self.test()).into()
+    }
+
     pub fn suite(&self) -> &str {
         &self[..self.0.suite_end as usize]
     }
@@ -99,11 +123,6 @@ impl JobId {
 
     pub fn place(&self) -> &Place {
         &self.0.place
-    }
-
-    /// The axes and the place: `op=read,size=1GiB@n0.gpu3`.
-    pub fn without_suite(&self) -> &str {
-        self.get(self.suite().len() + 1..).unwrap_or("")
     }
 
     /// Saves memory where it has the same place or the same shape of axes as `other`.
@@ -296,9 +315,19 @@ mod tests {
         let id = JobId::new("hbm", axes, Place::of([gpu]));
         assert_eq!(&*id, "hbm/op=read,size=1GiB@n0.gpu3");
         assert_eq!(id.test(), "hbm/op=read,size=1GiB");
-        assert_eq!(id.without_suite(), "op=read,size=1GiB@n0.gpu3");
         assert_eq!(&*id.numbered(1).numbered(2), "hbm/op=read,size=1GiB@n0.gpu3#2");
         assert_eq!(&*JobId::new("ring", [], Place::Cluster), "ring@cluster");
+    }
+
+    #[test]
+    fn people_read_the_names_of_the_hosts() {
+        let named = |id: &str, nodes| JobId::from(id).with_hosts(&Inventory::sample(nodes, 1));
+        assert_eq!(&*named("net@n3+n0", 4), "net@node3+node0");
+        assert_eq!(&*named("rail/op=a@n1.nic2+n2.nic2", 4), "rail/op=a@node1.nic2+node2.nic2");
+        assert_eq!(&*named("ring@n0+n1+n2", 4), "ring@node[0-2]");
+        assert_eq!(&*named("a@n0.gpu0+n0.gpu1+n2.gpu4", 4), "a@node0.gpu[0-1]+node2.gpu4");
+        assert_eq!(&*named("ring@cluster", 4), "ring@cluster");
+        assert_eq!(&*named("hbm@n0.gpu0", 1), "hbm@n0.gpu0");
     }
 
     proptest! {
@@ -325,7 +354,7 @@ mod tests {
         fn any_stored_text_prints_as_it_was(text in "[an0é/,=@#+. ]{0,16}") {
             let id = JobId::from_stored(&text);
             prop_assert_eq!(&*id, &*text);
-            prop_assert!(text.starts_with(id.test()) && text.ends_with(id.without_suite()));
+            prop_assert!(text.starts_with(id.test()));
             prop_assert!(id.axes().all(|axis| !axis.name.is_empty()));
         }
     }

@@ -1,18 +1,19 @@
 //! What a plan demands: limits on metrics, and the hardware that must be there.
 
-use std::fmt;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::quantity::show_percent;
-use super::{Code, Dimension, Rate, Text};
+use super::{Code, Dimension, LimitUnit, Notation, Rate, Text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Limit {
     pub metric: Text,
     pub bound: Bound,
     pub target: Target,
+    /// The unit that the figure was written in, and that reports show.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written_in: Option<LimitUnit>,
     /// How the figure was written, where it was derived: "470 GB/s less 8%".
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub basis: Option<Text>,
@@ -95,19 +96,17 @@ impl Target {
         }
     }
 
+    pub fn show(self, unit: Option<LimitUnit>) -> String {
+        match self {
+            Self::Figure { value, unit: dimension } => Notation::new(dimension, unit).show(value),
+            Self::ShareOfPeak(share) => format!("{} of peak", show_percent(share)),
+        }
+    }
+
     pub fn times(self, factor: f64) -> Self {
         match self {
             Self::Figure { value, unit } => Self::Figure { value: value * factor, unit },
             Self::ShareOfPeak(share) => Self::ShareOfPeak(share * factor),
-        }
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Figure { value, unit } => f.write_str(&unit.show(value)),
-            Self::ShareOfPeak(share) => write!(f, "{} of peak", show_percent(share)),
         }
     }
 }

@@ -83,13 +83,7 @@ impl Dimension {
         self.show_digits(value, 4)
     }
 
-    /// Both values, with as many digits as it takes to tell them apart.
-    pub fn show_apart(self, a: f64, b: f64) -> (String, String) {
-        let pair = |digits: i32| (self.show_digits(a, digits), self.show_digits(b, digits));
-        (4..12).map(pair).find(|(a, b)| a != b).unwrap_or_else(|| pair(4))
-    }
-
-    fn show_digits(self, value: f64, digits: i32) -> String {
+    pub(super) fn show_digits(self, value: f64, digits: i32) -> String {
         let scales: &[(f64, &str)] = match self {
             Self::Size => {
                 &[(GIB as f64, " GiB"), (MIB as f64, " MiB"), (KIB as f64, " KiB"), (1.0, " B")]
@@ -244,7 +238,7 @@ pub fn parse(text: &str) -> Option<(f64, Dimension)> {
     value.is_finite().then_some((value, dimension))
 }
 
-fn leading_number(text: &str) -> Option<(f64, &str)> {
+pub(super) fn leading_number(text: &str) -> Option<(f64, &str)> {
     // No unit begins with `e`, so an exponent cannot swallow one.
     let end =
         text.find(|c: char| !(c.is_ascii_digit() || ".eE+-".contains(c))).unwrap_or(text.len());
@@ -455,9 +449,7 @@ mod tests {
     }
 
     #[test]
-    fn close_figures_are_shown_apart() {
-        let (a, b) = Dimension::Rate.show_apart(47.9996e9, 48e9);
-        assert_eq!((a.as_str(), b.as_str()), ("47.9996 GB/s", "48 GB/s"));
+    fn a_rate_is_shown_with_four_digits() {
         assert_eq!(Rate(4814.3e9).to_string(), "4814 GB/s");
     }
 

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
-    Bound, Check, Code, Dimension, Finding, Inventory, JobId, JudgedNode, LimitLevel, Metric,
-    Metrics, Params, Part, Rank, Rate, Soak, Text, Verdict,
+    Bound, Check, Code, Dimension, Finding, Inventory, JobId, JudgedNode, LimitLevel, LimitUnit,
+    Metric, Metrics, Notation, Params, Part, Rank, Rate, Soak, Text, Verdict,
 };
 
 /// A judged run. Figures are in bytes, bytes a second and seconds.
@@ -58,6 +58,9 @@ pub struct Summary {
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct JudgedJob {
     pub id: JobId,
+    /// The id as people read it, with the names of the hosts.
+    #[serde(skip)]
+    pub name: Text,
     pub suite: Text,
     pub engine: Text,
     pub params: Params,
@@ -71,6 +74,9 @@ pub struct JudgedJob {
     /// The finding that `reason` quotes, if it quotes one.
     #[serde(skip)]
     pub cause: Option<Code>,
+    /// It failed only because the plan's `fail_on` names this finding.
+    #[serde(skip)]
+    pub failed_on: Option<Code>,
     pub findings: Vec<Finding>,
     pub limits: Arc<[JudgedLimit]>,
     /// Whether a limit that can fail the job was applied to a figure.
@@ -117,13 +123,41 @@ impl JudgedJob {
         Some((name, self.metrics.get(name)?))
     }
 
+    /// Its reason for a narrow place. If that begins with a log's long path, only its end is kept.
+    pub fn short_reason(&self) -> &str {
+        const MAX_PATH: usize = 48;
+        let first_word = self.reason.split(' ').next().unwrap_or("");
+        let Some(path) = first_word.strip_suffix(':').filter(|path| path.len() > MAX_PATH) else {
+            return &self.reason;
+        };
+        let mut starts = path.match_indices('/').map(|(at, _)| at + 1);
+        let fitting = starts.clone().find(|start| path.len() - start <= MAX_PATH);
+        &self.reason[fitting.or(starts.next_back()).unwrap_or(0)..]
+    }
+
+    /// Its name without the suite: `op=read,size=1GiB@gpu04.gpu3`.
+    pub fn name_within_suite(&self) -> &str {
+        self.name.get(self.id.suite().len() + 1..).unwrap_or("")
+    }
+
+    /// The end of its name: `gpu04.gpu3`.
+    pub fn place_name(&self) -> &str {
+        self.name.get(self.id.test().len() + 1..).unwrap_or("")
+    }
+
+    /// How people read its figures of `metric`.
+    pub fn notation(&self, metric: &str, dimension: Dimension) -> Notation {
+        let limits = self.limits.iter().map(|limit| (&*limit.metric, limit.written_in));
+        Notation::by_limits(metric, dimension, limits)
+    }
+
     /// "busbw 470 GB/s ±0.2%, algbw 268 GB/s". The name `bandwidth` goes without saying.
     pub fn figures(&self) -> String {
         let mut figures = Vec::new();
         for (position, name) in self.shown.iter().enumerate() {
             let Some(metric) = self.metrics.get(name) else { continue };
-            let mut figure =
-                if name == "bandwidth" { metric.to_string() } else { format!("{name} {metric}") };
+            let value = self.notation(name, metric.unit).show(metric.value);
+            let mut figure = if name == "bandwidth" { value } else { format!("{name} {value}") };
             if position == 0 && metric.spread.is_some() {
                 figure += &format!(" ±{:.1}%", metric.uncertainty() * 100.0);
             }
@@ -140,6 +174,8 @@ pub struct JudgedLimit {
     /// Null for a share of an unknown peak.
     pub value: Option<f64>,
     pub unit: Dimension,
+    #[serde(skip)]
+    pub written_in: Option<LimitUnit>,
     /// How the figure was derived: "85% of peak".
     #[serde(skip_serializing_if = "Option::is_none")]
     pub basis: Option<Text>,
@@ -155,6 +191,10 @@ pub struct JudgedLimit {
 }
 
 impl JudgedLimit {
+    pub fn notation(&self) -> Notation {
+        Notation::new(self.unit, self.written_in)
+    }
+
     /// Whether it was missed, and the miss fails the job.
     pub fn fails(&self) -> bool {
         self.decides && self.held == Some(false)
@@ -185,7 +225,7 @@ impl JudgedLimit {
 
 impl fmt::Display for JudgedLimit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let value = self.value.map_or("?".into(), |value| self.unit.show(value));
+        let value = self.value.map_or("?".into(), |value| self.notation().show(value));
         write!(f, "{} {} {value}", self.metric, self.bound.sign())?;
         if let Some(basis) = &self.basis {
             write!(f, " ({basis})")?;

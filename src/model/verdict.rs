@@ -5,6 +5,8 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::inventory::Inventory;
+
 /// In rising order of what decides a run.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
@@ -44,6 +46,17 @@ impl Check {
     /// The index of the node that it is about. Stored checks have it only in their id.
     pub fn node(&self) -> Option<usize> {
         self.id.rsplit_once("@n")?.1.parse().ok()
+    }
+
+    /// As people read it: with its host in a run of several nodes. The reason names any others.
+    pub fn with_host(&self, inventory: &Inventory) -> String {
+        if inventory.nodes.len() < 2 || self.is_about_a_flag() {
+            return self.id.clone();
+        }
+        match self.node().and_then(|node| inventory.nodes.get(node)) {
+            Some(node) => format!("{}@{}", self.name(), node.host),
+            None => self.name().into(),
+        }
     }
 
     /// Whether it is about a flag of the command, such as an `--only` that matched no job.

@@ -16,6 +16,7 @@ use super::scope::Scope;
 use super::setting::Stop;
 use super::subject::Subject;
 use super::suite::Suite;
+use super::unmet::ConditionParts;
 use crate::catalog::Size;
 use crate::catalog::{Engine, too_few_gpus};
 use crate::model::{Blocked, Env, Inventory, Job, JobId, Rank, Text, Value};
@@ -130,7 +131,10 @@ impl Expander<'_> {
                 .filter(|axis| !PlacementRequest::PARAMS.contains(&&*axis.name))
                 .map(super::matrix::Axis::len)
                 .product();
+            let when =
+                ConditionParts::new(suite.when.as_ref().map_or("", |when| when.span.unquoted()));
             cell::for_each(suite, &axes, self.scope, |cell| {
+                let off = self.why_off(suite, &cell, &when);
                 let placed = self.places(suite, &cell, &mut shared);
                 let (placement, places) = &*placed;
                 if cells.saturating_mul(places.len()).max(jobs.len() + places.len()) > MAX_JOBS {
@@ -158,7 +162,9 @@ impl Expander<'_> {
                         auto_size: Size::requested(&cell.params) == Some(Size::Auto),
                         ..Job::default()
                     };
-                    job.blocked = self.fit(suite, &cell, place, &mut job, &mut shared).err();
+                    job.blocked = off
+                        .clone()
+                        .or_else(|| self.fit(suite, &cell, place, &mut job, &mut shared).err());
                     if job.blocked.is_none() {
                         let lists = self.baselines.iter().chain([&suite.thresholds]);
                         add_limits(
@@ -197,6 +203,20 @@ impl Expander<'_> {
         shared.places.entry(PlacementRequest::PARAMS.map(text)).or_insert_with(make).clone()
     }
 
+    /// Why the jobs of a cell whose `when` is false do not run.
+    fn why_off(&self, suite: &Suite, cell: &Cell, parts: &ConditionParts) -> Option<Blocked> {
+        let when = suite.when.as_ref().filter(|_| cell.is_off)?;
+        let (written, subject) = (when.span.unquoted(), cell.subject(suite, self.shown));
+        let names = |name: &str| subject.name(name);
+        if let Err(Stop::Unknown(fact)) = when.holds(&names) {
+            let reason = format!("`when: {written}` needs `{fact}`, which no log shows");
+            return Some(Blocked::error(reason));
+        }
+        let host = self.hardware.inventory.nodes.iter().find(|node| node.fault.is_none());
+        let reason = parts.explain(&names, host.map_or("the node", |node| &node.host));
+        Some(Blocked::skip_anywhere(reason.unwrap_or(format!("`when: {written}` is false"))))
+    }
+
     /// Lays `job` out on `place`, or says why it cannot run there.
     fn fit(
         &self,
@@ -207,15 +227,6 @@ impl Expander<'_> {
         shared: &mut SharedByJobs,
     ) -> Result<(), Blocked> {
         let Hardware { inventory, skip_missing_libraries, .. } = self.hardware;
-        if let Some(when) = suite.when.as_ref().filter(|_| cell.is_off) {
-            let (written, subject) = (when.span.unquoted(), cell.subject(suite, self.shown));
-            return Err(match when.holds(&|name| subject.name(name)) {
-                Err(Stop::Unknown(fact)) => {
-                    Blocked::error(format!("`when: {written}` needs `{fact}`, which no log shows"))
-                }
-                _ => Blocked::skip_anywhere(format!("`when: {written}` is false")),
-            });
-        }
         let bindings = place.bindings.as_ref().map_err(Blocked::clone)?;
         let node = &inventory.nodes[bindings[0].node as usize];
         // A saved topology lacks most GPU facts. A dry run on one ignores a `when` that needs them,

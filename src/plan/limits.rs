@@ -17,7 +17,7 @@ use super::subject::{KEYS, Subject};
 use crate::catalog::placement::Placement;
 use crate::catalog::{self, Count, ENGINES, Engine, Kind, MetricInfo, Typed};
 use crate::model::quantity::{self, parse_percent, parse_share, show_percent};
-use crate::model::{Bound, Dimension, Limit, LimitLevel, Target, Text, Value, names};
+use crate::model::{Bound, Dimension, Limit, LimitLevel, LimitUnit, Target, Text, Value, names};
 use crate::plan::expr::Lookup;
 
 /// The entries of one baseline or one suite's thresholds.
@@ -493,14 +493,17 @@ impl Bounds {
         names: Names,
         options: &EntryOptions,
     ) -> Result<Vec<Limit>, Stop> {
-        let figure = |setting: &Setting| setting.read(names, |value| target(value, info));
-        let limit = |bound: Bound, target: Target, basis: Option<String>| {
+        let figure = |setting: &Setting| {
+            setting.read(names, |value| Ok((target(value, info)?, LimitUnit::of(&value.figure()?))))
+        };
+        let limit = |bound: Bound, (target, written_in): (Target, _), basis: Option<String>| {
             let basis = basis
-                .or_else(|| matches!(target, Target::ShareOfPeak(_)).then(|| target.to_string()));
+                .or_else(|| matches!(target, Target::ShareOfPeak(_)).then(|| target.show(None)));
             Limit {
                 metric: metric.clone(),
                 bound,
                 target,
+                written_in,
                 basis: basis.map(Text::from),
                 source: options.source.clone(),
                 level: options.level,
@@ -528,7 +531,7 @@ impl Bounds {
                 }
             }
             Self::Around { expect, tolerance } => {
-                let centre = figure(expect)?;
+                let (centre, unit) = figure(expect)?;
                 let guard = info.map_or(Bound::guarding(centre.dimension()), |info| info.guard);
                 let share =
                     tolerance.read(names, |value| match parse_percent(&value.scalar()?)? {
@@ -552,8 +555,8 @@ impl Bounds {
                 let limit_on_side = |(bound, factor, word)| {
                     limit(
                         bound,
-                        centre.times(factor),
-                        Some(format!("{centre} {word} {}", show_percent(share))),
+                        (centre.times(factor), unit),
+                        Some(format!("{} {word} {}", centre.show(unit), show_percent(share))),
                     )
                 };
                 Ok(sides

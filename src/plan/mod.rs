@@ -27,6 +27,7 @@ mod subject;
 mod suite;
 #[cfg(test)]
 mod tests;
+mod unmet;
 
 use std::collections::HashSet;
 use std::rc::Rc;
@@ -148,7 +149,7 @@ impl Plan {
         };
         plan.jobs = expander.jobs(&self.suites)?;
         plan.notes.extend(self.unused_limit_notes(&plan.jobs));
-        selection.apply(&mut plan);
+        selection.apply(&mut plan, inventory);
         plan.notes.extend(notes::on_places(&plan, inventory, !self.groups.is_empty()));
         limits.apply(&mut plan, inventory)?;
         schedule::assign_rounds(&mut plan.jobs);

@@ -1,8 +1,10 @@
 //! `--only`, `--skip` and `--tag`.
 
-use globset::{GlobBuilder, GlobMatcher};
+use std::collections::HashSet;
 
-use crate::model::{Check, Job, ResolvedPlan, names};
+use globset::GlobBuilder;
+
+use crate::model::{Check, Inventory, Job, JobId, ResolvedPlan, names};
 
 #[derive(Default)]
 pub struct Selection {
@@ -13,30 +15,51 @@ pub struct Selection {
 
 struct JobFilter {
     text: String,
-    /// Absent if the text is no valid glob, as the id of a job may well not be.
-    glob: Option<GlobMatcher>,
+    matched: HashSet<JobId>,
 }
 
 impl JobFilter {
     fn new(text: &str) -> Self {
-        Self {
-            text: text.into(),
-            glob: GlobBuilder::new(text).build().ok().map(|glob| glob.compile_matcher()),
-        }
+        Self { text: text.into(), matched: HashSet::new() }
     }
 
-    /// A filter that is exactly a job's id matches only that job, even if it has glob characters.
-    fn make_literal_if_an_id(&mut self, jobs: &[Job]) {
-        if jobs.iter().any(|job| *job.id == self.text) {
-            self.glob = None;
-        }
+    /// Takes the first of these that matches a job: a whole id, a whole name with its hosts, a glob
+    /// over ids and suites, and a glob over names. An id may well have glob characters.
+    fn find_jobs(&mut self, jobs: &[Job], inventory: &Inventory) {
+        let text = self.text.as_str();
+        let glob = GlobBuilder::new(text).build().ok().map(|glob| glob.compile_matcher());
+        let fits = |name: &str| name == text || glob.as_ref().is_some_and(|own| own.is_match(name));
+        let rules: [&dyn Fn(&Job) -> bool; 4] = [
+            &|job| *job.id == *text,
+            &|job| has_the_name(job, text, inventory),
+            &|job| fits(&job.id) || fits(&job.suite),
+            &|job| fits(&job.id.with_hosts(inventory)),
+        ];
+        let ids = |rule: &dyn Fn(&Job) -> bool| -> HashSet<JobId> {
+            jobs.iter().filter(|job| rule(job)).map(|job| job.id.clone()).collect()
+        };
+        self.matched = rules.into_iter().map(ids).find(|ids| !ids.is_empty()).unwrap_or_default();
+    }
+
+    /// With hosts such as `n1`, one job's id can be another's name.
+    fn note_if_ambiguous(&self, jobs: &[Job], inventory: &Inventory) -> Option<String> {
+        let text = &self.text;
+        let other = jobs.iter().find(|job| has_the_name(job, text, inventory))?;
+        let chosen = self.matched.iter().next().filter(|_| !self.matches(other))?;
+        Some(format!(
+            "`{text}` was read as an id, which is the job {}; the job named {text} has the id `{}`",
+            chosen.with_hosts(inventory),
+            other.id
+        ))
     }
 
     fn matches(&self, job: &Job) -> bool {
-        [&*job.id, &*job.suite].into_iter().any(|name| {
-            name == self.text || self.glob.as_ref().is_some_and(|glob| glob.is_match(name))
-        })
+        self.matched.contains(&job.id)
     }
+}
+
+fn has_the_name(job: &Job, name: &str, inventory: &Inventory) -> bool {
+    name.starts_with(job.id.test()) && *job.id.with_hosts(inventory) == *name
 }
 
 impl Selection {
@@ -47,21 +70,19 @@ impl Selection {
 
     /// Drops the jobs that are not selected. An `--only` or `--tag` that matches no job makes the
     /// run an error, because a typo in one of several would otherwise leave a part untested.
-    pub fn apply(mut self, plan: &mut ResolvedPlan) {
+    pub fn apply(mut self, plan: &mut ResolvedPlan, inventory: &Inventory) {
         let jobs = &mut plan.jobs;
-        self.only
-            .iter_mut()
-            .chain(&mut self.skip)
-            .for_each(|pattern| pattern.make_literal_if_an_id(jobs));
+        for filter in self.only.iter_mut().chain(&mut self.skip) {
+            filter.find_jobs(jobs, inventory);
+            plan.notes.extend(filter.note_if_ambiguous(jobs, inventory));
+        }
         let has_tag = |job: &Job, tag: &String| job.tags.iter().any(|own| **own == **tag);
-        for pattern in
-            self.only.iter().filter(|pattern| !jobs.iter().any(|job| pattern.matches(job)))
-        {
+        for pattern in self.only.iter().filter(|pattern| pattern.matched.is_empty()) {
             let hint = names::nearest(
                 &pattern.text,
                 jobs.chunk_by(|a, b| a.suite == b.suite).map(|same| &*same[0].suite),
             );
-            let hint = hint.map_or("; `benchplan plan` lists the ids".into(), |suite| {
+            let hint = hint.map_or("; `benchplan plan` lists them".into(), |suite| {
                 format!("; did you mean `{suite}`?")
             });
             plan.checks.push(Check::error(

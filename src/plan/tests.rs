@@ -35,7 +35,7 @@ fn ids(jobs: &[Job]) -> Vec<&str> {
 fn limits(job: &Job) -> Vec<String> {
     job.limits
         .iter()
-        .map(|limit| format!("{} {} {}", limit.metric, limit.bound.sign(), limit.target))
+        .map(|limit| format!("{} {} {}", limit.metric, limit.bound.sign(), limit.target.show(None)))
         .collect()
 }
 

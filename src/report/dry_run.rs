@@ -1,18 +1,22 @@
 //! What `plan` prints: the jobs that a run would have.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, Write};
 
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::summary;
 use super::text::{self, one_line, printable};
+use super::{skips, summary};
 use crate::evaluate;
 use crate::model::names::counted;
 use crate::model::{
-    Check, Inventory, Job, JudgedLimit, Params, Rank, RunRecord, Seconds, Verdict, secrets,
+    Check, Inventory, Job, JobId, JudgedLimit, Params, Rank, RunRecord, Seconds, Verdict, secrets,
 };
+
+/// A plan with more jobs is summarised by suite and by node.
+const MAX_JOBS_IN_FULL: usize = 200;
+const MAX_NODE_LINES: usize = 8;
 
 #[derive(Serialize)]
 pub struct DryRun<'a> {
@@ -27,7 +31,7 @@ pub struct DryRun<'a> {
 
 #[derive(Serialize)]
 pub struct PlannedJob<'a> {
-    id: &'a str,
+    id: &'a JobId,
     suite: &'a str,
     engine: &'a str,
     params: Params,
@@ -82,14 +86,18 @@ impl<'a> PlannedJob<'a> {
         self.verdict.map_or_else(|| self.round.to_string(), |verdict| verdict.to_string())
     }
 
-    fn cells(&self) -> [String; 3] {
+    /// Its limits, or why it would not run.
+    fn remark(&self) -> String {
         let limits = || JudgedLimit::essential(&self.limits).map(ToString::to_string);
-        let last = match &self.reason {
+        match &self.reason {
             Some(reason) => reason.clone(),
             None if self.limits.is_empty() => "no limit".into(),
             None => limits().collect::<Vec<_>>().join(", "),
-        };
-        [self.round_cell(), self.id.into(), last]
+        }
+    }
+
+    fn is_skipped(&self) -> bool {
+        self.verdict == Some(Verdict::Skip)
     }
 }
 
@@ -103,13 +111,13 @@ impl DryRun<'_> {
                 planned.would = foreseen.map(|(verdict, reason)| Foreseen { verdict, reason });
             }
         });
-        let skipped = self.jobs.iter().filter(|job| job.verdict == Some(Verdict::Skip));
+        let skipped = self.jobs.iter().filter(|job| job.is_skipped());
         self.checks.extend(evaluate::nothing_ran(self.jobs.len(), skipped.count()));
     }
 
     /// One line for all the jobs that cannot pass for the same reason.
-    fn write_foreseen(&self, out: &mut dyn Write) -> io::Result<()> {
-        let mut alike: BTreeMap<&Foreseen, (&str, usize)> = BTreeMap::new();
+    fn write_foreseen(&self, inventory: &Inventory, out: &mut dyn Write) -> io::Result<()> {
+        let mut alike: BTreeMap<&Foreseen, (&JobId, usize)> = BTreeMap::new();
         for job in &self.jobs {
             if let Some(foreseen) = &job.would {
                 alike.entry(foreseen).or_insert((job.id, 0)).1 += 1;
@@ -120,7 +128,8 @@ impl DryRun<'_> {
                 0 => String::new(),
                 more => format!(" and {}", counted(more, "other job")),
             };
-            writeln!(out, "would {verdict}: {}{others}: {}", one_line(first), printable(reason))?;
+            let first = first.with_hosts(inventory);
+            writeln!(out, "would {verdict}: {}{others}: {}", one_line(&first), printable(reason))?;
         }
         Ok(())
     }
@@ -140,32 +149,106 @@ impl DryRun<'_> {
             let (checks, hosts): (Vec<&Check>, Vec<String>) = alike.into_iter().unzip();
             let (id, reason) = match reason {
                 Ok([before, after]) if checks.len() > 1 => {
-                    (name, [before, &summary::hosts(&hosts), after].concat())
+                    (name.to_owned(), [before, &summary::hosts(&hosts), after].concat())
                 }
-                _ => (&*checks[0].id, checks[0].reason.clone()),
+                _ => (checks[0].with_host(inventory), checks[0].reason.clone()),
             };
-            writeln!(out, "would {verdict}: {}: {}", one_line(id), printable(&reason))?;
+            writeln!(out, "would {verdict}: {}: {}", one_line(&id), printable(&reason))?;
         }
         Ok(())
     }
 
-    pub fn write_table(&self, inventory: &Inventory, out: &mut dyn Write) -> io::Result<()> {
+    /// A row for each job. Without `all`, the skips of a suite share one.
+    fn write_jobs(&self, inventory: &Inventory, all: bool, out: &mut dyn Write) -> io::Result<()> {
         let header = ["round", "job", "limits"].map(String::from);
+        let listed = self.jobs.iter().filter(|job| all || !job.is_skipped());
+        let skipped = if all { Vec::new() } else { self.skip_rows() };
+        let cells = |job: &PlannedJob, last: String| {
+            [job.round_cell(), job.id.with_hosts(inventory).to_string(), last]
+        };
         // Nothing follows the last column, so its width does not matter.
-        let leading = |job: &PlannedJob| [job.round_cell(), job.id.into(), String::new()];
-        let widths = text::widths(self.jobs.iter().map(leading).chain([header.clone()]));
+        let leading = listed.clone().map(|job| cells(job, String::new()));
+        let widths = text::widths(leading.chain([header.clone()]).chain(skipped.clone()));
         writeln!(out, "{}", text::row(&header, &widths))?;
-        for job in &self.jobs {
-            writeln!(out, "{}", text::row(&job.cells(), &widths))?;
+        for job in listed {
+            writeln!(out, "{}", text::row(&cells(job, job.remark()), &widths))?;
             let transfers = job.params.get("spec").and(job.params.get("transfers"));
             for transfer in transfers.map_or(&[][..], |all| all.items()) {
                 writeln!(out, "{:1$}    {transfer}", "", widths[0])?;
             }
         }
+        skipped.iter().try_for_each(|row| writeln!(out, "{}", text::row(row, &widths)))
+    }
+
+    fn skip_rows(&self) -> Vec<[String; 3]> {
+        let skipped = self.jobs.iter().filter(|job| job.is_skipped());
+        let suites =
+            skips::fold(skipped.map(|job| (job.suite, job.reason.as_deref().unwrap_or(""))));
+        suites.into_iter().map(|suite| ["skip".into(), suite.title(), suite.why]).collect()
+    }
+
+    /// For each suite, a row for the jobs that would run, and one for those that would be errors.
+    fn write_suites(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut rows = vec![["rounds", "suite", "limits"].map(String::from)];
+        let jobs = self.jobs.iter().filter(|job| !job.is_skipped());
+        for ((suite, verdict), jobs) in
+            summary::grouped(jobs.map(|job| ((job.suite, job.verdict), job)))
+        {
+            let rounds: BTreeSet<u32> = jobs.iter().map(|job| job.round).collect();
+            let first_cell =
+                verdict.map_or(rounds.len().to_string(), |verdict| verdict.to_string());
+            let title = format!("{suite} ({})", counted(jobs.len(), "job"));
+            let remarks: Vec<String> = jobs.par_iter().map(|job| job.remark()).collect();
+            rows.push([
+                first_cell,
+                title,
+                summary::most_common(remarks.iter().map(String::as_str)),
+            ]);
+        }
+        rows.extend(self.skip_rows());
+        text::columns(&rows, out)
+    }
+
+    /// The nodes by the number of jobs that they would take part in, the fewest first.
+    fn write_nodes(&self, inventory: &Inventory, out: &mut dyn Write) -> io::Result<()> {
+        let mut counts: HashMap<&str, usize> = HashMap::new();
+        for job in self.jobs.iter().filter(|job| job.verdict.is_none()) {
+            job.hosts.iter().for_each(|host| *counts.entry(host).or_default() += 1);
+        }
+        let mut by_count: BTreeMap<usize, Vec<String>> = BTreeMap::new();
+        for node in &inventory.nodes {
+            let count = counts.get(&*node.host).copied().unwrap_or(0);
+            by_count.entry(count).or_default().push(node.host.clone());
+        }
+        for (count, hosts) in by_count.iter().take(MAX_NODE_LINES) {
+            let each = if hosts.len() > 1 { " each" } else { "" };
+            let hosts = summary::hosts(hosts);
+            writeln!(out, "{}: {}{each}", one_line(&hosts), counted(*count, "job"))?;
+        }
+        match by_count.values().skip(MAX_NODE_LINES).map(Vec::len).sum() {
+            0 => Ok(()),
+            rest => writeln!(out, "{}: more than that", counted(rest, "other node")),
+        }
+    }
+
+    pub fn write_table(
+        &self,
+        inventory: &Inventory,
+        all: bool,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        if all || self.jobs.iter().filter(|job| !job.is_skipped()).count() <= MAX_JOBS_IN_FULL {
+            self.write_jobs(inventory, all, out)?;
+        } else {
+            self.write_suites(out)?;
+            writeln!(out)?;
+            self.write_nodes(inventory, out)?;
+            writeln!(out, "this is a summary; `--all` lists every job")?;
+        }
         writeln!(out)?;
         self.notes.iter().try_for_each(|note| writeln!(out, "note: {}", printable(note)))?;
         self.write_unmet_checks(inventory, out)?;
-        self.write_foreseen(out)?;
+        self.write_foreseen(inventory, out)?;
         let hopeless = match self.jobs.iter().filter(|job| job.would.is_some()).count() {
             0 => String::new(),
             count => format!(", and {count} would run but cannot pass"),

@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use super::shown_verdict::ShownVerdict;
 use super::summary::{self, SUITE_HEADINGS};
 use super::text::printable;
+use super::{causes, nodes, skips};
 use crate::model::names::clip;
-use crate::model::{JudgedJob, Report, Verdict};
+use crate::model::{Finding, JudgedJob, Report, Verdict};
 
 /// The most rows of a list or a table. GitHub takes 65,536 characters in a comment.
 const MAX_ROWS: usize = 25;
@@ -20,14 +21,21 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let short = |text: &str| escape(&clip(text, 300));
     let checks = report.checks.iter().filter(|check| check.verdict > Verdict::Pass);
     let checks = checks.map(|check| {
-        format!("**{} {}**: {}", check.verdict, short(&check.id), short(&check.reason))
+        let name = short(&check.with_host(&report.inventory));
+        format!("**{} {name}**: {}", check.verdict, short(&check.reason))
     });
-    let findings = report.findings.iter().map(|finding| {
+    let item = |finding: &Finding| {
         let (message, fix) = (short(&finding.message), short(&finding.fix));
         format!("**{}**: {message}  \n  Next: {fix}", finding.code.name())
-    });
-    let heading = if report.verdict == Verdict::Pass { "Findings" } else { "Causes" };
-    list(heading, checks.chain(findings).collect(), out)?;
+    };
+    if report.nodes.len() > 1 {
+        writeln!(out, "\n{}", escape(&nodes::totals(report)))?;
+        list("Nodes", nodes::reasons(report).iter().map(|line| escape(line)).collect(), out)?;
+    }
+    let (causes, others) = causes::split(report);
+    list("Causes", checks.chain(causes.into_iter().map(item)).collect(), out)?;
+    let heading = if report.verdict == Verdict::Pass { "Findings" } else { "Other findings" };
+    list(heading, others.into_iter().map(item).collect(), out)?;
     list("Notes", report.notes.iter().map(|note| short(note)).collect(), out)?;
 
     let mut suites = summary::suites(report);
@@ -41,10 +49,15 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     }
 
     if report.jobs.len() <= FEW_JOBS {
-        return job_table("Jobs", &Vec::from_iter(&report.jobs), FEW_JOBS, out);
+        let ran = report.jobs.iter().filter(|job| job.verdict != Verdict::Skip);
+        job_table("Jobs", &Vec::from_iter(ran), FEW_JOBS, out)?;
+    } else {
+        job_table("Failures and errors", &summary::bad_jobs(report), MAX_ROWS, out)?;
+        job_table("Warnings", &summary::warned_jobs(report), MAX_ROWS, out)?;
     }
-    job_table("Failures and errors", &summary::bad_jobs(report), MAX_ROWS, out)?;
-    job_table("Warnings", &summary::warned_jobs(report), MAX_ROWS, out)
+    let skipped = skips::of_jobs(&report.jobs).into_iter();
+    let skipped = skipped.map(|suite| format!("{}: {}", short(&suite.title()), escape(&suite.why)));
+    list("Skipped", skipped.collect(), out)
 }
 
 fn job_table(
@@ -58,7 +71,7 @@ fn job_table(
     }
     writeln!(out, "\n### {heading}\n")?;
     let rows = jobs.iter().take(max_rows).map(|job| {
-        let (id, hosts) = (clip(&job.id, 200), clip(&summary::hosts(&job.hosts), 60));
+        let (id, hosts) = (clip(&job.name, 200), clip(&summary::hosts(&job.hosts), 60));
         [ShownVerdict::of(job).to_string(), id, hosts, job.figures(), summary::remark(job)]
     });
     table(&["Result", "Job", "Hosts", "Measured", "Limit or reason"], rows, out)?;

@@ -1,5 +1,6 @@
 //! A judged run to bytes. Every format is a pure function of the report.
 
+mod causes;
 mod csv;
 pub mod diff;
 mod dry_run;
@@ -13,6 +14,7 @@ mod matrix;
 mod nodes;
 mod openmetrics;
 mod shown_verdict;
+mod skips;
 mod summary;
 mod table;
 pub mod text;

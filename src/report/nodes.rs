@@ -22,16 +22,18 @@ pub fn write_faulty(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "{}", one_line(&hostlist::compress(&hosts)))
 }
 
-/// A line for each node that is not `ok`, the worst first.
-pub fn write_reasons(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+/// A line for the nodes that are not `ok` for each reason, the worst first.
+pub fn reasons(report: &Report) -> Vec<String> {
     let mut nodes: Vec<_> =
         report.nodes.iter().filter(|node| node.state != NodeState::Ok).collect();
     nodes.sort_by_key(|node| std::cmp::Reverse(node.state));
-    for node in nodes {
-        let line = format!("{} is {}: {}", node.host, node.state.name(), clip(&node.reason, 160));
-        writeln!(out, "  {}", one_line(&line))?;
-    }
-    Ok(())
+    let alike = nodes.iter().map(|node| ((node.state.name(), &node.reason), node.host.clone()));
+    let line = |((state, reason), hosts): ((&str, &String), Vec<String>)| {
+        let verb = if hosts.len() == 1 { "is" } else { "are" };
+        let line = format!("{} {verb} {state}: {}", summary::hosts(&hosts), clip(reason, 200));
+        one_line(&line).into_owned()
+    };
+    summary::grouped(alike).into_iter().map(line).collect()
 }
 
 /// "nodes: 1 faulty (gpu04), 7 ok".

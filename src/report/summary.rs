@@ -66,8 +66,11 @@ pub fn remark(job: &JudgedJob) -> String {
             limits.strip_prefix("bandwidth ").unwrap_or(&limits).to_owned()
         }
         (Verdict::Pass, None) => "not judged for speed".into(),
-        _ => clip(&one_line(&job.reason), 160),
+        _ => clip(&one_line(job.short_reason()), 160),
     };
+    if job.failed_on.is_some() && !remark.contains("`fail_on`") {
+        remark += " (by `fail_on`)";
+    }
     for finding in job.findings.iter().filter(|finding| Some(finding.code) != job.cause) {
         remark += &format!(" [{}]", finding.code.name());
     }
@@ -76,6 +79,26 @@ pub fn remark(job: &JudgedJob) -> String {
 
 pub fn limits(job: &JudgedJob) -> String {
     JudgedLimit::essential(&job.limits).map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}
+
+/// The most common of some jobs' texts, each with its count if they differ.
+pub fn most_common<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
+    const MAX_TEXTS: usize = 2;
+    let short = |text: &str| clip(&one_line(text), 160);
+    let mut alike = grouped(texts.into_iter().map(|text| (text, ())));
+    if let [(only, _)] = alike[..] {
+        return short(only);
+    }
+    alike.sort_by_key(|(_, same)| std::cmp::Reverse(same.len()));
+    let rest = alike.split_off(MAX_TEXTS.min(alike.len()));
+    let mut said: Vec<String> = alike
+        .iter()
+        .map(|(text, same)| format!("{}: {}", counted(same.len(), "job"), short(text)))
+        .collect();
+    if let more @ 1.. = rest.iter().map(|(_, same)| same.len()).sum::<usize>() {
+        said.push(counted(more, "other job"));
+    }
+    said.join(" | ")
 }
 
 /// "node[01-64]", cut short if the names share nothing.
@@ -146,8 +169,8 @@ fn suite_row(suite: &str, jobs: &[&JudgedJob]) -> (ShownVerdict, [String; 7]) {
     let has_passed = matches!(verdict, ShownVerdict::Pass | ShownVerdict::Warn);
     let mut measured = match range(jobs) {
         Some(range) => range,
-        None if has_passed => String::new(),
-        None => clip(&one_line(&jobs[0].reason), 160),
+        None if has_passed || verdict == ShownVerdict::Skip => String::new(),
+        None => clip(&one_line(jobs[0].short_reason()), 160),
     };
     let warnings = jobs.iter().filter(|job| job.has_warning()).count();
     measured += &of_which(&[(warnings, "with a warning")]);
@@ -159,13 +182,14 @@ fn suite_row(suite: &str, jobs: &[&JudgedJob]) -> (ShownVerdict, [String; 7]) {
 
 /// "busbw 53 GB/s to 480 GB/s": the leading metric of the first job that has one, over all of them.
 pub fn range(jobs: &[&JudgedJob]) -> Option<String> {
-    let (name, first) = jobs.iter().find_map(|job| job.leading_metric())?;
+    let (job, (name, first)) = jobs.iter().find_map(|job| Some((job, job.leading_metric()?)))?;
     let unit = first.unit;
     let metrics =
         jobs.iter().filter_map(|job| job.metrics.get(name)).filter(|own| own.unit == unit);
     let values = metrics.map(|metric| metric.value);
-    let low = unit.show(values.clone().reduce(f64::min)?);
-    let high = unit.show(values.reduce(f64::max)?);
+    let notation = job.notation(name, unit);
+    let low = notation.show(values.clone().reduce(f64::min)?);
+    let high = notation.show(values.reduce(f64::max)?);
     Some(if low == high { format!("{name} {low}") } else { format!("{name} {low} to {high}") })
 }
 

@@ -5,18 +5,19 @@ use std::io::{self, Write};
 
 use super::shown_verdict::ShownVerdict;
 use super::text::{self, JobColumns, one_line, printable};
-use super::{matrix, nodes, summary};
+use super::{causes, matrix, nodes, skips, summary};
 use crate::catalog;
 use crate::model::names::{clip, counted};
 use crate::model::{Code, Finding, JudgedJob, Node, NodeState, Report, Verdict};
 
-/// Failures and errors that are explained in full. The other formats hold them all.
+/// Failures and errors that are explained in full without `--all`.
 const MAX_EXPLAINED: usize = 20;
 /// A run with more jobs is summarised, with one row for each suite and verdict, and rows for its
 /// first failures.
 const MAX_JOBS_IN_FULL: usize = 500;
 const MAX_BAD_ROWS: usize = 4;
 const MAX_CHECKS: usize = 50;
+const MAX_NODE_REASONS: usize = 20;
 const MAX_MATRICES: usize = 32;
 const MAX_SUMMARY_LINES: usize = 99;
 const MAX_LINES_OF_A_CAUSE: usize = 8;
@@ -24,7 +25,7 @@ const MAX_LINES_OF_A_CAUSE: usize = 8;
 const INDENT: usize = 7;
 
 pub fn write(report: &Report, colour: bool, out: &mut dyn Write) -> io::Result<()> {
-    match report.jobs.len() {
+    match report.jobs.len() - report.summary.skip {
         ..=MAX_JOBS_IN_FULL => write_in_full(report, false, colour, out),
         _ => write_summary(report, colour, out),
     }
@@ -38,26 +39,33 @@ fn write_in_full(report: &Report, all: bool, colour: bool, out: &mut dyn Write) 
     let at_most = |usual: usize| if all { usize::MAX } else { usual };
     write_nodes(report, out)?;
     writeln!(out)?;
-    write_jobs(&report.jobs, at_most(MAX_MATRICES), colour, out)?;
-    write_explanations(&report.jobs, colour, out)?;
+    write_jobs(report, all, colour, out)?;
+    write_explanations(&report.jobs, at_most(MAX_EXPLAINED), colour, out)?;
     writeln!(out)?;
-    write_causes(report.findings.iter(), at_most(MAX_LINES_OF_A_CAUSE), out)?;
+    let (causes, others) = causes::split(report);
+    write_findings(&causes, at_most(MAX_LINES_OF_A_CAUSE), out)?;
+    if !others.is_empty() {
+        write_heading_of_other_findings(report, out)?;
+    }
+    write_findings(&others, at_most(MAX_LINES_OF_A_CAUSE), out)?;
     write_notes(report, out)?;
-    write_checks(report, colour, out)?;
+    write_checks(report, at_most(MAX_CHECKS), colour, out)?;
     if report.nodes.len() > 1 && report.nodes.iter().any(|node| node.state != NodeState::Ok) {
-        writeln!(out, "{}", nodes::totals(report))?;
+        let lines = first_lines(at_most(MAX_NODE_REASONS), |out| write_node_states(report, out))?;
+        lines.iter().try_for_each(|line| writeln!(out, "{line}"))?;
     }
     write_verdict(report, colour, out)
 }
 
 /// The nodes, the suites and the causes, in `MAX_SUMMARY_LINES`.
 fn write_summary(report: &Report, colour: bool, out: &mut dyn Write) -> io::Result<()> {
-    let (pairs, causes): (Vec<&Finding>, Vec<&Finding>) =
-        report.findings.iter().partition(|finding| finding.code == Code::SlowPair);
+    let (causes, others) = causes::split(report);
+    let is_a_pair = |finding: &&Finding| finding.code == Code::SlowPair;
+    let (bad_pairs, causes): (Vec<_>, Vec<_>) = causes.into_iter().partition(is_a_pair);
+    let (other_pairs, others): (Vec<_>, Vec<_>) = others.into_iter().partition(is_a_pair);
     let (listed, folded) = fold(report.jobs.iter().filter(|job| job.finished));
     let mut head = first_lines(3, |out| write_nodes(report, out))?;
-    head.push(nodes::totals(report));
-    head.extend(first_lines(6, |out| nodes::write_reasons(report, out))?);
+    head.extend(first_lines(7, |out| write_node_states(report, out))?);
     head.push(String::new());
     head.extend(first_lines(24, |out| {
         for jobs in &folded {
@@ -66,16 +74,26 @@ fn write_summary(report: &Report, colour: bool, out: &mut dyn Write) -> io::Resu
         }
         write_rows(&listed, colour, out)
     })?);
+    let rerun = listed.iter().find_map(|job| Some((&job.name, job.rerun.as_ref()?)));
+    head.extend(
+        rerun.map(|(name, command)| one_line(&format!("to rerun {name}: {command}")).into()),
+    );
     head.push(String::new());
-    head.extend(first_lines(30, |out| write_causes(causes.into_iter(), 4, out))?);
+    head.extend(first_lines(20, |out| write_findings(&causes, 4, out))?);
 
-    let mut tail = first_lines(12, |out| write_notes(report, out))?;
-    tail.extend(first_lines(8, |out| write_checks(report, colour, out))?);
+    let mut tail = first_lines(10, |out| write_findings(&others, 2, out))?;
+    tail.extend(first_lines(12, |out| write_notes(report, out))?);
+    tail.extend(first_lines(8, |out| write_checks(report, MAX_CHECKS, colour, out))?);
     tail.push("this is a summary; `--all` lists every job".into());
-    // The pairs get what is left, less two lines about them and the verdict.
-    let room = MAX_SUMMARY_LINES - head.len() - tail.len() - 3;
+    // The pairs get what is left, less two lines under each list, a heading and the verdict.
+    let room = MAX_SUMMARY_LINES - head.len() - tail.len() - 6;
+    let bad_rows = bad_pairs.len().min(room - other_pairs.len().min(room / 2));
     head.iter().try_for_each(|line| writeln!(out, "{line}"))?;
-    write_causes(pairs.into_iter(), room, out)?;
+    write_findings(&bad_pairs, bad_rows, out)?;
+    if !(other_pairs.is_empty() && others.is_empty()) {
+        write_heading_of_other_findings(report, out)?;
+    }
+    write_findings(&other_pairs, room - bad_rows, out)?;
     tail.iter().try_for_each(|line| writeln!(out, "{line}"))?;
     write_verdict(report, colour, out)
 }
@@ -99,14 +117,20 @@ fn write_notes(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     report.notes.iter().try_for_each(|note| writeln!(out, "note: {}", printable(note)))
 }
 
-fn write_checks(report: &Report, colour: bool, out: &mut dyn Write) -> io::Result<()> {
+fn write_node_states(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "{}", nodes::totals(report))?;
+    nodes::reasons(report).iter().try_for_each(|reason| writeln!(out, "  {reason}"))
+}
+
+fn write_checks(report: &Report, most: usize, colour: bool, out: &mut dyn Write) -> io::Result<()> {
     let mut unmet = report.checks.iter().filter(|check| check.verdict != Verdict::Pass);
-    for check in unmet.by_ref().take(MAX_CHECKS) {
+    for check in unmet.by_ref().take(most) {
         let label = label(check.verdict.into(), colour);
-        writeln!(out, "{label}  {}: {}", one_line(&check.id), printable(&check.reason))?;
+        let name = check.with_host(&report.inventory);
+        writeln!(out, "{label}  {}: {}", one_line(&name), printable(&check.reason))?;
     }
     if let more @ 1.. = unmet.count() {
-        writeln!(out, "unmet checks: the JUnit and JSON reports have {more} more")?;
+        writeln!(out, "unmet checks: `--all` lists {more} more")?;
     }
     Ok(())
 }
@@ -123,21 +147,28 @@ fn label(verdict: ShownVerdict, colour: bool) -> String {
     verdict.paint(if verdict.needs_attention() { word.to_uppercase() } else { word }, colour)
 }
 
-/// The rows, and then the matrices. A plain pass that is in a matrix has no row.
-fn write_jobs(
-    jobs: &[JudgedJob],
-    max_matrices: usize,
-    colour: bool,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    let matrices = matrix::of_jobs(jobs);
+/// The rows, and then the matrices. A plain pass that is in a matrix has no row, and the skips of a
+/// suite share one.
+fn write_jobs(report: &Report, all: bool, colour: bool, out: &mut dyn Write) -> io::Result<()> {
+    let (jobs, max_matrices) = (&report.jobs, if all { usize::MAX } else { MAX_MATRICES });
+    let matrices = matrix::of_jobs(jobs, &report.inventory);
     let matrix_keys: HashSet<_> = matrices.iter().map(|(key, _)| *key).collect();
     let is_only_in_a_matrix = |job: &JudgedJob| {
         ShownVerdict::of(job) == ShownVerdict::Pass
             && matrix::position_of(job).is_some_and(|(key, _)| matrix_keys.contains(&key))
     };
-    let with_rows = jobs.iter().filter(|job| job.finished && !is_only_in_a_matrix(job));
-    write_rows(&with_rows.collect::<Vec<_>>(), colour, out)?;
+    let has_a_row = |job: &&JudgedJob| {
+        all || job.finished && job.verdict != Verdict::Skip && !is_only_in_a_matrix(job)
+    };
+    write_rows(&jobs.iter().filter(has_a_row).collect::<Vec<_>>(), colour, out)?;
+    if !all {
+        let skipped = skips::of_jobs(jobs);
+        let rows = skipped.iter().map(|suite| [suite.title(), suite.why.clone()]);
+        let columns = JobColumns::new(rows.clone(), INDENT);
+        for row in rows {
+            writeln!(out, "{}  {}", label(ShownVerdict::Skip, colour), columns.row(&row))?;
+        }
+    }
 
     let of_parts = jobs.iter().filter_map(matrix::of_parts);
     let mut matrices = matrices.into_iter().map(|(_, matrix)| matrix).chain(of_parts);
@@ -164,7 +195,8 @@ fn write_rows(listed: &[&JudgedJob], colour: bool, out: &mut dyn Write) -> io::R
             && matrix::of_parts(job).is_none()
         {
             for part in &job.parts {
-                let line = columns.row(&[format!("  {}", part.name), part.unit.show(part.value)]);
+                let figure = job.notation("bandwidth", part.unit).show(part.value);
+                let line = columns.row(&[format!("  {}", part.name), figure]);
                 writeln!(out, "{:INDENT$}{line}", "")?;
             }
         }
@@ -173,18 +205,23 @@ fn write_rows(listed: &[&JudgedJob], colour: bool, out: &mut dyn Write) -> io::R
 }
 
 /// The first failures and errors, in full.
-fn write_explanations(jobs: &[JudgedJob], colour: bool, out: &mut dyn Write) -> io::Result<()> {
+fn write_explanations(
+    jobs: &[JudgedJob],
+    most: usize,
+    colour: bool,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let ran = jobs.iter().filter(|job| job.attempts > 0 && job.finished);
     let mut bad: Vec<&JudgedJob> = ran.filter(|job| job.verdict > Verdict::Pass).collect();
     bad.sort_by_key(|job| job.verdict != Verdict::Fail);
-    for job in one_of_each_cause_first(&bad) {
-        writeln!(out, "\n{}  {}", label(job.verdict.into(), colour), one_line(&job.id))?;
+    for job in one_of_each_cause_first(&bad, most) {
+        writeln!(out, "\n{}  {}", label(job.verdict.into(), colour), one_line(&job.name))?;
         for line in text::explanation(job).lines() {
             writeln!(out, "{:INDENT$}{line}", "")?;
         }
     }
-    if bad.len() > MAX_EXPLAINED {
-        writeln!(out, "\nthe JUnit and JSON reports explain {} more", bad.len() - MAX_EXPLAINED)?;
+    if bad.len() > most {
+        writeln!(out, "\n`--all` explains {} more", bad.len() - most)?;
     }
     Ok(())
 }
@@ -238,7 +275,10 @@ fn folded_row(jobs: &[&JudgedJob]) -> String {
     let mut row = format!("{}: {}", first.suite, counted(jobs.len(), "job"));
     row += &match summary::range(jobs) {
         Some(range) => format!(", {range}"),
-        None => format!("; the first: {}", clip(&one_line(&first.reason), 160)),
+        None if first.verdict == Verdict::Skip => {
+            format!("; {}", summary::most_common(jobs.iter().map(|job| &*job.reason)))
+        }
+        None => format!("; the first: {}", clip(&one_line(first.short_reason()), 160)),
     };
     let is_unjudged = |job: &&&JudgedJob| job.verdict == Verdict::Pass && !job.judged_for_speed;
     if let count @ 1.. = jobs.iter().filter(is_unjudged).count() {
@@ -253,7 +293,7 @@ fn folded_row(jobs: &[&JudgedJob]) -> String {
 }
 
 /// Those of `bad` that get explained. Forty failures with one cause must not hide one with another.
-fn one_of_each_cause_first<'a>(bad: &[&'a JudgedJob]) -> Vec<&'a JudgedJob> {
+fn one_of_each_cause_first<'a>(bad: &[&'a JudgedJob], most: usize) -> Vec<&'a JudgedJob> {
     let mut seen = BTreeSet::new();
     let (mut chosen, mut repeats) = (Vec::new(), Vec::new());
     for (at, job) in bad.iter().enumerate() {
@@ -266,30 +306,34 @@ fn one_of_each_cause_first<'a>(bad: &[&'a JudgedJob]) -> Vec<&'a JudgedJob> {
         }
     }
     chosen.extend(repeats);
-    chosen.truncate(MAX_EXPLAINED);
+    chosen.truncate(most);
     chosen.sort_unstable();
     chosen.into_iter().map(|at| bad[at]).collect()
 }
 
+/// A run that passed has no causes to keep them apart from.
+fn write_heading_of_other_findings(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    match report.verdict {
+        Verdict::Pass => Ok(()),
+        _ => writeln!(out, "other findings, which did not decide the verdict:"),
+    }
+}
+
 /// The findings of each code together, with its next step once.
-fn write_causes<'a>(
-    findings: impl Iterator<Item = &'a Finding>,
-    max_lines: usize,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    for (code, alike) in summary::grouped(findings.map(|one| (one.code.name(), one))) {
+fn write_findings(findings: &[&Finding], max_lines: usize, out: &mut dyn Write) -> io::Result<()> {
+    for (code, alike) in summary::grouped(findings.iter().map(|one| (one.code.name(), one))) {
         for finding in alike.iter().take(max_lines) {
             writeln!(out, "{code}: {}", one_line(&finding.message))?;
         }
         if let more @ 1.. = alike.len().saturating_sub(max_lines) {
-            writeln!(out, "{code}: the JSON report has {more} more")?;
+            writeln!(out, "{code}: `--all` lists {more} more")?;
         }
         writeln!(out, "  next: {}", one_line(&alike[0].fix))?;
     }
     Ok(())
 }
 
-/// The id, the figures, and the limits or the reason.
+/// The name, the figures, and the limits or the reason.
 fn cells(job: &JudgedJob) -> [String; 3] {
-    [job.id.to_string(), job.figures(), summary::remark(job)]
+    [job.name.to_string(), job.figures(), summary::remark(job)]
 }

@@ -104,8 +104,13 @@ pub fn explanation(job: &JudgedJob) -> String {
         }
         lines.push(format!("next: {}", with_one_fix[0].fix));
     }
+    if let Some(code) = job.failed_on.filter(|_| job.cause.is_some()) {
+        lines.push(format!("failed because the plan's `fail_on` names {}", code.name()));
+    }
     if !job.shown.is_empty() {
         lines.push(format!("measured: {}, on {}", job.figures(), job.hosts.join(", ")));
+    } else if *job.name != *job.id {
+        lines.push(format!("hosts: {}", job.hosts.join(", ")));
     }
     if job.attempts > 0 {
         for limit in job.limits.iter() {

@@ -135,7 +135,7 @@ pub struct Options {
 pub trait Watcher: Observer {
     fn began(&mut self, _jobs: usize, _folder: Option<&Path>) {}
 
-    fn started(&mut self, _job: &Job) {}
+    fn started(&mut self, _job_name: &str) {}
 
     fn finished(&mut self, _job: &JudgedJob) {}
 }

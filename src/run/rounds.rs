@@ -103,7 +103,7 @@ impl<'a> Runner<'a> {
         let held = self.held.is_match(&*job.id)
             || self.held.is_match(&*job.suite)
             || self.options.hold.iter().any(|id| **id == *job.id);
-        self.watcher.started(job);
+        self.watcher.started(&job.id.with_hosts(&record.inventory));
         self.session.start(
             number,
             job,
@@ -115,8 +115,9 @@ impl<'a> Runner<'a> {
     /// Stores and announces wrong data without waiting for its job, which may never end.
     fn note_wrong_data(&mut self) -> io::Result<()> {
         for (number, mismatch) in self.session.take_wrong_data() {
-            let job = &self.recorder.run.record.plan.jobs[number];
-            let notice = format!("{}: {}", job.id, describe_mismatch(&mismatch));
+            let record = &self.recorder.run.record;
+            let name = record.plan.jobs[number].id.with_hosts(&record.inventory);
+            let notice = format!("{name}: {}", describe_mismatch(&mismatch));
             self.recorder.note_wrong_data(number, mismatch)?;
             self.watcher.notice(&notice);
         }

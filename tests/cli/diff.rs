@@ -78,7 +78,7 @@ fn what_is_missing_is_never_a_pass() {
 
     site.write("plan.yaml", suites(&[speed("a", "echo 4", "when: gpus > 99")]));
     site.run("run plan.yaml --out skipped").exits(3);
-    assert_has(&site.run("diff one skipped").exits(3).out, &["now skipped: `when: gpus > 99`"]);
+    assert_has(&site.run("diff one skipped").exits(3).out, &["now skipped: needs 100 GPUs"]);
     site.write("junit", &site.run("diff skipped one --format junit").exits(3).out);
     assert_eq!(site.junit("junit").0, 1);
 

@@ -5,14 +5,15 @@ use std::process::Command;
 use regex::Regex;
 use serde_json::{Value, json};
 
+use crate::browser::chromium::chromium_flags;
 use crate::support::*;
 
 /// Would set the page's title, if any part of it were taken for markup.
 const MARKUP: &str = "</script></title><img src=x onerror=\"document.title='ran'\"><!--";
 
 /// A stored run of nodes with four GPUs and two NICs, built job by job.
-struct Stored {
-    hosts: Vec<String>,
+pub struct Stored {
+    pub hosts: Vec<String>,
     jobs: Vec<Value>,
     results: Vec<String>,
 }
@@ -24,7 +25,7 @@ impl Stored {
     }
 
     /// A job that must reach 40 GB/s of a peak of 50, and gave `gigabytes`.
-    fn job(&mut self, id: &str, size: u64, gigabytes: f64) {
+    pub fn job(&mut self, id: &str, size: u64, gigabytes: f64) {
         let rank = |spot: &str| {
             let (node, part) = spot[1..].split_once('.').unwrap();
             let (node, index): (u32, u32) = (node.parse().unwrap(), part[3..].parse().unwrap());
@@ -32,10 +33,12 @@ impl Stored {
             json!({ "seat": { "node": node, &part[..3]: index, "cpus": "0" }, "gpus": gpus })
         };
         let ranks: Vec<Value> = id.rsplit('@').next().unwrap().split('+').map(rank).collect();
+        let (engine, placement) =
+            if id.starts_with("rails") { ("rdma", "rails") } else { ("transfer", "each-gpu") };
         let limit = json!({ "figure": { "value": 40e9, "unit": "B/s" } });
         self.jobs.push(json!({
-            "id": id, "suite": id.split(['/', '@']).next(), "engine": "transfer",
-            "params": { "size": size }, "placement": "each-gpu", "timeout": 60,
+            "id": id, "suite": id.split(['/', '@']).next(), "engine": engine,
+            "params": { "size": size }, "placement": placement, "timeout": 60,
             "round": self.jobs.len(), "ranks": ranks, "sharing": "own-nodes",
             "route": { "legs": [{ "medium": "pcie", "gpu": 0, "share": 1.0 }], "working_set": size },
             "limits": [{ "metric": "bandwidth", "bound": "min", "target": limit, "source": "b.yaml:1" }],
@@ -49,7 +52,7 @@ impl Stored {
     }
 
     /// Writes the run to `out`, with `label` as its name, its note and its GPUs' model.
-    fn site(&self, label: &str) -> Site {
+    pub fn site(&self, label: &str) -> Site {
         let gpu =
             |at| json!({ "model": label, "serial": format!("SN{at}"), "pcie_bandwidth": 50e9 });
         let nic = |at| json!({ "name": format!("mlx5_{at}"), "port": 1, "active": true, "firmware": "28.1" });
@@ -67,7 +70,7 @@ impl Stored {
 }
 
 /// Six nodes, of which node004 has a slow nic1 and node002 a slow gpu3.
-fn failing_cluster() -> Stored {
+pub fn failing_cluster() -> Stored {
     let mut run = Stored::on(6);
     for (a, b) in (0..6).flat_map(|a| (0..6).map(move |b| (a, b))).filter(|(a, b)| a != b) {
         let rate = if a == 4 || b == 4 { 20.0 } else { 48.0 };
@@ -83,7 +86,7 @@ fn failing_cluster() -> Stored {
     run
 }
 
-fn report(site: &Site, format: &str, status: i32) -> String {
+pub fn report(site: &Site, format: &str, status: i32) -> String {
     site.run(&format!("report out --format {format}")).exits(status).out.clone()
 }
 
@@ -94,16 +97,7 @@ pub fn browse(site: &Site, html: &str, fragment: &str) -> Option<String> {
     }
     site.write("page.html", html);
     let mut chromium = Command::new("chromium");
-    chromium.args([
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-sync",
-    ]);
-    chromium.args(["--disable-background-networking", "--disable-component-update"]);
-    chromium.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
-    chromium.arg(format!("--user-data-dir={}", site.path("profile").display()));
+    chromium.args(chromium_flags(site));
     chromium.args(["--enable-logging=stderr", "--dump-dom"]);
     let output = chromium
         .arg(format!("file://{}#{fragment}", site.path("page.html").display()))
@@ -121,8 +115,10 @@ fn found<'a>(text: &'a str, pattern: &str) -> Vec<&'a str> {
     pattern.captures_iter(text).map(|groups| groups.get(1).unwrap().as_str()).collect()
 }
 
-fn rows(page: &str) -> Vec<&str> {
-    found(page, r#"<tr tabindex="0">.*?<code>(.*?)</code>"#)
+/// The names in the table of jobs.
+fn rows(page: &str) -> Vec<String> {
+    let names = found(page, r#"<button aria-expanded="\w+"><code>(.*?)</code>"#);
+    names.into_iter().map(|name| name.replace("<wbr>", "")).collect()
 }
 
 #[test]
@@ -132,16 +128,23 @@ fn a_failing_cluster_shows_its_verdict_charts_and_faulty_parts() {
     assert_eq!(found(&page, r#"id="verdict">(\w+)"#), ["FAIL"]);
     assert!(page.find("Failures and errors").unwrap() < page.find("<svg").unwrap());
     // On an axis up to 50 GB/s from y = 226 to 14.
-    assert_has(&page, &[r#"class="peak" d="M48.0 14.0L"#, r#"class="limit" d="M48.0 56.4L"#]);
-    assert_eq!(found(&page, r#"<circle[^>]*cy="([\d.]+)"[^>]*class="fail""#), ["124.2"; 4]);
-    let red = found(&page, r#"<rect[^>]*class="fail"><title>(.*?)</title>"#);
+    assert_has(&page, &[r#"class="peak" d="M68.0 14.0L"#, r#"class="limit" d="M68.0 56.4L"#]);
+    assert_eq!(
+        found(&page, r#"class="alert fail"><title>[^<]*</title><circle[^>]*cy="([\d.]+)""#),
+        ["124.2"; 4]
+    );
+    let red = found(&page, r#"<g class="fail"><title>(.*?)</title>"#);
     assert!(red.len() == 10 && red.iter().all(|tip| tip.contains("node004")), "{red:?}");
-    assert_has(&page, &["peer on node000", "gpu3 to gpu1: 47 GB/s, pass"]);
+    assert_has(&page, &["peer on node000", "gpu3 to gpu1: like its peers, 100% (47 GB/s"]);
     // The slow NIC's partners failed with it, and are not marked.
     assert_eq!(found(&page, r#"machine"><h3>(\w+)"#), ["node002", "node004"]);
     assert_eq!(found(&page, r#"marked fail"><b>(\w+)"#), ["gpu3", "nic1"]);
     assert_has(&page, &["1 to 50 of 66", "<td>SN3</td>"]);
-    assert!(rows(&page)[..14].iter().all(|id| id.contains("n4.nic1") || id.contains("n2.gpu3")));
+    assert!(
+        rows(&page)[..14]
+            .iter()
+            .all(|id| id.contains("node004.nic1") || id.contains("node002.gpu3"))
+    );
     assert_eq!(found(&page, r#"(?:src|href)="([^#].*?)""#), [""; 0], "it needs no other file");
 }
 
@@ -166,7 +169,7 @@ fn jobs_are_filtered_as_one_types_and_by_a_link() {
     let site = failing_cluster().site("accept");
     let html = report(&site, "html", 1);
     let Some(page) = browse(&site, &html, "verdict=fail&q=NODE000") else { return };
-    assert_eq!(rows(&page), ["rails@n0.nic1+n4.nic1", "rails@n4.nic1+n0.nic1"]);
+    assert_eq!(rows(&page), ["rails@node000.nic1+node004.nic1", "rails@node004.nic1+node000.nic1"]);
 
     let user = "<script>
         document.querySelector('#next').click();
@@ -177,7 +180,7 @@ fn jobs_are_filtered_as_one_types_and_by_a_link() {
         document.querySelector('#job-table tbody tr').click();
     </script>";
     let page = browse(&site, &(html + user), "").unwrap();
-    assert_eq!(rows(&page), ["pcie/size=64MiB@n2.gpu3"]);
+    assert_eq!(rows(&page), ["pcie/size=64MiB@node002.gpu3"]);
     assert_has(&page, &["<title>51 to 66 of 66", "<pre>transfer: size=67108864"]);
 }
 
@@ -190,9 +193,12 @@ fn the_page_does_not_grow_with_the_pairs_of_a_large_cluster() {
     }
     let site = run.site("large");
     assert!(report(&site, "markdown", 1).len() < 2000);
-    assert_has(report(&site, "checklist", 1), &["4999 places", "rails@n77.nic0+n84.nic0"]);
+    assert_has(report(&site, "checklist", 1), &["4999 places", "rails@node077.nic0+node084.nic0"]);
     let Some(page) = browse(&site, &report(&site, "html", 1), "") else { return };
-    assert_has(&page, &["1 to 50 of 5000", "node077 to node084: 20 GB/s, fail"]);
+    assert_has(
+        &page,
+        &["1 to 50 of 5000", "node077 to node084: failed, 41% (20 GB/s against 48 GB/s)"],
+    );
     assert!(page.matches("<rect").count() <= 64 * 64 + 1);
 }
 

@@ -60,7 +60,7 @@ fn skips_give_their_reason_and_a_run_of_skips_is_an_error() {
         .judged("", 0);
     assert_has(
         each(&report, "reason").join("\n"),
-        &["`when: gpus == 8` is false", "has no GPU", "not judged for speed"],
+        &["is for exactly 8 GPUs", "has no GPU", "not judged for speed"],
     );
     Site::with_plan(&suites(&[off, no_gpu])).judged("", 3);
     let required = Site::with_plan(&suites(&[
@@ -238,7 +238,7 @@ fn with_no_plan_it_tests_what_it_finds() {
     let site = Site::new();
     assert_has(
         &site.run("run --set host_size=1MiB").exits(0).out,
-        &["pass   host-memory/op=triad@n0", "skip   hbm/", "PASS: 4 passed"],
+        &["pass   host-memory/op=triad@n0", "skip   hbm (4 jobs)", "PASS: 4 passed"],
     );
     assert!(
         std::fs::read_dir(site.path("runs"))

@@ -33,6 +33,8 @@ pub struct SurveyedFigure {
     pub between_attempts: f64,
     pub run: usize,
     pub job: JobId,
+    /// The job as people read it.
+    pub name: Text,
     pub hosts: Vec<Text>,
 }
 
@@ -126,7 +128,7 @@ pub fn derive(
             if shortfall(worst) > tolerance { ", which fails it," } else { "" },
             metric.name,
             metric.dimension.show(worst.value(metric)),
-            worst.job,
+            worst.name,
             worst.hosts.join("+")
         )
     });

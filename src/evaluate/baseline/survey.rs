@@ -61,7 +61,7 @@ impl Survey {
                 JobEnding::Unfinished | JobEnding::Broken => judged.reason.lines().next(),
             };
             if let Some(why) = why_left_out {
-                self.left_out.push(format!("{} in {name}: {why}", job.id));
+                self.left_out.push(format!("{} in {name}: {why}", judged.name));
             } else {
                 self.add_job(TestKeys::of(record, job), job, &judged, &attempts);
                 digester.add_job(job, &attempts);
@@ -92,6 +92,7 @@ impl Survey {
                 range: [Bound::Min, Bound::Max].map(|bound| metric.against(bound)),
                 run: self.runs.len(),
                 job: job.id.clone(),
+                name: judged.name.clone(),
                 hosts: judged.hosts.iter().map(|host| host.as_str().into()).collect(),
             };
             self.tests[index].add(info, [figure]);
@@ -199,7 +200,7 @@ impl SurveyedTest {
                         return limits;
                     }
                 }
-                Err(why) => errors.push(format!("{}: `{}` {why}", figures[0].job, info.name)),
+                Err(why) => errors.push(format!("{}: `{}` {why}", figures[0].name, info.name)),
             }
         }
         left_out.extend(errors);
@@ -211,7 +212,7 @@ fn describe_outlier(figure: &SurveyedFigure, limit: &DerivedLimit, runs: &[Surve
     let metric = &limit.metric;
     format!(
         "{} on {} in {}: an outlier, {} {} against a median of {}",
-        figure.job,
+        figure.name,
         figure.hosts.join("+"),
         runs[figure.run].name,
         metric.name,

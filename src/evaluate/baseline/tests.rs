@@ -37,7 +37,7 @@ fn a_fleet_gives_a_baseline_that_only_its_outlier_fails() {
         vec![if is_bad { 3000.0 } else { 4300.0 + 5.0 * dice.normal() }]
     });
     let (baseline, text) = derive(std::slice::from_ref(&fleet));
-    assert!(baseline.left_out[0].starts_with("hbm/op=triad@n2.gpu5 on node2"), "{text}");
+    assert!(baseline.left_out[0].starts_with("hbm/op=triad@node2.gpu5 on node2"), "{text}");
     assert!(text.contains("tolerance: 2%") && text.contains("the median of 31 figures"), "{text}");
     assert_eq!((text.matches("- match").count(), baseline.left_out.len()), (2, 1));
     assert_eq!(held_to(&text, fleet), ["hbm/op=triad@n2.gpu5"]);
@@ -50,7 +50,8 @@ fn a_broken_node_of_two_is_named_and_does_not_pass() {
     let rates = |job: &Job| vec![if job.id.ends_with("@n1.gpu0") { 1000.0 } else { 4400.0 }];
     let pair = run(HBM, Inventory::sample(2, 1), rates);
     let (baseline, text) = derive(std::slice::from_ref(&pair));
-    let named = "is 50%; the worst, which fails it, is bandwidth 1000 GB/s of hbm/op=read@n1.gpu0";
+    let named =
+        "is 50%; the worst, which fails it, is bandwidth 1000 GB/s of hbm/op=read@node1.gpu0";
     assert!(baseline.warnings[0].contains(named) && text.contains(named), "{text}");
     assert_eq!(held_to(&text, pair), ["hbm/op=read@n1.gpu0", "hbm/op=triad@n1.gpu0"]);
 }
@@ -95,7 +96,8 @@ proptest! {
         let (baseline, text) = derive(&runs);
         prop_assert_eq!(text.matches("- match").count(), 23, "{}", text);
         for id in runs.into_iter().flat_map(|run| held_to(&text, run)) {
-            prop_assert!(baseline.left_out.iter().any(|what| what.starts_with(&id)), "{id}\n{text}");
+            let name = crate::model::JobId::from(&*id).with_hosts(&Inventory::sample(2, 2));
+            prop_assert!(baseline.left_out.iter().any(|what| what.starts_with(&*name)), "{id}\n{text}");
         }
     }
 }

@@ -122,7 +122,8 @@ pub fn findings(
 fn describe(diagnosis: &Diagnosis, direction: FaultDirection, record: &RunRecord) -> String {
     let (name, direction) =
         (diagnosis.part.describe(record), diagnosis.part.describe_direction(direction, record));
-    let figures = |scores: [f64; 2]| scores.map(|score| show_score(score, diagnosis.is_time));
+    let job = diagnosis.jobs.first().map(|job| &record.plan.jobs[*job]);
+    let figures = |scores: [f64; 2]| scores.map(|score| show_score(score, diagnosis.is_time, job));
     let (is_broken, is_confirmed) = (diagnosis.is_broken(), diagnosis.is_confirmed());
     let verb = match (is_broken, is_confirmed) {
         (true, _) if diagnosis.from_logs.is_some() => "likely fails",

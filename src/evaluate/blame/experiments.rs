@@ -49,8 +49,8 @@ pub fn report(results: &RunResults, jobs: &mut [Assessment]) {
             let after = scored_jobs[varied].score.filter(|score| score.is_finite());
             let Some((before, after)) = scored_jobs[planned].score.zip(after) else { continue };
             let is_time = scored_jobs[planned].is_time;
-            let [was, now] = [before, after].map(|score| show_score(score, is_time));
             let [old, new] = [planned, varied].map(|at| &record.plan.jobs[at]);
+            let [was, now] = [before, after].map(|score| show_score(score, is_time, Some(old)));
             let both = match purpose {
                 Purpose::BindNear => {
                     let (from, to, device) = bindings(old, new, record);

@@ -203,7 +203,7 @@ fn describe(record: &RunRecord, pair: &PairRecord, to_test: &BTreeSet<u32>) -> F
         said.push(format!("{} gave no result", counted(pair.broken.len(), "test")));
     }
     if let Some(WorstResult { scores, is_time, .. }) = pair.worst {
-        let [own, typical] = scores.map(|score| show_score(score, is_time));
+        let [own, typical] = scores.map(|score| show_score(score, is_time, Some(job)));
         let (slow, all, test) = (pair.slow.len(), counted(pair.jobs, "job"), job.id.test());
         said.push(format!("slow in {slow} of {all}, at worst {own} against {typical} in {test}"));
     }

@@ -3,7 +3,7 @@
 use crate::catalog::command::WALL_TIME;
 use crate::evaluate::job::Assessment;
 use crate::model::stats::{highest_first, middle_item};
-use crate::model::{Bound, Code, Dimension, EngineErrorKind, Measurement};
+use crate::model::{Bound, Code, Dimension, EngineErrorKind, Job, Measurement};
 
 /// A difference of scores that is never noise: one figure is a third of the other.
 pub const GROSS_LOSS: f64 = 1.1;
@@ -78,12 +78,13 @@ impl ScoredJob {
     }
 }
 
-/// The figure that a score stands for.
-pub fn show_score(score: f64, is_time: bool) -> String {
+/// The figure that a score stands for, in the unit of the limits of `job`.
+pub fn show_score(score: f64, is_time: bool, job: Option<&Job>) -> String {
+    let notation = |unit: Dimension| job.map_or(unit.into(), |job| job.notation("", unit));
     match is_time {
         _ if score == f64::NEG_INFINITY => "no result".into(),
-        true => Dimension::Time.show((-score).exp()),
-        false => Dimension::Rate.show(score.exp()),
+        true => notation(Dimension::Time).show((-score).exp()),
+        false => notation(Dimension::Rate).show(score.exp()),
     }
 }
 

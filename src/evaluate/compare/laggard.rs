@@ -176,13 +176,14 @@ fn mark(standing: &SiblingLag, record: &RunRecord, assessment: &mut Assessment) 
             None | Some(Component::WholeNode | Component::AllGpus) => host,
             Some(device) => format!("{device} of {host}"),
         };
+    let [own, median] =
+        [metric.value, standing.centre].map(|value| job.notation(name, metric.unit).show(value));
     let message = format!(
-        "{part} is {:.0}% behind its {} siblings: {name} {metric}, against a median of {}",
+        "{part} is {:.0}% behind its {} siblings: {name} {own}, against a median of {median}",
         standing.lag * 100.0,
         standing.siblings,
-        metric.unit.show(standing.centre)
     );
-    let fix = "rerun the job alone; if it still lags, compare the part's link, clocks and cooling \
+    let fix = "rerun the suite; if it still lags, compare the part's link, clocks and cooling \
                with a sibling's (`benchplan doctor`, `benchplan topo`)";
     let accused = job.tested_part(&record.inventory);
     assessment.add_finding(Finding::new(Code::Laggard, message, fix).accusing(accused));

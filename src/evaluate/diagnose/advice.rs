@@ -96,7 +96,9 @@ pub fn next_step(code: Code) -> &'static str {
         Laggard => {
             "run the part alone, and compare its clocks, link and temperature with its siblings'"
         }
-        BelowExpected => "compare it with the figure's source; to fail on it, add it to `fail_on`",
+        BelowExpected => {
+            "compare it with the figure's source; it fails a job only if `fail_on` names it"
+        }
         OtherRun => "wait for the other run to end, and run again",
         GpuMissing => {
             "look for the GPU's bus id in the kernel log, and power-cycle the node; if it stays away, reseat or replace it"

@@ -35,7 +35,7 @@ pub fn above_peak(evidence: &Evidence) -> Option<Finding> {
         None => (evidence.metrics.get("busbw")?.value, 2.0, "twice "),
     };
     (rate > multiple * peak).then(|| {
-        let (shown, most) = Dimension::Rate.show_apart(rate, peak);
+        let (shown, most) = evidence.job.notation("", Dimension::Rate).show_apart(rate, peak);
         Finding::with_usual_fix(
             Code::AbovePeak,
             format!("{shown} is more than {times}the path's peak of {most}"),
@@ -121,7 +121,7 @@ pub fn marginal(evidence: &Evidence) -> Option<Finding> {
         if decided.extremes.is_some() || sides.all(|holds| holds == held) {
             return None;
         }
-        let shown: Vec<String> = values.iter().map(|value| decided.unit.show(*value)).collect();
+        let shown: Vec<String> = values.iter().map(|value| limit.notation().show(*value)).collect();
         let message = format!(
             "{limit} lies within the spread of the result; attempts gave {}",
             shown.join(", ")
@@ -194,7 +194,7 @@ pub fn explain_limit(limit: &JudgedLimit, metrics: &Metrics, is_soak: bool) -> S
         (Bound::Max, true) => "at most",
         (Bound::Max, false) => "above",
     };
-    let (value, threshold) = metric.unit.show_apart(metric.against(limit.bound), threshold);
+    let (value, threshold) = limit.notation().show_apart(metric.against(limit.bound), threshold);
     let subject = if &**name == "bandwidth" { value } else { format!("{name} {value}") };
     let when = if is_soak && metric.extremes.is_some() { " in the worst window" } else { "" };
     format!(

@@ -4,7 +4,7 @@ use super::advice::next_step;
 use super::devices::{busy, slowed};
 use super::evidence::Evidence;
 use crate::catalog::sampling::DIP;
-use crate::model::{Code, Finding, Gauges, JudgedLimit, Soak, SoakedGpu};
+use crate::model::{Code, Finding, Gauges, JudgedLimit, Notation, Soak, SoakedGpu};
 
 /// A dip is reported if it is deep, or however shallow if it is why the job failed.
 pub fn dip(evidence: &Evidence) -> Option<Finding> {
@@ -18,11 +18,12 @@ pub fn dip(evidence: &Evidence) -> Option<Finding> {
     };
     let min_depth =
         if evidence.limits.iter().any(failed_by_a_dip) { 0.0 } else { Soak::NOTABLE_DIP };
-    describe_dip(soak, soak.dip().filter(|depth| *depth > min_depth)?)
+    let notation = evidence.job.notation(&soak.metric, soak.unit);
+    describe_dip(soak, notation, soak.dip().filter(|depth| *depth > min_depth)?)
 }
 
 /// The worst window, with the neighbours that fell at least half as far.
-fn describe_dip(soak: &Soak, depth: f64) -> Option<Finding> {
+fn describe_dip(soak: &Soak, notation: Notation, depth: f64) -> Option<Finding> {
     let shortfalls = soak.shortfalls();
     let worst = shortfalls.iter().position(|own| *own == depth)?;
     let is_deep = |own: &&f64| **own >= depth / 2.0;
@@ -42,7 +43,7 @@ fn describe_dip(soak: &Soak, depth: f64) -> Option<Finding> {
         soak.windows.len(),
         wall.map_or(String::new(), |time| format!(", at {time}")),
         soak.metric,
-        soak.unit.show(soak.windows[worst].value),
+        notation.show(soak.windows[worst].value),
         100.0 * depth,
     );
     match shortfalls.iter().filter(is_deep).count() - (last - first + 1) {

@@ -28,6 +28,8 @@ pub struct Assessment {
     /// The first of its own findings that is proof of wrong data or broken hardware, or that
     /// `fail_on` names.
     failing_finding: Option<Code>,
+    /// One of its findings would fail it without `fail_on`.
+    is_broken: bool,
 }
 
 /// How far a job got. The texts say why it got no further.
@@ -79,6 +81,7 @@ pub fn assess(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> Assess
     evidence.apply_rules();
     let completion = completion(&evidence);
     let failing_finding = failing_finding(&evidence);
+    let is_broken = evidence.findings.iter().any(|finding| always_fails(finding.code, &evidence));
     let findings = evidence.findings;
     if matches!(completion, Completion::Misleading(_)) {
         limits.iter_mut().for_each(|limit| limit.held = None);
@@ -93,6 +96,7 @@ pub fn assess(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> Assess
     let reading = leading_attempt.map(|attempt| &attempt.reading);
     let job = JudgedJob {
         id: job.id.clone(),
+        name: job.id.with_hosts(&record.inventory),
         suite: job.suite.clone(),
         engine: job.engine.clone(),
         params: secrets::redact_params(&job.params),
@@ -101,6 +105,7 @@ pub fn assess(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> Assess
         verdict: Verdict::Error,
         reason: String::new(),
         cause: None,
+        failed_on: None,
         judged_for_speed: false,
         rerun: None,
         verified: !attempts.is_empty() && attempts.iter().all(|attempt| attempt.reading.verified),
@@ -117,7 +122,7 @@ pub fn assess(record: &RunRecord, job: &Job, attempts: &[Measurement]) -> Assess
         shown: shown.into(),
         soak,
     };
-    Assessment { job, completion, failing_finding }
+    Assessment { job, completion, failing_finding, is_broken }
 }
 
 /// Sets `held` on each limit that has both a value and a figure to compare it with.
@@ -159,14 +164,20 @@ fn shown_metrics(known: &[MetricInfo], metrics: &Metrics, limits: &[JudgedLimit]
 }
 
 fn failing_finding(evidence: &Evidence) -> Option<Code> {
-    let fails = |code: &Code| match code.effect() {
+    let fails = |code: &Code| match code {
         // If `fail_on` names this one, the limit itself fails the job, and gives the reason.
-        _ if *code == Code::BelowExpected => false,
-        _ if evidence.record.plan.fail_on.contains(code) => true,
-        Effect::FailsIfHardwareBroke => diagnose::shows_broken_hardware(*code, evidence),
-        effect => effect == Effect::Fails,
+        Code::BelowExpected => false,
+        _ => evidence.record.plan.fail_on.contains(code) || always_fails(*code, evidence),
     };
     evidence.findings.iter().map(|finding| finding.code).find(fails)
+}
+
+/// Whether the finding fails its job in any plan.
+fn always_fails(code: Code, evidence: &Evidence) -> bool {
+    match code.effect() {
+        Effect::FailsIfHardwareBroke => diagnose::shows_broken_hardware(code, evidence),
+        effect => effect == Effect::Fails,
+    }
 }
 
 fn completion(evidence: &Evidence) -> Completion {

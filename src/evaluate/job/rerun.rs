@@ -5,16 +5,18 @@ use crate::model::{Job, RunRecord};
 
 /// The command that runs `job` alone. A baseline that says nothing of it is left out, because a
 /// baseline that matches no job is an error. A job that is `together` needs the others' load.
-pub fn command(record: &RunRecord, job: &Job) -> Option<String> {
+/// One that failed by comparison with others `needs_its_suite`, because alone it would pass.
+pub fn command(record: &RunRecord, job: &Job, needs_its_suite: bool) -> Option<String> {
     record.command.first()?;
     if together_group(job).is_some() {
         let words = record.command_with(record.selection.clone());
         return shlex::try_join(words.iter().map(String::as_str)).ok();
     }
-    let only = if job.id.starts_with('-') {
-        vec![format!("--only={}", job.id)]
+    let wanted: &str = if needs_its_suite { &job.suite } else { &job.id };
+    let only = if wanted.starts_with('-') {
+        vec![format!("--only={wanted}")]
     } else {
-        vec!["--only".into(), job.id.to_string()]
+        vec!["--only".into(), wanted.into()]
     };
     let mut words = record.command_with(only);
     let is_used = |path: &str| {

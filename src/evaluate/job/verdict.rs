@@ -39,7 +39,9 @@ pub(super) fn decide(assessment: &mut Assessment, record: &RunRecord, job: &Job)
     decide_without_rerun(assessment, record, job);
     let judged = &mut assessment.job;
     if judged.verdict > Verdict::Pass && judged.finished {
-        judged.rerun = rerun::command(record, job);
+        let is_by_comparison = judged.failed_on.is_some() && assessment.failing_finding.is_none();
+        let needs_its_suite = is_by_comparison && judged.failed_on != Some(Code::BelowExpected);
+        judged.rerun = rerun::command(record, job, needs_its_suite);
     }
 }
 
@@ -48,18 +50,31 @@ pub(super) fn decide_without_rerun(assessment: &mut Assessment, record: &RunReco
     let judged_for_speed = assessment.is_comparable()
         && assessment.limits().iter().any(|limit| limit.decides && limit.held.is_some());
 
+    let failed_on = failed_on(assessment, cause).filter(|_| verdict == Verdict::Fail);
+
     let judged = &mut assessment.job;
     (judged.verdict, judged.reason, judged.cause) = (verdict, reason, cause);
+    judged.failed_on = failed_on;
+    if let Some(code) = failed_on {
+        judged.reason += &format!(" (`fail_on` names {})", code.name());
+    }
     judged.judged_for_speed = judged_for_speed;
     // These may quote what a program printed.
     secrets::redact_in_place(&mut judged.reason);
     judged.findings.iter_mut().for_each(|finding| secrets::redact_in_place(&mut finding.message));
 }
 
+/// For a job that failed: the finding in `fail_on` without which it would not have.
+fn failed_on(assessment: &Assessment, cause: Option<Code>) -> Option<Code> {
+    let misses_a_hard_limit = matches!(assessment.completion, Completion::Measured)
+        && assessment.limits().iter().any(|limit| limit.level.is_fail() && limit.fails());
+    (!assessment.is_broken && !misses_a_hard_limit).then(|| cause.unwrap_or(Code::BelowExpected))
+}
+
 /// The first of these that applies: a finding of its own that fails it, a missed limit, a finding
 /// from the other jobs that `fail_on` names, how far it got, and its other limits.
 fn decision(assessment: &Assessment, plan: &ResolvedPlan, job: &Job) -> Decision {
-    let Assessment { job: judged, completion, failing_finding } = assessment;
+    let Assessment { job: judged, completion, failing_finding, .. } = assessment;
     let has_missed_a_limit = matches!(completion, Completion::Measured)
         && judged.limits.iter().any(|limit| limit.fails());
     let failure = judged.findings.iter().find(|finding| match failing_finding {

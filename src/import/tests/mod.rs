@@ -54,8 +54,11 @@ fn results(run: &Run) -> impl Iterator<Item = (&Job, &Measurement)> {
 /// Each job's id and metrics.
 fn figures(run: &Run) -> Vec<String> {
     let shown = |(job, result): (&Job, &Measurement)| {
-        let metrics =
-            result.reading.metrics.iter().map(|(name, metric)| format!(" {name} {metric}"));
+        let metrics = result
+            .reading
+            .metrics
+            .iter()
+            .map(|(name, metric)| format!(" {name} {}", metric.unit.show(metric.value)));
         format!("{}{}", job.id, metrics.collect::<String>())
     };
     results(run).map(shown).collect()

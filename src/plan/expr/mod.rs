@@ -89,6 +89,13 @@ pub struct Template {
     conjuncts: Vec<Template>,
 }
 
+/// The parts of a condition that must all be true, as they were written.
+pub fn conjuncts(condition: &str) -> Vec<&str> {
+    let source = only_expression(condition).unwrap_or(condition);
+    let parts = lint::conjuncts(source);
+    if parts.is_empty() { vec![source] } else { parts }
+}
+
 /// Whether templates already give `name` a meaning.
 pub fn is_built_in(name: &str) -> bool {
     const WORDS: [&str; 11] =

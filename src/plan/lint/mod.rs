@@ -187,9 +187,10 @@ fn too_high(limit: &Limit, peaks: &Peaks) -> Option<String> {
     // In-network reduction (NVLS, SHARP) can take busbw up to twice the link rate.
     let max_share = if &*limit.metric == "busbw" { 2.0 } else { 1.0 };
     match limit.target {
-        Target::ShareOfPeak(share) if share > max_share => {
-            Some(format!("{} is more than the hardware can do, so no job could pass", limit.target))
-        }
+        Target::ShareOfPeak(share) if share > max_share => Some(format!(
+            "{} is more than the hardware can do, so no job could pass",
+            limit.target.show(None)
+        )),
         Target::Figure { value, unit: Dimension::Rate } => {
             let peak = peaks.highest.as_ref().filter(|peak| value > peak.rate)?;
             let hint = if value / WRONG_UNIT_FACTOR < peak.rate {
@@ -199,7 +200,7 @@ fn too_high(limit: &Limit, peaks: &Peaks) -> Option<String> {
             };
             Some(format!(
                 "{} is above the peak of {peak}, so no job could pass{hint}",
-                limit.target
+                limit.target.show(None)
             ))
         }
         _ => None,
@@ -211,7 +212,7 @@ fn too_low(limit: &Limit, peaks: &Peaks) -> Option<String> {
     match limit.target {
         Target::ShareOfPeak(share) if share < 0.02 => Some(format!(
             "{} is next to nothing, {advice}; is {} meant?",
-            limit.target,
+            limit.target.show(None),
             show_percent((share * 100.0).min(1.0))
         )),
         Target::Figure { value, unit: Dimension::Rate } => {
@@ -219,7 +220,7 @@ fn too_low(limit: &Limit, peaks: &Peaks) -> Option<String> {
                 peaks.lowest.as_ref().filter(|peak| value * WRONG_UNIT_FACTOR < peak.rate)?;
             Some(format!(
                 "{} is {}% of the peak of {peak}, {advice}; is a unit wrong?",
-                limit.target,
+                limit.target.show(None),
                 significant(value / peak.rate * 100.0, 2)
             ))
         }

@@ -11,8 +11,8 @@ pub fn figures(job: &JobDiff) -> [String; 3] {
     let Some(shift) = job.metrics.first() else { return Default::default() };
     let name = if &*shift.metric == "bandwidth" { "" } else { &shift.metric };
     [
-        format!("{name} {}", shift.unit.show(shift.before)).trim_start().to_owned(),
-        shift.unit.show(shift.after),
+        format!("{name} {}", shift.notation.show(shift.before)).trim_start().to_owned(),
+        shift.notation.show(shift.after),
         shift.to_string(),
     ]
 }

@@ -47,7 +47,7 @@ fn job_table(jobs: &[&JobDiff], rules: DiffRules) -> Value {
         context! {
             colour,
             change => job.change.to_string(),
-            id => &*job.id,
+            test => job.id.test(),
             place => place(job),
             reason => &*job.reason,
             figures => figures(job),

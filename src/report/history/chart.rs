@@ -7,10 +7,10 @@ use minijinja::{Value, context};
 
 use super::wording::{date, dated, label, location};
 use crate::evaluate::history::{HistoryRun, TestTrend};
-use crate::report::html::chart::{COLOURS, RIGHT};
+use crate::report::html::chart::{MAX_SERIES, RIGHT};
 
 /// The plot's edges, within a picture of 560 by 200. The left margin holds figures with their units.
-const LEFT: f64 = 72.0;
+const LEFT: f64 = 104.0;
 const TOP: f64 = 16.0;
 const BOTTOM: f64 = 172.0;
 const MAX_DATES: usize = 5;
@@ -33,10 +33,10 @@ pub fn lay_out(trend: &TestTrend, runs: &[HistoryRun]) -> Value {
     };
     let column = |at: usize| trend.ranges.iter().map(move |(run, range)| (*run, range[at]));
 
-    let places = trend.changed.iter().zip(COLOURS.iter().filter(|_| trend.places > 1));
-    let places = places.map(|(place, colour)| {
+    let places = trend.changed.iter().take(MAX_SERIES).filter(|_| trend.places > 1);
+    let places = places.map(|place| {
         context! {
-            colour => *colour,
+            end => place.figures.last().map(|(run, figure)| [x(*run as f64), y(*figure)]),
             name => location(&place.parts),
             word => label(place.state).0,
             path => path(&mut place.figures.iter().copied()),

@@ -7,6 +7,7 @@ use crate::evaluate::history::{
     ChangeShape, ChangeState, ChangedFigure, History, HistoryChange, HostPart, JobMetric,
     LatestFigure, LatestState, relative_shift,
 };
+use crate::model::Notation;
 use crate::model::Verdict;
 use crate::model::names::{clip, counted};
 use crate::model::quantity::{show_percent, significant};
@@ -142,7 +143,7 @@ fn test_name(of: &JobMetric) -> String {
 }
 
 pub fn figure_cells(figure: &ChangedFigure) -> [String; 5] {
-    let (before, after) = figure.of.unit.show_apart(figure.before, figure.after);
+    let (before, after) = Notation::from(figure.of.unit).show_apart(figure.before, figure.after);
     [test_name(&figure.of), location(&figure.of.parts), before, after, signed_percent(figure.shift)]
 }
 

@@ -26,7 +26,7 @@ fn lay_out(jobs: &[&PlottedJob]) -> Value {
     let has_a_bar_per_place =
         jobs.len() <= MAX_BARS && jobs.iter().any(|job| job.id.place() != jobs[0].id.place());
     let name = |job: &PlottedJob| match has_a_bar_per_place {
-        true => format!("{} {}", caption(job.id.axes()), job.id.place()),
+        true => format!("{} {}", caption(job.id.axes()), job.job.place_name()),
         false => caption(job.id.axes()),
     };
     let mut groups = grouped(jobs.iter().map(|job| (name(job), *job)));
@@ -51,22 +51,22 @@ fn bar(name: &str, jobs: &[&PlottedJob], full_scale: f64) -> Value {
     let percent = |value: f64| (100.0 * value / full_scale).clamp(0.0, 100.0);
     let worst = worst(jobs);
     let best = jobs.iter().max_by(|a, b| a.score().total_cmp(&b.score())).unwrap_or(&worst);
-    let mut tooltip = format!("{}: {}", worst.job.id, worst.job.figures());
+    let mut tooltip = format!("{}: {}", worst.job.name, worst.job.figures());
     for (word, value) in [("limit", worst.limit), ("peak", worst.peak)] {
         if let Some(value) = value {
-            tooltip += &format!("\n{word} {}", worst.unit.show(value));
+            tooltip += &format!("\n{word} {}", worst.notation().show(value));
         }
     }
     let names_its_place = name.is_empty() || (worst.verdict.needs_attention() && jobs.len() > 1);
     context! {
-        name => if names_its_place { format!("{name} {}", worst.id.place()) } else { name.into() },
+        name => if names_its_place { format!("{name} {}", worst.job.place_name()) } else { name.into() },
         verdict => worst.verdict,
         tooltip,
         low => percent(worst.value.min(best.value)),
         high => percent(worst.value.max(best.value)),
         limit => worst.limit.map(percent),
         peak => worst.peak.map(percent),
-        figure => worst.unit.show(worst.value),
+        figure => worst.notation().show(worst.value),
         percent_of_peak => worst.peak.map(|peak| format!("{:.0}", 100.0 * worst.value / peak)),
     }
 }

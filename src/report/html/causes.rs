@@ -1,46 +1,51 @@
-//! The unmet checks and the findings, at the top of the report and of the checklist.
+//! The unmet checks and the findings. Those that explain a failure or an error are its causes.
 
 use std::cmp::Reverse;
 
 use minijinja::{Value, context};
 
-use crate::model::{Check, Effect, Finding, JudgedJob, Report, Verdict};
+use crate::model::{Check, Finding, Report, Verdict};
+use crate::report::causes;
 use crate::report::shown_verdict::ShownVerdict;
+use crate::report::summary::grouped;
 
 const MAX_CHECKS: usize = 12;
+/// The most findings of one code in a card.
 const MAX_FINDINGS: usize = 50;
 
-/// The values for `causes.html`.
+/// The values for `causes.html` and `findings.html`.
 pub fn of(report: &Report) -> Value {
     let unmet: Vec<&Check> =
         report.checks.iter().filter(|check| check.verdict > Verdict::Pass).collect();
     let checks = unmet.iter().take(MAX_CHECKS).map(|check| {
-        context! { verdict => check.verdict, id => &check.id, reason => &check.reason }
+        context! { verdict => check.verdict, id => check.with_host(&report.inventory), reason => &check.reason }
     });
-    let first_findings = report.findings.iter().take(MAX_FINDINGS);
-    let mut findings: Vec<_> =
-        first_findings.map(|finding| (colour(finding, report), finding)).collect();
-    findings.sort_by_key(|(verdict, _)| Reverse(*verdict));
-    let findings = findings.into_iter().map(|(verdict, finding)| {
-        let code = finding.code.name();
-        context! { verdict, code, message => &*finding.message, fix => &*finding.fix }
-    });
+    let findings = causes::with_verdicts(report).into_iter();
+    let by_code =
+        grouped(findings.map(|(verdict, own)| ((verdict.word(), own.code.name()), (verdict, own))));
+    let mut cards: Vec<(ShownVerdict, Vec<&Finding>)> = by_code
+        .into_iter()
+        .map(|(_, alike)| (alike[0].0, alike.into_iter().map(|(_, finding)| finding).collect()))
+        .collect();
+    cards.sort_by_key(|(verdict, _)| Reverse(*verdict));
+    let (causes, others): (Vec<_>, Vec<_>) =
+        cards.into_iter().partition(|(verdict, _)| causes::is_a_cause(*verdict));
     context! {
-        run_passed => report.verdict == Verdict::Pass,
         checks => Value::from_iter(checks),
         checks_left_out => unmet.len().saturating_sub(MAX_CHECKS),
-        findings => Value::from_iter(findings),
-        findings_left_out => report.findings.len().saturating_sub(MAX_FINDINGS),
+        cards => Value::from_iter(causes.into_iter().map(card)),
+        other_cards => Value::from_iter(others.into_iter().map(card)),
     }
 }
 
-/// A finding takes the colour of the worst job that has it, and is grey if they all just passed.
-fn colour(finding: &Finding, report: &Report) -> ShownVerdict {
-    let has_it = |job: &&JudgedJob| job.has_finding(finding.code);
-    match ShownVerdict::worst(report.jobs.iter().filter(has_it)) {
-        bad @ (ShownVerdict::Fail | ShownVerdict::Error) => bad,
-        _ if finding.code.effect() == Effect::Fails => ShownVerdict::Fail,
-        ShownVerdict::Warn => ShownVerdict::Warn,
-        _ => ShownVerdict::Skip,
+fn card((verdict, findings): (ShownVerdict, Vec<&Finding>)) -> Value {
+    let shown = findings.iter().take(MAX_FINDINGS).map(|finding| {
+        context! { message => &*finding.message, fix => &*finding.fix }
+    });
+    context! {
+        verdict,
+        code => findings[0].code.name(),
+        findings => Value::from_iter(shown),
+        left_out => findings.len().saturating_sub(MAX_FINDINGS),
     }
 }

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 
 use minijinja::{Value, context};
 
-use super::{causes, inventory, page};
-use crate::model::names::counted;
+use super::{causes, inventory, nodes, page};
+use crate::model::names::{clip, counted};
 use crate::model::{Check, JudgedJob, Report, Verdict, hostlist};
 
 use crate::report::shown_verdict::ShownVerdict;
@@ -30,6 +30,9 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         command,
         started => summary::started(report),
         version => &report.benchplan,
+        footer => footer(report, &word),
+        nodes => nodes::of(report),
+        node_totals => crate::report::nodes::totals(report).trim_start_matches("nodes: "),
         causes => causes::of(report),
         notes => &report.notes,
         retries => retries(report),
@@ -39,13 +42,21 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     page::write_streamed("checklist.html", values, out, |out| write_items(report, out))
 }
 
+/// What ties each printed sheet to the run. It stands in a style sheet, where HTML's escapes do not
+/// work, so it has only characters that need none.
+fn footer(report: &Report, verdict: &str) -> String {
+    let mut footer = format!("{verdict}: {}, {}", clip(&report.plan, 40), summary::started(report));
+    footer.extend(report.plan_hash.iter().map(|hash| format!(", plan SHA-256 {hash:.16}")));
+    footer.replace(|c: char| !c.is_alphanumeric() && !" .,:-_".contains(c), "_")
+}
+
 fn retries(report: &Report) -> Vec<String> {
     let again = report.jobs.iter().filter(|job| job.attempts > 1);
     let line = |(attempts, jobs): (usize, Vec<&str>)| match jobs.len() {
         count if count == report.jobs.len() && count > 1 => format!("Every job, {attempts} times."),
         _ => format!("{attempts} times, judged by the median: {}", jobs.join(", ")),
     };
-    grouped(again.map(|job| (job.attempts, &*job.id))).into_iter().map(line).collect()
+    grouped(again.map(|job| (job.attempts, &*job.name))).into_iter().map(line).collect()
 }
 
 /// What a reader must not take the verdict to say.
@@ -108,7 +119,10 @@ fn write_items(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         let name = if is_folded { job.id.test() } else { &job.id };
         ((name, summary::limits(job)), job)
     }));
-    let checks = checks.into_iter().map(|(name, checks)| check_item(name, &checks));
+    let checks = checks.into_iter().map(|(name, checks)| match checks[..] {
+        [only] => check_item(&only.with_host(&report.inventory), &checks),
+        _ => check_item(name, &checks),
+    });
     let jobs = jobs.into_iter().map(|((name, limits), jobs)| job_item(name, limits, &jobs));
     let mut items = checks.chain(jobs).peekable();
     while items.peek().is_some() {
@@ -143,5 +157,5 @@ fn job_item(name: &str, limits: String, jobs: &[&JudgedJob]) -> Value {
         measured.push(summary::remark(job));
     }
     measured.retain(|text| !text.is_empty());
-    item(&job.id, summary::hosts(&job.hosts), required, &measured.join("; "), verdict)
+    item(&job.name, summary::hosts(&job.hosts), required, &measured.join("; "), verdict)
 }

@@ -12,11 +12,11 @@ pub fn of(nodes: &[Node], max_listed: usize) -> Value {
     let builds = alike
         .into_iter()
         .map(|(cells, names)| Value::from_iter([hosts(&names)].into_iter().chain(cells)));
-    let listed = nodes.iter().enumerate().take(max_listed);
+    let listed = nodes.iter().take(max_listed);
     context! {
         builds => Value::from_iter(builds),
-        gpus => Value::from_iter(listed.clone().flat_map(|(index, node)| gpu_rows(index, node))),
-        nics => Value::from_iter(listed.flat_map(|(index, node)| nic_rows(index, node))),
+        gpus => Value::from_iter(listed.clone().flat_map(gpu_rows)),
+        nics => Value::from_iter(listed.flat_map(nic_rows)),
         left_out => nodes.len().saturating_sub(max_listed),
     }
 }
@@ -41,13 +41,13 @@ fn or_empty(text: &Option<String>) -> &str {
     text.as_deref().unwrap_or("")
 }
 
-fn gpu_rows(index: usize, node: &Node) -> impl Iterator<Item = Value> {
+fn gpu_rows(node: &Node) -> impl Iterator<Item = Value> {
     node.gpus.iter().enumerate().map(move |(at, gpu)| {
-        let place = format!("n{index}.gpu{at}");
+        let place = format!("gpu{at}");
         let (serial, firmware) = (or_empty(&gpu.serial), or_empty(&gpu.firmware));
         Value::from_iter([
-            &*place,
-            &node.host,
+            &*node.host,
+            &place,
             &gpu.model,
             &gpu.bus_id,
             serial,
@@ -57,13 +57,13 @@ fn gpu_rows(index: usize, node: &Node) -> impl Iterator<Item = Value> {
     })
 }
 
-fn nic_rows(index: usize, node: &Node) -> impl Iterator<Item = Value> {
+fn nic_rows(node: &Node) -> impl Iterator<Item = Value> {
     node.nics.iter().enumerate().map(move |(at, nic)| {
-        let place = format!("n{index}.nic{at}");
+        let place = format!("nic{at}");
         let device = format!("{} port {}", nic.name, nic.port);
         let rate = nic.rate.map(gigabits).unwrap_or_default();
         let link = [or_empty(&nic.state), or_empty(&nic.link_layer), &rate].join(" ");
         let (guid, firmware) = (or_empty(&nic.guid), or_empty(&nic.firmware));
-        Value::from_iter([&*place, &node.host, &device, &nic.bus_id, &link, guid, firmware])
+        Value::from_iter([&*node.host, &place, &device, &nic.bus_id, &link, guid, firmware])
     })
 }

@@ -10,7 +10,9 @@ mod failed_parts;
 mod heat;
 mod inventory;
 mod job_table;
+mod nodes;
 pub(super) mod page;
+mod pairs;
 mod plotted;
 mod soak;
 mod sweeps;
@@ -22,6 +24,7 @@ use std::io::{self, Write};
 use minijinja::{Value, context};
 
 use super::shown_verdict::ShownVerdict;
+use super::skips;
 use super::summary::{self, SUITE_HEADINGS};
 use super::text::explanation;
 use crate::model::names::clip;
@@ -41,9 +44,11 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let values = context! {
         title => format!("{word}: {}", report.plan),
         banner => page::banner(report.verdict, &word, &report.plan, lines),
+        nodes => nodes::of(report),
         causes => causes::of(report),
         failures => explained(&summary::bad_jobs(report)),
         warnings => explained(&summary::warned_jobs(report)),
+        skipped => Value::from_iter(skips::of_jobs(&report.jobs).iter().take(MAX_SUITES).map(|suite| [suite.title(), suite.why.clone()])),
         notes => &report.notes,
         chart_groups => charts(report)?,
         suites => suites(report),
@@ -57,10 +62,10 @@ fn charts(report: &Report) -> io::Result<[Value; 4]> {
     let plotted: Vec<PlottedJob> = report.jobs.iter().filter_map(PlottedJob::of).collect();
     let (swept, single) = sweeps::split(&plotted);
     Ok([
-        draw_worst(soak::charts(report), "soak.html", "soaks")?,
-        draw_worst(sweeps::charts(&swept), "sweep.html", "charts")?,
-        draw_worst(bars::charts(&single), "bars.html", "charts")?,
-        draw_worst(heat::charts(report), "heat.html", "heat maps")?,
+        draw_worst(heat::charts(report), "heat.html", "heat map")?,
+        draw_worst(soak::charts(report), "soak.html", "soak")?,
+        draw_worst(sweeps::charts(&swept), "sweep.html", "sweep")?,
+        draw_worst(bars::charts(&single), "bars.html", "bar chart")?,
     ])
 }
 
@@ -74,8 +79,8 @@ fn explained(jobs: &[&JudgedJob]) -> Value {
     let shown = by_turns.into_iter().take(MAX_EXPLAINED).map(|job| {
         context! {
             verdict => ShownVerdict::of(job),
-            id => &*job.id,
-            hosts => clip(&summary::hosts(&job.hosts), 40),
+            name => &*job.name,
+            hosts => (*job.name == *job.id).then(|| clip(&summary::hosts(&job.hosts), 40)),
             remark => summary::remark(job),
             explanation => explanation(job),
         }

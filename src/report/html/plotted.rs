@@ -1,6 +1,6 @@
 //! A job as charts see it: its leading figure, with the limit and the peak.
 
-use crate::model::{AxisValue, Bound, Dimension, JobId, JudgedJob};
+use crate::model::{AxisValue, Bound, Dimension, JobId, JudgedJob, Notation};
 
 use crate::report::shown_verdict::ShownVerdict;
 use crate::report::summary::{strictest, strictest_warning};
@@ -41,6 +41,10 @@ impl<'a> PlottedJob<'a> {
             },
             peak: job.peak.filter(|_| has_a_peak).map(|peak| peak.0),
         })
+    }
+
+    pub fn notation(&self) -> Notation {
+        self.job.notation(self.metric, self.unit)
     }
 
     pub fn score(&self) -> f64 {

@@ -1,12 +1,14 @@
 //! Charts of a figure against size, with the limit and the peak drawn in.
 
+use std::collections::BTreeSet;
+
 use minijinja::{Value, context};
 
-use super::chart::{COLOURS, Chart, LEFT, RIGHT};
+use super::chart::{Chart, LEFT, RIGHT, axis_unit};
 use super::plotted::{PlottedJob, caption, worst};
 use crate::model::quantity::significant;
 use crate::model::stats::{highest_first, middle_item};
-use crate::model::{Bytes, Dimension};
+use crate::model::{AxisValue, Bytes, Dimension, Notation};
 
 use crate::report::shown_verdict::ShownVerdict;
 use crate::report::summary::grouped;
@@ -22,8 +24,8 @@ const MIN_SIZES: usize = 3;
 
 /// Jobs that differ only in their size and their place. They make one line.
 pub struct SizeSweep<'a> {
-    /// Their other axes, as the legend shows them.
-    caption: String,
+    /// Their other axes.
+    axes: Vec<AxisValue<'a>>,
     /// Each size, rising, with the jobs of all the places.
     steps: Vec<(u64, Vec<&'a PlottedJob<'a>>)>,
 }
@@ -69,14 +71,19 @@ fn swept_size(job: &PlottedJob) -> Option<u64> {
 /// The sweeps, and the jobs that are in none.
 pub fn split<'a>(jobs: &'a [PlottedJob<'a>]) -> (Vec<SizeSweep<'a>>, Vec<&'a PlottedJob<'a>>) {
     let (mut sweeps, mut single) = (Vec::new(), Vec::new());
-    let keyed = jobs.iter().map(|job| ((job.chart_key(), job.id.axes_but_size()), job));
+    let keyed = jobs.iter().map(|job| {
+        let mut axes = job.id.axes_but_size();
+        // A log that repeats a test numbers the repeats.
+        axes.retain(|axis| axis.name != "nth");
+        ((job.chart_key(), axes), job)
+    });
     for ((_, axes), jobs) in grouped(keyed) {
         let mut steps = grouped(jobs.iter().filter_map(|job| Some((swept_size(job)?, *job))));
         steps.sort_by_key(|(size, _)| *size);
         if steps.len() < MIN_SIZES {
             single.extend(jobs);
         } else {
-            sweeps.push(SizeSweep { caption: caption(axes), steps });
+            sweeps.push(SizeSweep { axes, steps });
         }
     }
     (sweeps, single)
@@ -85,7 +92,7 @@ pub fn split<'a>(jobs: &'a [PlottedJob<'a>]) -> (Vec<SizeSweep<'a>>, Vec<&'a Plo
 pub fn charts<'a>(sweeps: &'a [SizeSweep<'a>]) -> Vec<Chart<'a>> {
     let mut charts = Vec::new();
     for (_, alike) in grouped(sweeps.iter().map(|sweep| (sweep.first_job().chart_key(), sweep))) {
-        for sweeps in alike.chunks(MAX_LINES).map(<[_]>::to_vec) {
+        for sweeps in share_out(alike, 0) {
             let jobs = sweeps.iter().flat_map(|sweep| sweep.jobs());
             let verdict = ShownVerdict::worst(jobs.map(|plotted| plotted.job));
             charts.push(Chart { verdict, lay_out: Box::new(move || lay_out(&sweeps)) });
@@ -94,9 +101,21 @@ pub fn charts<'a>(sweeps: &'a [SizeSweep<'a>]) -> Vec<Chart<'a>> {
     charts
 }
 
+/// Divides the sweeps of a suite among charts. If they are too many for one, those that agree in
+/// their first axes, as in the collective, stay together.
+fn share_out<'a>(sweeps: Vec<&'a SizeSweep<'a>>, axis: usize) -> Vec<Vec<&'a SizeSweep<'a>>> {
+    let by_axis = grouped(sweeps.iter().map(|sweep| (sweep.axes.get(axis), *sweep)));
+    let has_more_axes = sweeps.iter().any(|sweep| sweep.axes.len() > axis + 1);
+    if sweeps.len() <= MAX_LINES || !has_more_axes || by_axis.len() == sweeps.len() {
+        return sweeps.chunks(MAX_LINES).map(<[_]>::to_vec).collect();
+    }
+    by_axis.into_iter().flat_map(|(_, alike)| share_out(alike, axis + 1)).collect()
+}
+
 /// Turns sizes and figures into coordinates. Sizes and times are on logarithmic scales.
 struct SweepAxes {
     unit: Dimension,
+    axis_unit: (f64, &'static str),
     /// The base-2 logarithms of the smallest and the largest size.
     size_powers: [f64; 2],
     /// The figures that have a grid line, rising.
@@ -119,7 +138,8 @@ fn linear_ticks(highest: f64) -> Vec<f64> {
 }
 
 impl SweepAxes {
-    fn of(sweeps: &[&SizeSweep], unit: Dimension) -> Self {
+    fn of(sweeps: &[&SizeSweep], notation: Notation) -> Self {
+        let unit = notation.dimension;
         let steps = sweeps.iter().flat_map(|sweep| &sweep.steps);
         let powers = steps.map(|(size, _)| (*size as f64).log2());
         let size_powers = [powers.clone().fold(f64::MAX, f64::min), powers.fold(0.0, f64::max)];
@@ -128,9 +148,13 @@ impl SweepAxes {
         let highest = figures.clone().reduce(f64::max).unwrap_or(1.0);
         let ticks = match unit {
             Dimension::Time => logarithmic_ticks(figures.fold(highest, f64::min), highest),
+            Dimension::Rate => {
+                let (size, _) = axis_unit(notation, highest);
+                linear_ticks(highest / size).into_iter().map(|tick| tick * size).collect()
+            }
             _ => linear_ticks(highest),
         };
-        Self { unit, size_powers, ticks }
+        Self { unit, axis_unit: axis_unit(notation, highest), size_powers, ticks }
     }
 
     fn x(&self, size: u64) -> f64 {
@@ -151,19 +175,15 @@ impl SweepAxes {
         BOTTOM - (BOTTOM - TOP) * share
     }
 
-    /// For rates, the unit of the axis and its worth in bytes a second. Other ticks name their own.
-    fn rate_unit(&self) -> Option<(&'static str, f64)> {
-        match self.unit {
-            Dimension::Rate if self.highest_tick() < 1e9 => Some(("MB/s", 1e6)),
-            Dimension::Rate => Some(("GB/s", 1e9)),
-            _ => None,
-        }
+    /// For rates, the unit of the axis. Other ticks name their own.
+    fn rate_unit(&self) -> Option<(f64, &'static str)> {
+        (self.unit == Dimension::Rate).then_some(self.axis_unit)
     }
 
     fn figure_ticks(&self) -> Value {
         let tick = |figure: &f64| {
             let label = match self.rate_unit() {
-                Some((_, worth)) => significant(figure / worth, 4),
+                Some((worth, _)) => significant(figure / worth, 4),
                 // A power of ten that rounding left just short would be shown in the smaller unit.
                 None => self.unit.show(figure * (1.0 + 1e-9)),
             };
@@ -204,13 +224,21 @@ impl SweepAxes {
 /// The values for `sweep.html`.
 fn lay_out(sweeps: &[&SizeSweep]) -> Value {
     let first = sweeps[0].first_job();
-    let axes = SweepAxes::of(sweeps, first.unit);
-    let lines = sweeps.iter().zip(COLOURS).map(|(sweep, colour)| line(sweep, colour, &axes));
+    let axes = SweepAxes::of(sweeps, first.notation());
+    // What all lines share is said once, in the title.
+    let is_shared = |axis: &AxisValue| sweeps.iter().all(|sweep| sweep.axes.contains(axis));
+    let shared = caption(sweeps[0].axes.iter().copied().filter(is_shared));
+    let lines = sweeps.iter().map(|sweep| {
+        line(sweep, caption(sweep.axes.iter().copied().filter(|axis| !is_shared(axis))), &axes)
+    });
     let steps = sweeps.iter().flat_map(|sweep| &sweep.steps);
+    let verdicts = steps.clone().map(|(_, jobs)| worst(jobs).verdict);
+    let alerts: BTreeSet<_> = verdicts.filter(|verdict| verdict.needs_attention()).collect();
     context! {
-        title => &first.job.suite,
+        alerts => Value::from_iter(alerts),
+        title => format!("{} {shared}", first.job.suite).trim_end(),
         metric => first.metric,
-        unit => axes.rate_unit().map(|(name, _)| name),
+        unit => axes.rate_unit().map(|(_, name)| name),
         places => steps.map(|(_, jobs)| jobs.len()).max().unwrap_or(1),
         left => LEFT,
         right => RIGHT,
@@ -238,29 +266,28 @@ fn reference_lines(
     if is_shared {
         paths.truncate(1);
     }
-    let drawn = paths.into_iter().zip(COLOURS).filter(|(path, _)| !path.is_empty());
+    let drawn = paths.into_iter().zip(0..).filter(|(path, _)| !path.is_empty());
     drawn
-        .map(|(path, colour)| context! { path, colour => (!is_shared).then_some(colour) })
+        .map(|(path, series): (_, u32)| context! { path, series => (!is_shared).then_some(series) })
         .collect()
 }
 
-fn line(sweep: &SizeSweep, colour: &str, axes: &SweepAxes) -> Value {
+fn line(sweep: &SizeSweep, caption: String, axes: &SweepAxes) -> Value {
     let medians = sweep.medians(|job| Some(job.value));
     let mut dots = Vec::new();
     for ((size, jobs), (_, median)) in sweep.steps.iter().zip(&medians) {
         let worst = worst(jobs);
         let alert = Some(worst.verdict).filter(|verdict| verdict.needs_attention());
         let (value, name) = match alert {
-            Some(_) => (worst.value, worst.job.id.to_string()),
+            Some(_) => (worst.value, worst.job.name.to_string()),
             None if sweep.steps.len() > MAX_DOTS => continue,
             None => (median.unwrap_or(worst.value), Bytes(*size).rounded()),
         };
-        let figure = worst.unit.show(value);
+        let figure = worst.notation().show(value);
         dots.push(context! { x => axes.x(*size), y => axes.y(value), alert, name, figure });
     }
     context! {
-        colour,
-        caption => &sweep.caption,
+        caption,
         band => axes.path(&sweep.outline()),
         path => axes.path(&medians),
         dots,

@@ -11,8 +11,6 @@ use crate::report::summary::grouped;
 use crate::report::topo::outline::{self, Branch, BranchKind};
 
 const MAX_DRAWN: usize = 4;
-/// With more nodes than this, only the tiles of faulty ones have names.
-const MAX_NAMED: usize = 128;
 
 type FailuresByPart = BTreeMap<Component, PartFailures>;
 
@@ -48,18 +46,10 @@ pub fn of(report: &Report) -> Value {
             node.failures.insert(place.component, failures);
         }
     }
-    let tiles = Value::from_iter(nodes.iter().map(|node| {
-        context! {
-            host => &node.root.name,
-            verdict => if node.is_faulty() { node.verdict() } else { Verdict::Skip },
-            is_named => nodes.len() <= MAX_NAMED || node.is_faulty(),
-        }
-    }));
     nodes.sort_by_cached_key(|node| Reverse(node.verdict()));
     let faulty = nodes.iter().take_while(|node| node.is_faulty()).count();
     let drawn = nodes.into_iter().take(faulty.clamp(1, MAX_DRAWN)).map(lay_out_node);
     context! {
-        tiles,
         drawn => Value::from_iter(drawn),
         left_out => faulty.saturating_sub(MAX_DRAWN),
     }

@@ -110,6 +110,7 @@ pub fn hold_to_peak(record: &mut RunRecord, attempts: &[Vec<Measurement>]) {
                 metric,
                 bound: Bound::Max,
                 target,
+                written_in: None,
                 basis: None,
                 source,
                 level: LimitLevel::Fail,

@@ -29,7 +29,7 @@ fn pair_log(hosts: [u32; 2], model: impl Fn(u32) -> &'static str, rate: Option<f
 }
 
 /// All pairs of six hosts.
-fn folder(model: fn(u32) -> &'static str, rate: impl Fn([u32; 2]) -> Option<f64>) -> Site {
+pub fn folder(model: fn(u32) -> &'static str, rate: impl Fn([u32; 2]) -> Option<f64>) -> Site {
     let site = Site::new();
     for hosts @ [a, b] in (1..=6).flat_map(|a| (a + 1..=6).map(move |b| [a, b])) {
         site.write(&format!("logs/{a}-{b}.log"), pair_log(hosts, model, rate(hosts)));

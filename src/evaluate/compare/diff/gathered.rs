@@ -7,8 +7,8 @@ use serde::Serialize;
 use crate::evaluate::compare::figures::{self, JobEnding, Steadiness};
 use crate::model::names::clip;
 use crate::model::{
-    Bound, Code, Dimension, Env, Job, JobId, JudgedJob, JudgedLimit, Limit, Measurement, Params,
-    RunRecord, Text,
+    Bound, Code, Dimension, Env, Job, JobId, JudgedJob, JudgedLimit, Limit, Measurement, Notation,
+    Params, RunRecord, Text,
 };
 
 /// What an engine reports beside its figures that differs between any two measurements.
@@ -80,7 +80,7 @@ pub struct MissedLimit {
 
 impl MissedLimit {
     fn of(limit: &JudgedLimit, judged: &JudgedJob) -> Option<Box<Self>> {
-        let figure = limit.unit.show(judged.metrics.get(&limit.metric)?.against(limit.bound));
+        let figure = limit.notation().show(judged.metrics.get(&limit.metric)?.against(limit.bound));
         let figure = if judged.attempts > 1 { format!("a median of {figure}") } else { figure };
         Some(Box::new(Self { limit: limit.to_string().into(), figure }))
     }
@@ -99,6 +99,7 @@ pub struct RestOfJob {
 pub struct MetricSamples {
     pub metric: Text,
     pub unit: Dimension,
+    pub notation: Notation,
     pub guard: Option<Bound>,
     pub samples: Vec<RunFigure>,
     /// The widest uncertainty within an attempt, if one had samples to show it.
@@ -123,7 +124,12 @@ impl MetricSamples {
 
 impl RestOfJob {
     fn of(job: &Job, judged: &JudgedJob, is_native: bool) -> Self {
-        let without_source = |limit: &Limit| Limit { source: Text::default(), ..limit.clone() };
+        let without_wording = |limit: &Limit| Limit {
+            source: Text::default(),
+            basis: None,
+            written_in: None,
+            ..limit.clone()
+        };
         let is_steady = |name: &str| is_native && !CHANGING_DETAILS.contains(&name);
         let chosen = judged.details.iter().filter(|(name, _)| is_steady(name));
         Self {
@@ -137,7 +143,7 @@ impl RestOfJob {
                 ranks: Default::default(),
                 route: Default::default(),
                 blocked: None,
-                limits: job.limits.iter().map(without_source).collect(),
+                limits: job.limits.iter().map(without_wording).collect(),
                 ..job.clone()
             },
             details: chosen.map(|(name, value)| (name.clone(), value.clone())).collect(),
@@ -242,6 +248,7 @@ fn samples_of(
             series.push(MetricSamples {
                 metric: Text::from(&*info.name),
                 unit: info.dimension,
+                notation: job.notation(&info.name, info.dimension),
                 guard,
                 samples,
                 within: sampled.map(|(_, metric)| metric.uncertainty()).reduce(f64::max),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Serialize, Serializer};
 
 use crate::evaluate::compare::setup::SetupChange;
-use crate::model::{DiffRules, Dimension, IfInconclusive, JobId, Params, Text, Verdict};
+use crate::model::{DiffRules, Dimension, IfInconclusive, JobId, Notation, Params, Text, Verdict};
 
 /// The worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -122,6 +122,8 @@ pub struct Shift {
     pub before: f64,
     pub after: f64,
     pub unit: Dimension,
+    #[serde(skip)]
+    pub notation: Notation,
     /// After less before, as a share of before.
     pub shift: f64,
     /// `shift`, signed so that above zero is worse.

@@ -157,6 +157,7 @@ impl<'a> PairedMetric<'a> {
             before,
             after,
             unit: self.after.unit,
+            notation: self.after.notation,
             shift,
             loss,
             uncertainty: interval.map(|(low, high)| (high.exp() - low.exp()).abs() / 2.0),
@@ -180,6 +181,7 @@ mod tests {
     /// What `ab` makes of one job in 400 pairs at most, if it stops as soon as it may.
     fn outcome(dice: &mut Dice, slowdown: f64, noise: fn(&mut Dice) -> f64) -> JobChange {
         let mut sides = Side::BOTH.map(|_| MetricSamples {
+            notation: Dimension::Rate.into(),
             metric: "bandwidth".into(),
             unit: Dimension::Rate,
             guard: Some(Bound::Min),

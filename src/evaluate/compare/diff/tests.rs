@@ -33,6 +33,7 @@ fn recording() -> Vec<Recorded> {
 fn row(suite: &str) -> LinedJob {
     let seen = || {
         let series = MetricSamples {
+            notation: Dimension::Rate.into(),
             metric: "bandwidth".into(),
             unit: Dimension::Rate,
             guard: Some(Bound::Min),

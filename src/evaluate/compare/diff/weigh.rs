@@ -186,6 +186,7 @@ impl Comparison {
             before,
             after,
             unit: series[1].unit,
+            notation: series[1].notation,
             shift,
             loss: match guard {
                 Some(Bound::Min) => -shift,

@@ -67,10 +67,9 @@ fn a_job_that_fails_by_a_blamed_part_says_so_and_how_to_run_it_again() {
     assert_eq!((report.summary.fail, report.summary.pass), (5, 10));
     for job in report.jobs.iter().filter(|job| job.verdict == Verdict::Fail) {
         assert!(job.reason.starts_with("slow-node: 5 slow pairs"), "{}", job.reason);
-        assert_eq!(
-            job.rerun,
-            Some(format!("benchplan run --only {}", shlex::try_quote(&job.id).unwrap()))
-        );
+        assert!(job.reason.ends_with("(`fail_on` names slow-node)"), "{}", job.reason);
+        // Alone, the pair would have nothing to be slower than.
+        assert_eq!(job.rerun.as_deref(), Some("benchplan run --only s"));
     }
 }
 

@@ -16,7 +16,7 @@ use super::scope::Scope;
 use super::setting::Stop;
 use super::subject::Subject;
 use super::suite::Suite;
-use super::unmet::ConditionParts;
+use super::unmet;
 use crate::catalog::Size;
 use crate::catalog::{Engine, too_few_gpus};
 use crate::model::{Blocked, Env, Inventory, Job, JobId, Rank, Text, Value};
@@ -131,10 +131,8 @@ impl Expander<'_> {
                 .filter(|axis| !PlacementRequest::PARAMS.contains(&&*axis.name))
                 .map(super::matrix::Axis::len)
                 .product();
-            let when =
-                ConditionParts::new(suite.when.as_ref().map_or("", |when| when.span.unquoted()));
             cell::for_each(suite, &axes, self.scope, |cell| {
-                let off = self.why_off(suite, &cell, &when);
+                let off = self.why_off(suite, &cell);
                 let placed = self.places(suite, &cell, &mut shared);
                 let (placement, places) = &*placed;
                 if cells.saturating_mul(places.len()).max(jobs.len() + places.len()) > MAX_JOBS {
@@ -204,7 +202,7 @@ impl Expander<'_> {
     }
 
     /// Why the jobs of a cell whose `when` is false do not run.
-    fn why_off(&self, suite: &Suite, cell: &Cell, parts: &ConditionParts) -> Option<Blocked> {
+    fn why_off(&self, suite: &Suite, cell: &Cell) -> Option<Blocked> {
         let when = suite.when.as_ref().filter(|_| cell.is_off)?;
         let (written, subject) = (when.span.unquoted(), cell.subject(suite, self.shown));
         let names = |name: &str| subject.name(name);
@@ -213,7 +211,8 @@ impl Expander<'_> {
             return Some(Blocked::error(reason));
         }
         let host = self.hardware.inventory.nodes.iter().find(|node| node.fault.is_none());
-        let reason = parts.explain(&names, host.map_or("the node", |node| &node.host));
+        let host = host.map_or("the node", |node| &node.host);
+        let reason = when.template().and_then(|condition| unmet::explain(condition, &names, host));
         Some(Blocked::skip_anywhere(reason.unwrap_or(format!("`when: {written}` is false"))))
     }
 

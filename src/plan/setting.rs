@@ -82,6 +82,10 @@ impl Setting {
         Self { span, form: SettingKind::Constant(value) }
     }
 
+    pub fn template(&self) -> Option<&Template> {
+        if let SettingKind::Template(template, _) = &self.form { Some(template) } else { None }
+    }
+
     /// The items as they were written, if this is a list.
     pub fn written_items(&self) -> Option<&[Self]> {
         if let SettingKind::List(items) = &self.form { Some(items) } else { None }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::expr::{Lookup, Template, conjuncts};
+use super::expr::{Lookup, Template};
 use super::setting::Names;
 use crate::model::names::{clip, counted};
 use crate::model::{Bytes, Value};
@@ -19,42 +19,30 @@ const COUNTS: [(&str, &str); 5] = [
 ];
 const SIZES: [&str; 4] = ["size", "gpu_memory", "gpu_l2", "cpu_cache"];
 
-/// A condition in the parts that must all hold.
-pub struct ConditionParts(Vec<(String, Option<Template>)>);
-
-impl ConditionParts {
-    pub fn new(written: &str) -> Self {
-        let parts = conjuncts(written).into_iter();
-        Self(parts.map(|part| (part.trim().to_owned(), Template::condition(part).ok())).collect())
+/// "needs 2 nodes; the run has 1", from the first part that is false. Facts are those of `host`.
+pub fn explain(condition: &Template, names: Names, host: &str) -> Option<String> {
+    let template = condition.false_part(names)?;
+    let text = template.source();
+    let value = |name: &str| match names(name) {
+        Lookup::Value(value) => Some(value),
+        _ => None,
+    };
+    if let Some(words) = count_in_words(text, &value, host) {
+        return Some(words);
     }
-
-    /// "needs 2 nodes; the run has 1", from the first part that is false. Facts are those of `host`.
-    pub fn explain(&self, names: Names, host: &str) -> Option<String> {
-        let is_false = |template: &Template| template.evaluate(names) == Ok(Value::Bool(false));
-        let (text, template) = self.0.iter().find_map(|(text, template)| {
-            Some((text, template.as_ref().filter(|template| is_false(template))?))
-        })?;
-        let value = |name: &str| match names(name) {
-            Lookup::Value(value) => Some(value),
-            _ => None,
-        };
-        if let Some(words) = count_in_words(text, &value, host) {
-            return Some(words);
-        }
-        if template.names() == [text.as_str()] {
-            return Some(format!("runs only if `{text}` is true"));
-        }
-        let describe = |name: &String| {
-            let value = value(name)?;
-            let shown = match value.as_number().filter(|_| SIZES.contains(&name.as_str())) {
-                Some(bytes) => Bytes(bytes as u64).rounded(),
-                None => clip(&value.to_string(), 80),
-            };
-            Some(format!("{name} is {shown}"))
-        };
-        let values: Vec<String> = template.names().iter().filter_map(describe).collect();
-        (!values.is_empty()).then(|| format!("needs `{text}`; {}", values.join(", and ")))
+    if template.names() == [text] {
+        return Some(format!("runs only if `{text}` is true"));
     }
+    let describe = |name: &String| {
+        let value = value(name)?;
+        let shown = match value.as_number().filter(|_| SIZES.contains(&name.as_str())) {
+            Some(bytes) => Bytes(bytes as u64).rounded(),
+            None => clip(&value.to_string(), 80),
+        };
+        Some(format!("{name} is {shown}"))
+    };
+    let values: Vec<String> = template.names().iter().filter_map(describe).collect();
+    (!values.is_empty()).then(|| format!("needs `{text}`; {}", values.join(", and ")))
 }
 
 /// For a condition such as `gpus >= 2`.
@@ -101,7 +89,8 @@ mod tests {
                 "needs `4 * size <= gpu_memory`; gpu_memory is 80 GiB, and size is 64 GiB",
             ),
         ] {
-            assert_eq!(ConditionParts::new(condition).explain(&names, "gpu01").unwrap(), words);
+            let condition = Template::condition(condition).unwrap();
+            assert_eq!(explain(&condition, &names, "gpu01").unwrap(), words);
         }
     }
 }

@@ -80,6 +80,8 @@ enum TemplateKind {
 }
 
 pub struct Template {
+    /// As it was written, without the braces of a single expression.
+    source: String,
     form: TemplateKind,
     /// The names that it looks up, without the built-in ones.
     names: Vec<String>,
@@ -87,13 +89,6 @@ pub struct Template {
     equated_with_text: Vec<String>,
     /// For `a and b`, each side: one that is false decides, even if the other is unknown.
     conjuncts: Vec<Template>,
-}
-
-/// The parts of a condition that must all be true, as they were written.
-pub fn conjuncts(condition: &str) -> Vec<&str> {
-    let source = only_expression(condition).unwrap_or(condition);
-    let parts = lint::conjuncts(source);
-    if parts.is_empty() { vec![source] } else { parts }
 }
 
 /// Whether templates already give `name` a meaning.
@@ -121,7 +116,7 @@ impl Template {
             .add_template_owned("", BLOCK.replace_all(text, mark).into_owned())
             .map_err(explain)?;
         let names = environment.get_template("").map_err(explain)?.undeclared_variables(false);
-        Ok(Self::new(TemplateKind::Text(Box::new(environment)), names))
+        Ok(Self::new(text, TemplateKind::Text(Box::new(environment)), names))
     }
 
     /// A `when`, with or without the braces.
@@ -163,16 +158,36 @@ impl Template {
         } else {
             TemplateKind::Expression(Box::new(expression))
         };
-        Ok(Self { equated_with_text: lint::equated_with_text(source), ..Self::new(form, names) })
+        Ok(Self {
+            equated_with_text: lint::equated_with_text(source),
+            ..Self::new(source, form, names)
+        })
     }
 
-    fn new(form: TemplateKind, names: impl IntoIterator<Item = String>) -> Self {
+    fn new(source: &str, form: TemplateKind, names: impl IntoIterator<Item = String>) -> Self {
         let plain = |name: String| name.trim_end_matches(AS_WRITTEN).to_owned();
         let mut names: Vec<String> =
             names.into_iter().map(plain).filter(|name| !is_built_in(name)).collect();
         names.sort_unstable();
         names.dedup();
-        Self { form, names, equated_with_text: Vec::new(), conjuncts: Vec::new() }
+        Self {
+            source: source.into(),
+            form,
+            names,
+            equated_with_text: Vec::new(),
+            conjuncts: Vec::new(),
+        }
+    }
+
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// Of the parts of a condition that must all be true, the first that is false.
+    pub fn false_part(&self, lookup: &dyn Fn(&str) -> Lookup) -> Option<&Self> {
+        let parts =
+            if self.conjuncts.is_empty() { std::slice::from_ref(self) } else { &self.conjuncts };
+        parts.iter().find(|part| part.evaluate(lookup) == Ok(Value::Bool(false)))
     }
 
     /// The caller checks these, because minijinja lets an unknown name through in many places.
@@ -187,10 +202,7 @@ impl Template {
         }
         match self.evaluate_whole(lookup) {
             Err(TemplateError::Unknown(_))
-                if self
-                    .conjuncts
-                    .iter()
-                    .any(|part| part.evaluate(lookup) == Ok(Value::Bool(false))) =>
+                if !self.conjuncts.is_empty() && self.false_part(lookup).is_some() =>
             {
                 Ok(Value::Bool(false))
             }

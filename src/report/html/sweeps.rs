@@ -115,7 +115,8 @@ fn share_out<'a>(sweeps: Vec<&'a SizeSweep<'a>>, axis: usize) -> Vec<Vec<&'a Siz
 /// Turns sizes and figures into coordinates. Sizes and times are on logarithmic scales.
 struct SweepAxes {
     unit: Dimension,
-    axis_unit: (f64, &'static str),
+    /// For rates, the unit of the axis. Other ticks name their own.
+    rate_unit: Option<(f64, &'static str)>,
     /// The base-2 logarithms of the smallest and the largest size.
     size_powers: [f64; 2],
     /// The figures that have a grid line, rising.
@@ -146,15 +147,13 @@ impl SweepAxes {
         let figures = sweeps.iter().flat_map(|sweep| sweep.jobs()).flat_map(|job| job.figures());
         let figures = figures.filter(|figure| figure.is_normal() && *figure > 0.0);
         let highest = figures.clone().reduce(f64::max).unwrap_or(1.0);
+        let rate_unit = (unit == Dimension::Rate).then(|| axis_unit(notation, highest));
+        let size = rate_unit.map_or(1.0, |(size, _)| size);
         let ticks = match unit {
             Dimension::Time => logarithmic_ticks(figures.fold(highest, f64::min), highest),
-            Dimension::Rate => {
-                let (size, _) = axis_unit(notation, highest);
-                linear_ticks(highest / size).into_iter().map(|tick| tick * size).collect()
-            }
-            _ => linear_ticks(highest),
+            _ => linear_ticks(highest / size).into_iter().map(|tick| tick * size).collect(),
         };
-        Self { unit, axis_unit: axis_unit(notation, highest), size_powers, ticks }
+        Self { unit, rate_unit, size_powers, ticks }
     }
 
     fn x(&self, size: u64) -> f64 {
@@ -175,14 +174,9 @@ impl SweepAxes {
         BOTTOM - (BOTTOM - TOP) * share
     }
 
-    /// For rates, the unit of the axis. Other ticks name their own.
-    fn rate_unit(&self) -> Option<(f64, &'static str)> {
-        (self.unit == Dimension::Rate).then_some(self.axis_unit)
-    }
-
     fn figure_ticks(&self) -> Value {
         let tick = |figure: &f64| {
-            let label = match self.rate_unit() {
+            let label = match self.rate_unit {
                 Some((worth, _)) => significant(figure / worth, 4),
                 // A power of ten that rounding left just short would be shown in the smaller unit.
                 None => self.unit.show(figure * (1.0 + 1e-9)),
@@ -238,7 +232,7 @@ fn lay_out(sweeps: &[&SizeSweep]) -> Value {
         alerts => Value::from_iter(alerts),
         title => format!("{} {shared}", first.job.suite).trim_end(),
         metric => first.metric,
-        unit => axes.rate_unit().map(|(_, name)| name),
+        unit => axes.rate_unit.map(|(_, name)| name),
         places => steps.map(|(_, jobs)| jobs.len()).max().unwrap_or(1),
         left => LEFT,
         right => RIGHT,
